@@ -1,0 +1,87 @@
+"""What a workload is expected to cost. `formats/schemas/baseline.json` describes each field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+BASELINE_VERSION = 1
+Number = int | float
+Key = tuple[str, str]  # target, workload
+
+
+@dataclass(frozen=True, order=True)
+class Build:
+    """The machine class and software on which a time or an instruction count holds."""
+
+    machine: str
+    python: str
+    torch: str
+
+    def covers(self, other: Build) -> bool:
+        """Whether `other` is this build. "3.11" covers 3.11.7, and "2.9.0" covers 2.9.0+cu128."""
+        return (
+            self.machine == other.machine
+            and f"{other.python}.".startswith(f"{self.python}.")
+            and f"{other.torch}+".startswith(f"{self.torch}+")
+        )
+
+
+@dataclass(frozen=True)
+class StoredTiming:
+    build: Build
+    median: float
+    iqr: float = 0.0
+    # A share of the median, so that editing the median by hand moves what is judged.
+    low: float | None = None
+    reference: float | None = None
+
+
+@dataclass(frozen=True)
+class StoredInstructions:
+    build: Build
+    total: Number
+    functions: dict[str, Number] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StoredSite:
+    """A line of code, known by its text and by its ops so that it can move or be renamed."""
+
+    place: str
+    op: str
+    code: str = ""
+    shape: str = ""
+    figures: dict[str, Number] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    metric: str
+    ratio: float
+    against: str = ""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    workload: str
+    target: str
+    source: str = ""
+    origin: str = "workload"
+    note: str = ""
+    device: str = ""
+    devices: int = 0
+    packages: dict[str, str] = field(default_factory=dict)
+    steps: int = 0
+    counters: dict[str, Number] = field(default_factory=dict)
+    fallback_ops: dict[str, Number] = field(default_factory=dict)
+    ranks: dict[int, dict[str, Number]] = field(default_factory=dict)
+    cost: dict[str, Number] = field(default_factory=dict)
+    graphs: tuple[str, ...] = ()
+    sites: tuple[StoredSite, ...] = ()
+    timing: tuple[StoredTiming, ...] = ()
+    instructions: tuple[StoredInstructions, ...] = ()
+    accepted: tuple[Acceptance, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.target, self.workload

@@ -1,0 +1,51 @@
+"""A workload as it was declared."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+
+MAX_NAME = 200
+DEFAULT_TIMEOUT = 600.0
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise ValueError(f"a workload's name must be printable text on one line, not {name!r}")
+    if len(name) > MAX_NAME:
+        raise ValueError(f"a workload's name may have at most {MAX_NAME} characters: {name!r}")
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ValueError(f"{option} must be a whole number of at least {least}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    file: str
+    line: int
+    device: str = "cpu"
+    warmup: int = 2
+    steps: int = 8
+    timeout: float = DEFAULT_TIMEOUT
+    timing: bool = True
+    instructions: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    # The pytest node whose fixture call supplies the step, with pytest's own arguments.
+    pytest: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        check_count("warmup", self.warmup, 0)
+        check_count("steps", self.steps, 1)
+        if not isinstance(self.device, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", self.device):
+            raise ValueError(
+                f'device must be a type such as "cpu", "xla" or "cuda", not {self.device!r}'
+            )
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout < math.inf:
+            raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
+        if self.instructions and self.device not in ("cpu", "xla"):
+            raise ValueError('instructions=True needs device="cpu" or device="xla"')
