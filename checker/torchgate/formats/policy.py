@@ -1,0 +1,97 @@
+"""Reads the policy file."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchgate.formats import files, quantities, yaml_text
+from torchgate.formats.document import Document, Place, suggestion
+from torchgate.model.expectation import Expectation
+from torchgate.model.metrics import ADVICE, METRICS, TIME_SETTINGS, Tolerance
+from torchgate.model.policy import POLICY_VERSION, Policy, Settings
+
+_TEXT_KEYS = ("required_targets", "renames", "allow_fallbacks", "changed", "unchanged", "except")
+_NAMES = sorted({*METRICS, *ADVICE, *TIME_SETTINGS})
+
+
+def read(path: Path) -> Policy:
+    return decode(path, files.read(path, yaml_text.MAX_BYTES))
+
+
+def decode(file: object, data: bytes) -> Policy:
+    document = yaml_text.parse(file, data, _TEXT_KEYS)
+    if document.data is None:
+        return Policy()
+    document.validate("policy", POLICY_VERSION)
+    top = document.data
+    return Policy(
+        _settings(document, (), top),
+        {
+            pattern: _settings(document, ("workloads", pattern), own)
+            for pattern, own in top.get("workloads", {}).items()
+        },
+        _several(top.get("required_targets")),
+        top.get("renames", {}),
+    )
+
+
+def _several(value: str | list[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def _settings(document: Document, place: Place, data: dict[str, Any]) -> Settings:
+    for section in ("tolerances", "severities"):
+        for name in data.get(section, {}):
+            document.parse((*place, section, name), _check_name, name)
+    return Settings(
+        {
+            name: document.parse((*place, "tolerances", name), partial(_tolerance, name), value)
+            for name, value in data.get("tolerances", {}).items()
+        },
+        data.get("severities", {}),
+        _several(data.get("allow_fallbacks")),
+        tuple(
+            document.parse((*place, "expect", index), _expectation, entry)
+            for index, entry in enumerate(data.get("expect", ()))
+        ),
+    )
+
+
+def _check_name(name: str) -> None:
+    """torch_xla's own counters have a namespace or start with a capital."""
+    is_counter = re.search(r"::|[*?]|^[A-Z]", name) and name.lower() not in _NAMES
+    if name not in _NAMES and not is_counter:
+        raise ValueError(f"unknown metric or rule; {suggestion(name, _NAMES)}")
+
+
+def _tolerance(name: str, value: object) -> Tolerance:
+    number, unit = quantities.split(value)
+    if unit == "%":
+        return Tolerance(relative=number / 100)
+    if name in TIME_SETTINGS:
+        if number and not unit:
+            raise ValueError(f"{value} needs a unit; write a share like 5% or a time like 50 ns")
+        return Tolerance(absolute=quantities.seconds(value))
+    if not unit and number < 1:
+        return Tolerance(relative=number)
+    if not unit and not number.is_integer():
+        raise ValueError(f"{value} is ambiguous; write a share like 10% or a whole amount")
+    return Tolerance(absolute=quantities.scaled(value, quantities.BYTES, "10%, 2 or 64 KiB"))
+
+
+def _expectation(entry: dict[str, Any]) -> Expectation:
+    kinds = [kind for kind in ("changed", "unchanged", "counters") if kind in entry]
+    if len(kinds) != 1 or ("at_most" in entry) != (kinds == ["counters"]):
+        raise ValueError("give one of changed, unchanged, or counters with at_most")
+    exceptions = _several(entry.get("except"))
+    for pattern in (entry[kinds[0]], *exceptions):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+    return Expectation(
+        entry[kinds[0]], 0 if "unchanged" in entry else entry.get("at_most"), exceptions
+    )
