@@ -1,0 +1,30 @@
+"""The API for workload authors: `workload`, `record` and `expect`.
+
+Importing this package loads the standard library only.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torchgate.worker.registry import workload
+
+if TYPE_CHECKING:
+    from torchgate.worker.expect import expect
+    from torchgate.worker.record import record
+
+__all__ = ["expect", "record", "workload"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Load `record` and `expect` on first use, since they import torch."""
+    if name == "record":
+        from torchgate.worker.record import record
+
+        return record
+    if name == "expect":
+        from torchgate.worker.expect import expect
+
+        return expect
+    raise AttributeError(f"module 'torchgate' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Runs in the measured Python, with the standard library and torch only."""

@@ -1,0 +1,26 @@
+"""Starts a worker in a Python that need not have torchgate installed: `python boot.py FD`.
+
+The package is loaded by location, so the checker's site-packages stay out of `sys.path`.
+"""
+
+import sys
+
+if __name__ == "__main__":
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("torchgate measures with Python 3.10 or later")
+
+    import importlib.util
+    from pathlib import Path
+
+    spec = importlib.util.spec_from_file_location(
+        "torchgate", Path(__file__).parents[1] / "__init__.py"
+    )
+    assert spec and spec.loader
+    sys.modules["torchgate"] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+
+    from torchgate.worker.server import main
+
+    main(int(sys.argv.pop()))

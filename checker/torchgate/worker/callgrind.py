@@ -1,0 +1,61 @@
+"""Counts a step's instructions, in a worker that was started under Callgrind uninstrumented."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import mmap
+import os
+import time
+
+import torch
+
+from torchgate.model.workload import Workload
+from torchgate.worker import checkout, loading
+from torchgate.worker.channel import Message
+from torchgate.worker.device import Device
+from torchgate.worker.registry import Step
+from torchgate.worker.timer import repeater, silence
+
+# Valgrind's x86-64 client request, as a function of one pointer. Having it as bytes spares
+# users a compiler: mov rax,rdi; xor edx,edx; four rotations of rdi; xchg rbx,rbx; ret.
+_CLIENT_REQUEST = bytes.fromhex("4889f8 31d2 48c1c703 48c1c70d 48c1c73d 48c1c733 4887db c3")
+_CALLGRIND = ord("C") << 24 | ord("T") << 16
+_DUMP, _ZERO, _START = _CALLGRIND, _CALLGRIND + 1, _CALLGRIND + 4
+SLOW_STEP_SECONDS = 0.005
+
+
+def count_instructions(workload: Message) -> Message:
+    """Dump `loops` steps and then twice as many: the difference has no harness in it."""
+    spec = Workload(**workload)
+    device = Device(spec.device)
+    definition = loading.find(spec)
+    torch.set_num_threads(1)
+    page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    page.write(_CLIENT_REQUEST)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    request = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)
+    dump, zero, start = ((ctypes.c_uint64 * 6)(code) for code in (_DUMP, _ZERO, _START))
+
+    def body(step: Step) -> Message:
+        run = repeater(step, device.sync)
+        device.settle()
+        run(spec.warmup + 2)
+        began = time.perf_counter()
+        run(1)
+        loops = spec.steps if time.perf_counter() - began > SLOW_STEP_SECONDS else 200
+        # CPython specialises bytecode that has run often enough.
+        run(2 * loops)
+        gc.collect()
+        gc.disable()
+        request(start)
+        for times in (loops, loops, 2 * loops):
+            request(zero)
+            run(times)
+            request(dump)
+        return {"loops": loops, "pid": os.getpid()}
+
+    silence()
+    reply: Message = definition.use(device.handle, body)
+    checkout.verify()
+    return reply

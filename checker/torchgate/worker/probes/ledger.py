@@ -1,0 +1,77 @@
+"""Adds up figures by call stack, and turns them into one site for each line."""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from torchgate.model.baseline import Number
+from torchgate.model.snapshot import Location, Site
+from torchgate.worker import frames
+from torchgate.worker.frames import Frame, Stack
+
+# Figures that are given for one step. The others are events, summed over the steady steps.
+PER_STEP = ("flops.", "ops", "compiled_ops", "result_bytes", "output_bytes")
+COSTS = (*PER_STEP, "peak_memory")
+MAX_SITES_PER_FIGURE = 24
+MAX_SHAPES = 64
+
+
+@dataclass
+class Entry:
+    figures: dict[str, Number] = field(default_factory=lambda: defaultdict(int))
+    shapes: set[str] = field(default_factory=set)
+    op: tuple[float, str] = (-1, "")
+    related: dict[str, Location] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.entries: dict[Stack, Entry] = defaultdict(Entry)
+
+    def add(self, stack: Stack, figure: str, amount: Number) -> None:
+        if stack and amount:
+            self.entries[stack].figures[figure] += amount
+
+    def name(self, stack: Stack, op: str, weight: float, shape: str = "") -> None:
+        """A line is named after its weightiest op."""
+        entry = self.entries[stack]
+        entry.op = max(entry.op, (weight, op))
+        if shape and len(entry.shapes) < MAX_SHAPES:
+            entry.shapes.add(shape)
+
+    def relate(self, stack: Stack, figure: str, location: Location) -> None:
+        self.entries[stack].related.setdefault(figure, location)
+
+    def sites(self, steps: int) -> tuple[Site, ...]:
+        """Each line carries the figures of all the calls under it."""
+        lines: dict[tuple[str, int], tuple[Frame, int, Entry]] = {}
+        for stack, entry in self.entries.items():
+            # A comprehension shares its line with the function that holds it.
+            for depth, frame in enumerate({frame[:2]: frame for frame in stack}.values()):
+                _, least, line = lines.get(frame[:2], (frame, depth, Entry()))
+                lines[frame[:2]] = frame, min(least, depth), line
+                for figure, amount in entry.figures.items():
+                    line.figures[figure] += amount
+                line.shapes |= entry.shapes
+                line.op = max(line.op, entry.op)
+                if not depth:
+                    line.related.update(entry.related)
+        sites = [_site(*lines[place], steps) for place in sorted(lines)]
+        kept: set[int] = set()
+        for figure in {figure for site in sites for figure in site.figures}:
+            holders = [n for n, site in enumerate(sites) if figure in site.figures]
+            holders.sort(key=lambda n, figure=figure: -sites[n].figures[figure])  # type: ignore[misc]
+            kept.update(holders[:MAX_SITES_PER_FIGURE])
+        return tuple(sites[n] for n in sorted(kept))
+
+
+def _site(frame: Frame, depth: int, line: Entry, steps: int) -> Site:
+    shapes = "\n".join(sorted(line.shapes)).encode()
+    figures = {
+        figure: round(amount / steps, 2) if figure.startswith(PER_STEP) else amount
+        for figure, amount in sorted(line.figures.items())
+    }
+    shape = f"{zlib.crc32(shapes):08x}"[:6] if shapes else ""
+    return Site(frames.location(frame), line.op[1] or "sync", shape, depth, figures, line.related)

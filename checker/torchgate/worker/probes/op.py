@@ -1,0 +1,57 @@
+"""One dispatched op, and how its tensors are described."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from torchgate.worker.frames import Stack
+
+_DTYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
+
+
+@dataclass(slots=True)
+class Op:
+    func: Any
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[Any]
+    outputs: list[Any]
+    result: Any
+    stack: Stack
+    compiled: bool
+
+    def touches(self, device: str) -> bool:
+        return any(tensor.device.type == device for tensor in (*self.outputs, *self.inputs))
+
+
+@cache
+def dtype_name(dtype: Any) -> str:
+    """XLA's spelling, so that all targets name a dtype alike."""
+    name = str(dtype).removeprefix("torch.").replace("_", "")
+    long = next((long for long in _DTYPES if name.startswith(long)), "")
+    return _DTYPES.get(long, "") + name.removeprefix(long)
+
+
+def spec(tensor: Any) -> str:
+    dims = "ragged" if tensor.is_nested else ",".join(map(str, tensor.shape))
+    return f"{dtype_name(tensor.dtype)}[{dims}]"
+
+
+def size(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def tensors(values: Iterable[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors(value)
+    return found

@@ -1,0 +1,71 @@
+"""Reads torch_xla's counters and metrics as totals that never go down."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from torchgate.model.baseline import Number
+from torchgate.model.counts import FROM_METRICS, Reading, derive
+from torchgate.model.names import canonical
+from torchgate.worker.guard import wrap
+
+# Has one sample for each run of a graph that Dynamo compiled.
+CACHED_GRAPH_RUNS = "RunCachedGraphInputData"
+_SOURCES = {source for source, _ in FROM_METRICS.values()} | {CACHED_GRAPH_RUNS}
+
+
+class XlaCounters:
+    """Every openxla compile clears the counters, so their values are banked just before."""
+
+    def __init__(self, cleanup: ExitStack, every_metric: bool = True) -> None:
+        import torch_xla
+        from torch_xla.debug import metrics
+
+        self.api = metrics
+        # Reading a metric copies its 1,024 latest samples.
+        self.every_metric = every_metric
+        self.fallbacks: set[str] = set()
+        self.banked_counters: Counter[str] = Counter()
+        self.banked_metrics: dict[str, tuple[int, Number]] = {}
+        wrap(cleanup, torch_xla._XLAC, "_clear_xla_counters", self._bank_counters)
+        wrap(cleanup, torch_xla._XLAC, "_clear_xla_metrics", self._bank_metrics)
+
+    def counter(self, name: str) -> int:
+        return self.banked_counters[name] + int(self.api.counter_value(name) or 0)
+
+    def metric(self, name: str) -> tuple[int, Number]:
+        samples, total = self.banked_metrics.get(name, (0, 0))
+        live = self.api.metric_data(name) or (0, 0)
+        return samples + live[0], total + live[1]
+
+    def executed_fallbacks(self) -> set[str]:
+        self.fallbacks.update(self.api.executed_fallback_ops())
+        return self.fallbacks
+
+    def read(self) -> Reading:
+        counters = self._counters()
+        names = self._metric_names()
+        metrics = {
+            name: self.metric(name)
+            for name in names
+            if self.every_metric or canonical(name) in _SOURCES
+        }
+        return Reading(derive(counters, metrics), counters, metrics)
+
+    def _counters(self) -> dict[str, int]:
+        names = {*self.api.counter_names(), *self.banked_counters}
+        self.executed_fallbacks().update(name for name in names if name.startswith("aten::"))
+        return {name: self.counter(name) for name in names}
+
+    def _metric_names(self) -> set[str]:
+        return {*self.api.metric_names(), *self.banked_metrics}
+
+    def _bank_counters(self, clear: Callable[[], None]) -> None:
+        self.banked_counters = Counter(self._counters())
+        clear()
+
+    def _bank_metrics(self, clear: Callable[[], None]) -> None:
+        self.banked_metrics = {name: self.metric(name) for name in self._metric_names()}
+        clear()

@@ -1,0 +1,85 @@
+"""Gets a step from a pytest test, by running that test alone up to its call of the fixture."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from functools import partial
+from typing import Any
+
+import pytest
+
+from torchgate.model.workload import Workload
+from torchgate.worker import frames
+from torchgate.worker.registry import Body, Definition, Step
+
+PLUGIN_NAME = "torchgate-step"
+
+
+class Catcher:
+    """A pytest plugin to which the `gate` fixture hands its step."""
+
+    def __init__(self, workload: Workload, node: str, body: Body, scratch: str) -> None:
+        self.__name__ = PLUGIN_NAME
+        self.workload = workload
+        self.node = node
+        self.body = body
+        self.scratch = scratch
+        self.outcome: list[Any] = []
+        self.error: BaseException | None = None
+        self.report = ""
+
+    def offer(self, name: str, step: Step) -> bool:
+        """Measure `step` if it is the one wanted, and say whether the test can stop."""
+        if name != self.workload.name:
+            return False
+        try:
+            self.outcome.append(self.body(step))
+        except BaseException as error:  # pytest would turn it into a report.
+            self.error = error
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self, config: Any) -> None:
+        """Keep the user's options, apart from those that would touch the outer run's files."""
+        config.args = [self.node]
+        overrides = {
+            "numprocesses": 0,
+            "dist": "no",
+            "tx": [],
+            "distload": False,
+            "basetemp": self.scratch,
+            "xmlpath": None,
+            "usepdb": False,
+            "trace": False,
+            "lf": False,
+            "stepwise": False,
+            "torchgate_snapshot": None,
+        }
+        for option, value in overrides.items():
+            setattr(config.option, option, value)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.report += report.longreprtext
+
+
+def definition(workload: Workload) -> Definition:
+    return Definition(workload, partial(_use, workload))
+
+
+def _use(workload: Workload, device: Any, body: Body) -> Any:
+    folder, node, *arguments = workload.pytest
+    os.chdir(folder)
+    frames.add_folder(os.path.dirname(os.path.realpath(node.partition("::")[0])))
+    with tempfile.TemporaryDirectory() as scratch:
+        catcher = Catcher(workload, node, body, os.path.join(scratch, "tmp"))
+        quiet = ["-s", "-qq", "-o", f"cache_dir={scratch}/cache"]
+        pytest.main([*quiet, *arguments], plugins=[catcher])
+    if catcher.error:
+        raise catcher.error
+    if not catcher.outcome:
+        raise frames.Refusal(
+            "the test did not reach its gate() call when run alone",
+            f"It must not depend on other tests. {catcher.report[-500:]}".strip(),
+        )
+    return catcher.outcome[0]

@@ -1,0 +1,128 @@
+"""The `workload` decorator."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any, TypeVar, overload
+
+from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+
+Step = Callable[[], object]
+Body = Callable[[Step], Any]
+Setup = TypeVar("Setup", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`use(device, body)` sets up afresh and returns `body(step)`."""
+
+    workload: Workload
+    use: Callable[[Any, Body], Any]
+
+
+# Keyed by the file whose import declared them, so that files can import each other.
+declared: dict[str, list[Definition]] = {}
+
+
+@overload
+def workload(setup: Setup, /) -> Setup: ...
+@overload
+def workload(
+    *,
+    device: str = ...,
+    name: str | None = ...,
+    params: Mapping[str, Iterable[Any]] | None = ...,
+    warmup: int = ...,
+    steps: int = ...,
+    timeout: float | None = ...,
+    timing: bool = ...,
+    instructions: bool = ...,
+    env: Mapping[str, object] | None = ...,
+) -> Callable[[Setup], Setup]: ...
+def workload(
+    setup: Any = None,
+    /,
+    *,
+    device: str = "cpu",
+    name: str | None = None,
+    params: Mapping[str, Iterable[Any]] | None = None,
+    warmup: int = 2,
+    steps: int = 8,
+    timeout: float | None = None,
+    timing: bool = True,
+    instructions: bool = False,
+    env: Mapping[str, object] | None = None,
+) -> Any:
+    """Declare `setup(device, **params)`, which returns the step to measure.
+
+    docs/workloads.md describes each option. The function is returned unchanged.
+    """
+
+    def declare(function: Setup) -> Setup:
+        if not callable(function):
+            raise TypeError('workload() takes keywords only, as in @workload(device="xla")')
+        module = _importing_frame()
+        base = function.__name__ if name is None else name
+        for suffix, arguments in _combinations(params or {}):
+            definition = Workload(
+                name=base + suffix if suffix else base,
+                file=module.f_code.co_filename,
+                line=module.f_lineno,
+                device=device,
+                warmup=warmup,
+                steps=steps,
+                timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
+                timing=bool(timing),
+                instructions=bool(instructions),
+                env={key: str(value) for key, value in (env or {}).items()},
+            )
+            use = partial(_use, function, arguments)
+            declared.setdefault(definition.file, []).append(Definition(definition, use))
+        return function
+
+    return declare if setup is None else declare(setup)
+
+
+def _use(setup: Callable[..., Any], arguments: dict[str, Any], device: Any, body: Body) -> Any:
+    takes_device = inspect.signature(setup).parameters.keys() - arguments.keys()
+    step = setup(device, **arguments) if takes_device else setup(**arguments)
+    if not callable(step):
+        raise TypeError(f"a workload must return its step function, not {type(step).__name__}")
+    return body(step)
+
+
+def _importing_frame() -> FrameType:
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def _combinations(params: Mapping[str, Iterable[Any]]) -> Iterable[tuple[str, dict[str, Any]]]:
+    if not isinstance(params, Mapping):
+        raise TypeError('params maps each argument to its values, as in {"batch": [1, 8]}')
+    axes = []
+    for key, values in params.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise TypeError(f"params[{key!r}] must be a list of values, not {values!r}")
+        axes.append([(key, _label(value, n), value) for n, value in enumerate(values)])
+        if not axes[-1]:
+            raise ValueError(f"params[{key!r}] has no values")
+    for chosen in itertools.product(*axes):
+        labels = ",".join(f"{key}={label}" for key, label, _ in chosen)
+        yield f"[{labels}]" if labels else "", {key: value for key, _, value in chosen}
+
+
+def _label(value: object, position: int) -> str:
+    """A name for a parameter that is the same in every process."""
+    if isinstance(value, tuple | list):
+        return "x".join(_label(part, position) for part in value)
+    text = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    stable = text.isprintable() and " at 0x" not in text and "<" not in text and len(text) <= 60
+    return text if stable and not text.startswith("tensor(") else str(position)
