@@ -1,0 +1,73 @@
+"""Says in words how a baseline or a policy was changed."""
+
+from __future__ import annotations
+
+from torchgate.model.baseline import Baseline, Build
+from torchgate.model.metrics import METRICS
+from torchgate.model.report import Finding
+from torchgate.model.snapshot import Location
+from torchgate.model.units import amount, duration, plural
+
+MAX_LINES = 12
+
+
+def describe(old: Baseline, new: Baseline) -> list[str]:
+    before, after = _judged(old), _judged(new)
+    lines = [
+        f"{name} {before.get(name, _absent(name))} → {after.get(name, _absent(name))}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]
+    lines += [f"accepts {a.metric} ×{a.ratio:g}" for a in new.accepted if a not in old.accepted]
+    raw = {n for n in (*old.counters, *new.counters) if old.counters.get(n) != new.counters.get(n)}
+    if moved := raw - METRICS.keys():
+        lines.append(plural(len(moved), "op counter"))
+    return lines or ["no judged figure"]
+
+
+def _absent(name: str) -> str:
+    return "0" if "::" in name or name.startswith("flops.") else "none"
+
+
+def _judged(baseline: Baseline) -> dict[str, str]:
+    """Everything in a baseline that can change a verdict, as it is shown."""
+    shown = {"steps": str(baseline.steps)}
+    shown |= {op: amount(count) for op, count in baseline.fallback_ops.items()}
+    for name, value in (baseline.counters | baseline.cost).items():
+        if name in METRICS or name.startswith("flops."):
+            shown[name] = amount(value, METRICS[name.partition(".")[0]].unit)
+    for rank, counts in baseline.ranks.items():
+        shown |= {
+            f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown
+        }
+    for timing in baseline.timing:
+        low = f" (low {timing.low:.0%})" if timing.low else ""
+        shown[f"timing on {_named(timing.build)}"] = duration(timing.median) + low
+    for counted in baseline.instructions:
+        shown[f"instructions on {_named(counted.build)}"] = amount(counted.total)
+    return shown | baseline.packages
+
+
+def _named(build: Build) -> str:
+    return f"{build.machine} with Python {build.python} and torch {build.torch}"
+
+
+def baseline_edit(file: str, old: Baseline | None, new: Baseline | None) -> Finding:
+    either = new or old
+    assert either
+    verb = "changes" if old and new else "adds" if new else "removes"
+    details = describe(old, new) if old and new else []
+    return _edit(either.workload, either.target, f"{verb} {file}", file if new else "", details)
+
+
+def file_edit(file: str, changed_lines: list[str]) -> Finding:
+    return _edit("", "", f"changes {file}", file, changed_lines)
+
+
+def _edit(workload: str, target: str, message: str, file: str, details: list[str]) -> Finding:
+    if len(details) > MAX_LINES:
+        details = [*details[:MAX_LINES], f"and {len(details) - MAX_LINES} more"]
+    places = (Location(file, 1),) if file else ()
+    return Finding(
+        workload, target, "edit", "note", message, locations=places, details=tuple(details)
+    )

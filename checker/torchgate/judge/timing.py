@@ -1,0 +1,176 @@
+"""Judges time, against the base's processes or a stored figure, and says when to measure more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from torchgate.judge import stats
+from torchgate.judge.summary import build_of, floor_of
+from torchgate.model import units
+from torchgate.model.baseline import Baseline, StoredTiming
+from torchgate.model.metrics import (
+    ADVICE,
+    PAIRED_TOLERANCE,
+    STORED_TOLERANCE,
+    UNCONFIRMED_TOLERANCE,
+    Tolerance,
+)
+from torchgate.model.names import without_variant
+from torchgate.model.policy import Settings
+from torchgate.model.report import Comparison, Finding
+from torchgate.model.samples import median_and_iqr
+from torchgate.model.snapshot import Result
+
+MIN_SAMPLES = 5
+ROUNDS_TO_STORE = 3
+ROUNDS_TO_CONFIRM = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`state` is "same", "slower", "faster", "accepted" or "unclear"."""
+
+    state: str
+    comparison: Comparison
+    settled: bool = True
+    reason: str = ""
+
+
+def severity(result: Result, settings: Settings) -> str:
+    """CPU kernel time says little about a TPU, and a recording does not wait for its device."""
+    target = without_variant(result.target)
+    default = (
+        "note" if target == "xla-cpu" or (result.origin == "record" and target != "cpu") else "fail"
+    )
+    return settings.severity("timing") or default
+
+
+def accepted_ratio(result: Result, baseline: Baseline | None, metric: str) -> float:
+    """An acceptance covers the change that added it, so it lapses once the base has it."""
+    if baseline is None or result.base is None:
+        return 1.0
+    fresh = (each for each in baseline.accepted if each not in result.base.accepted)
+    return max((each.ratio for each in fresh if each.metric == metric), default=1.0)
+
+
+def stored_entry(result: Result, baseline: Baseline | None) -> StoredTiming | None:
+    entries = baseline.timing if baseline else ()
+    return next((entry for entry in entries if entry.build.covers(build_of(result))), None)
+
+
+def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
+    base = result.base
+    if base is None or not base.pairs:
+        return None
+    before = median_and_iqr([sample for pair in base.pairs for sample in pair.base])
+    after = median_and_iqr([sample for pair in base.pairs for sample in pair.head])
+    found = stats.estimate(base.pairs, base.interleaved, base.family)
+    if found is None:
+        comparison = Comparison("paired", *before, *after, after[0] / before[0], pairs=1)
+        return Outcome("unclear", comparison, False, "One pair gives no interval.")
+    comparison = Comparison(
+        "paired", *before, *after, found.ratio, found.lower, found.upper, len(base.pairs)
+    )
+    limit = _limit(settings.tolerance("timing") or PAIRED_TOLERANCE, before[0])
+    allowed = limit * accepted_ratio(result, baseline, "timing")
+    if found.lower > allowed:
+        return Outcome("slower", comparison)
+    if found.upper < 1 / limit:
+        return Outcome("faster", comparison)
+    if allowed > limit and found.ratio > limit:
+        return Outcome("accepted", comparison, found.clearing < allowed)
+    if found.clearing < allowed:
+        return Outcome("same", comparison, found.clearing > 1 / limit)
+    reason = f"The interval includes the tolerance, ×{allowed:.3g}. A larger --budget narrows it."
+    return Outcome("unclear", comparison, False, reason)
+
+
+def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
+    """Compare low quantiles, and discount what the reference loop shows the machine to add."""
+    timing, entry = result.timing, stored_entry(result, baseline)
+    if timing is None or entry is None:
+        return None
+    low, reference = floor_of(timing)
+    ratio = low / (entry.median * entry.low) if entry.low else timing.median / entry.median
+    machine = reference / entry.reference if reference and entry.reference else 1.0
+    comparison = Comparison("stored", entry.median, entry.iqr, timing.median, timing.iqr, ratio)
+    default = STORED_TOLERANCE if len(timing.rounds) > 1 else UNCONFIRMED_TOLERANCE
+    limit = _stored_limit(settings, default, entry.median)
+    suspect = _stored_limit(settings, STORED_TOLERANCE, entry.median)
+    settled = 1 / suspect <= min(ratio, ratio / machine) and max(ratio, ratio / machine) <= suspect
+    if ratio > limit and sum(len(each.samples) for each in timing.rounds) < MIN_SAMPLES:
+        return Outcome("unclear", comparison, False, "There are too few samples.")
+    if min(ratio, ratio / machine) > limit:
+        return Outcome("slower", comparison, settled)
+    if max(ratio, ratio / machine) < 1 / limit:
+        return Outcome("faster", comparison, settled)
+    if ratio > limit:
+        reason = f"The machine itself ran at ×{machine:.2f}. Use --against to cancel that out."
+        return Outcome("unclear", comparison, settled, reason)
+    return Outcome("same", comparison, settled)
+
+
+def wants_pair(result: Result, baseline: Baseline | None, settings: Settings) -> bool:
+    pairs = len(result.base.pairs) if result.base else 0
+    if pairs not in stats.LOOKS:
+        return pairs < stats.LOOKS[-1]
+    outcome = paired(result, baseline, settings)
+    undecided = outcome is not None and not outcome.settled and pairs < stats.LOOKS[-1]
+    return undecided and severity(result, settings) == "fail"
+
+
+def wants_round(result: Result, baseline: Baseline | None, settings: Settings, store: bool) -> bool:
+    """`store` says that this timing may become a baseline."""
+    rounds = len(result.timing.rounds) if result.timing else 0
+    if not rounds or severity(result, settings) != "fail":
+        return False
+    outcome = stored(result, baseline, settings)
+    if outcome is None or outcome.settled:
+        return store and rounds < ROUNDS_TO_STORE and outcome is None
+    return rounds < ROUNDS_TO_CONFIRM
+
+
+def finding(result: Result, outcome: Outcome, settings: Settings) -> Finding | None:
+    gated = severity(result, settings) == "fail"
+    if outcome.state == "same" or (outcome.state == "unclear" and not gated):
+        return None
+    timing = outcome.comparison
+    word = {"faster": "faster", "unclear": "timing is inconclusive"}.get(outcome.state, "slower")
+    sides = f"{units.spread(timing.base_median, timing.base_iqr)} → "
+    sides += units.spread(timing.head_median, timing.head_iqr)
+    method = "Compared with the stored timing for this machine class."
+    if result.base and timing.method == "paired":
+        method = (
+            f"Measured against {result.base.label} in {units.plural(timing.pairs, 'process pair')}."
+        )
+    status = {"slower": "regression", "faster": "improvement", "unclear": "inconclusive"}
+    found = Finding(
+        result.name,
+        result.target,
+        "timing",
+        status.get(outcome.state, "note") if gated else "note",
+        f"{word}, {sides}, {units.ratio(timing)}",
+        "timing",
+        timing.base_median,
+        timing.head_median,
+        locations=(replace(result.at, note="observed at"),)
+        if result.at and word == "slower"
+        else (),
+        details=tuple(filter(None, (method, outcome.reason))),
+        timing=timing,
+        excuse="accepted" if outcome.state == "accepted" else "",
+    )
+    if not gated:
+        return replace(found, details=(*found.details, "Timing is not gated on this workload."))
+    return replace(found, advice=ADVICE["timing"]) if outcome.state == "slower" else found
+
+
+def _limit(tolerance: Tolerance, seconds: float) -> float:
+    return 1 + tolerance.allowance(seconds) / seconds
+
+
+def _stored_limit(settings: Settings, default: Tolerance, seconds: float) -> float:
+    """A tight `timing` tolerance is meant for pairs. Only `stored_timing` can tighten this one."""
+    if own := settings.tolerance("stored_timing"):
+        return _limit(own, seconds)
+    return max(_limit(default, seconds), _limit(settings.tolerance("timing") or default, seconds))
