@@ -1,0 +1,1 @@
+"""Starts workers and gathers their results. Never imports torch."""

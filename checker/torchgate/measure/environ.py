@@ -1,0 +1,42 @@
+"""The environment that the user's code runs in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+_TOKENS = re.compile(r"(^|_)(GITHUB|GH)_(\w+_)?(TOKEN|PAT)$", re.IGNORECASE)
+_TOKEN_VALUE = re.compile(r"\b(gh[pousr]_|github_pat_)[A-Za-z0-9_]{20,}")
+# Credentials, and the files through which a step could steer later steps that hold the token.
+_RUNNER = re.compile(
+    r"ACTIONS_|INPUT_|GIT_CONFIG_(COUNT|KEY_|VALUE_|PARAMETERS)"
+    r"|GITHUB_(ENV|PATH|OUTPUT|STATE|STEP_SUMMARY)$"
+)
+_CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCH_CACHING_PRECOMPILE")
+_FIXED = {
+    "PYTHONHASHSEED": "0",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
+
+
+def without_secrets(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Drop GitHub's tokens, under their own names and under any other."""
+    tokens = [value for name, value in environ.items() if _TOKENS.search(name) and len(value) > 3]
+    return {
+        name: value
+        for name, value in environ.items()
+        if not (_TOKENS.search(name) or _RUNNER.match(name) or _TOKEN_VALUE.search(value))
+        and not any(token == value or (len(token) >= 8 and token in value) for token in tokens)
+    }
+
+
+def for_worker(source: Mapping[str, str], platform: str, scratch: str) -> dict[str, str]:
+    environ = {
+        name: value for name, value in without_secrets(source).items() if name not in _CACHES
+    }
+    environ |= _FIXED | {"TORCHINDUCTOR_CACHE_DIR": os.path.join(scratch, "inductor")}
+    return environ | ({"PJRT_DEVICE": platform} if platform else {})

@@ -1,0 +1,32 @@
+"""What to measure, and how."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DEFAULT_BUDGET = 60.0
+# Seconds of samples from one process for a stored timing.
+ROUND_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Options:
+    root: Path = field(default_factory=Path.cwd)
+    paths: tuple[str, ...] = ()
+    keywords: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    python: str = sys.executable
+    platform: str = ""
+    variant: str = ""
+    shard: tuple[int, int] = (1, 1)
+    timing: bool = True
+    trace: bool = True
+    timeout: float | None = None
+    budget: float = DEFAULT_BUDGET
+    base: str = ""
+    against: str = ""
+    against_python: str = ""
+    base_setup: str = ""
+    pairing: str = "auto"

@@ -1,0 +1,218 @@
+"""A handle on one worker process: requests, its output, its timeout and its end."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from torchgate.model.snapshot import Failure, Location
+from torchgate.model.units import amount
+from torchgate.worker import channel
+from torchgate.worker.channel import Channel, Message
+
+BOOT = Path(channel.__file__).with_name("boot.py")
+MAX_OUTPUT = 8 << 20
+MAX_SHOWN = 16 << 10
+TAIL = 4000
+HOUSEKEEPING_SECONDS = 120
+_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
+Echo = Callable[[str], None]
+
+
+class WorkerError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Worker:
+    def __init__(
+        self, connection: socket.socket, output: int, pid: int, end: Callable[[], int], root: Path
+    ) -> None:
+        self.channel = Channel(connection)
+        self.output = output
+        self.pid = pid
+        self.root = root
+        self._end = end
+        self.status: int | None = None
+        self.busy = False
+        self.printed = 0
+        self.shown = bytearray()
+        self.tail = b""
+        os.set_blocking(output, False)
+
+    @staticmethod
+    def start(command: Sequence[str], environ: Mapping[str, str], root: Path) -> Worker:
+        ours, theirs = socket.socketpair()
+        output, write_end = os.pipe()
+        try:
+            process = subprocess.Popen(
+                [*command, "-u", str(BOOT), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=write_end,
+                stderr=write_end,
+                pass_fds=[theirs.fileno()],
+                env=environ,
+                cwd=root,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            ours.close()
+            os.close(output)
+            raise WorkerError(Failure(f"{command[0]} could not be started: {error}")) from error
+        finally:
+            theirs.close()
+            os.close(write_end)
+        return Worker(ours, output, process.pid, lambda: _stop(process), root)
+
+    def fork(self, root: Path) -> Worker:
+        ours, theirs = socket.socketpair()
+        output, write_end = os.pipe()
+        try:
+            pid = self.call("fork", HOUSEKEEPING_SECONDS, pass_on=(theirs.fileno(), write_end))[
+                "pid"
+            ]
+        except BaseException:
+            ours.close()
+            os.close(output)
+            raise
+        finally:
+            theirs.close()
+            os.close(write_end)
+        return Worker(ours, output, pid, lambda: self._reap(pid), root)
+
+    def call(
+        self,
+        operation: str,
+        timeout: float,
+        echo: Echo | None = None,
+        pass_on: Sequence[int] = (),
+        **arguments: Any,
+    ) -> Message:
+        """`echo` gets the start of whatever the worker printed meanwhile."""
+        if self.status is not None:
+            raise WorkerError(Failure("its parent process had ended"))
+        self.busy = True
+        try:
+            with suppress(OSError):  # The wait finds out why.
+                self.channel.send({"op": operation, **arguments}, pass_on)
+            reply = self._wait(timeout)
+        finally:
+            shown, self.shown, printed, self.printed = self.shown, bytearray(), self.printed, 0
+            if echo and shown:
+                more = f"\n… and {amount(printed - len(shown), 'bytes')} more"
+                echo(
+                    shown.decode(errors="replace").rstrip() + (more if printed > len(shown) else "")
+                )
+        self.busy = False
+        if "failure" in reply:
+            raise WorkerError(msgspec.convert(reply["failure"], Failure))
+        return reply
+
+    def close(self) -> int:
+        """End the process and all that it started, and return its exit code."""
+        if self.status is None:
+            self.status = -signal.SIGKILL
+            try:
+                self.status = self._end()
+                self._drain()
+            finally:
+                self.channel.close()
+                os.close(self.output)
+        return self.status
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _reap(self, pid: int) -> int:
+        # After Ctrl-C a reply may be outstanding. The first process then ends all the others.
+        with suppress(WorkerError):
+            if not self.busy:
+                return int(self.call("reap", HOUSEKEEPING_SECONDS, pid=pid)["status"])
+        return -signal.SIGKILL
+
+    def _wait(self, timeout: float) -> Message:
+        deadline = time.monotonic() + timeout
+        poll = select.poll()
+        poll.register(self.channel.connection, select.POLLIN)
+        poll.register(self.output, select.POLLIN)
+        while (left := deadline - time.monotonic()) > 0:
+            ready = dict(poll.poll(min(left, 3600) * 1000))
+            if self.output in ready and not self._drain():
+                poll.unregister(self.output)
+            if self.printed > MAX_OUTPUT:
+                self.close()
+                limit = amount(MAX_OUTPUT, "bytes")
+                advice = "Print less in the set-up and the step."
+                raise WorkerError(Failure(f"flooded its output with more than {limit}", advice))
+            if self.channel.connection.fileno() in ready:
+                try:
+                    return self.channel.receive()[0]
+                except (EOFError, OSError, ValueError):
+                    raise self._failure(_ending(self.close())) from None
+        # The worker answers this signal with a traceback of where it hangs.
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)
+            time.sleep(0.2)
+        self.close()
+        raise self._failure(
+            f"timed out after {timeout:g} s", "If it is only slow, raise its timeout."
+        )
+
+    def _drain(self) -> bool:
+        """Read what has been printed, and say whether more can come."""
+        with suppress(BlockingIOError):
+            while self.printed <= MAX_OUTPUT:
+                if not (data := os.read(self.output, 1 << 16)):
+                    return False
+                self.printed += len(data)
+                self.shown += data[: MAX_SHOWN - len(self.shown)]
+                self.tail = (self.tail + data)[-4 * TAIL :]
+        return True
+
+    def _failure(self, message: str, advice: str = "") -> WorkerError:
+        text = self.tail.decode(errors="replace")
+        own = [
+            Location(str(Path(file).relative_to(self.root)), int(line), function)
+            for file, line, function in _FRAME.findall(text)
+            if Path(file).is_relative_to(self.root)
+            and not Path(file).is_relative_to(BOOT.parent)
+            and "site-packages" not in file
+        ]
+        lines = [line for line in text.splitlines() if str(BOOT.parent) not in line]
+        detail = "\n".join(line[:300] for line in lines if not line.startswith("Extension modules"))
+        return WorkerError(Failure(message, advice, detail.strip()[-TAIL:], tuple(own[:3])))
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status} before it had finished"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    if name == "SIGKILL":
+        return "was killed by SIGKILL, perhaps for lack of memory"
+    return f"crashed with {name} ({signal.strsignal(-status)})"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> int:
+    """On SIGTERM the first worker ends every descendant before itself."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(0.02)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(10)
+    process.kill()
+    return process.wait()

@@ -1,0 +1,115 @@
+"""One run of a suite, from finding its workloads to a snapshot."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from torchgate.formats.store import Store
+from torchgate.measure import base, environ, suite, touched
+from torchgate.measure.git import Repository
+from torchgate.measure.options import Options
+from torchgate.measure.progress import Progress
+from torchgate.measure.session import Session
+from torchgate.measure.side import Checkout, Launch, Side
+from torchgate.model.errors import TorchgateError
+from torchgate.model.policy import Policy
+from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
+from torchgate.model.workload import DEFAULT_TIMEOUT
+
+SAVE_EVERY_SECONDS = 10
+
+
+@contextmanager
+def open_side(
+    options: Options, source: Mapping[str, str] = os.environ
+) -> Iterator[tuple[Side, str]]:
+    """The head's side and a scratch folder. Both are gone afterwards, whatever happens."""
+    if sys.platform != "linux":
+        raise TorchgateError("measuring needs Linux; checking a snapshot works anywhere")
+    repository = Repository.find(options.root)
+    # Both sides of a git comparison must import their own src/, not one installed copy.
+    src_first = bool(options.against) and not options.against_python
+    checkout = Checkout(
+        options.root, repository.top if repository else options.root, None, src_first
+    )
+    with tempfile.TemporaryDirectory(prefix="torchgate-", ignore_cleanup_errors=True) as folder:
+        scratch = str(Path(folder).resolve())
+        variables = environ.for_worker(source, options.platform, scratch)
+        launch = Launch([options.python], variables, timeout=options.timeout or DEFAULT_TIMEOUT)
+        with Side(launch, checkout) as side:
+            yield side, scratch
+
+
+def measure(
+    options: Options,
+    store: Store,
+    policy: Policy,
+    progress: Progress,
+    to_store: bool = False,
+    save: Callable[[Snapshot], None] = lambda snapshot: None,
+) -> Snapshot:
+    """`save` gets the snapshot so far from time to time, and on any interruption."""
+    baselines = store.read()
+    ref = options.against or options.base
+    repository = Repository.require(options.root) if ref else Repository.find(options.root)
+    commit = repository.lookup("HEAD") if repository else ""
+    base_commit = repository.resolve(ref) if repository and ref else ""
+    lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
+    with open_side(options) as (head, scratch), ExitStack() as cleanup:
+        progress.say("finding workloads")
+        found = suite.discover(head, options, progress)
+        selected = sorted(found.selected(options, [name for _, name in baselines]))
+        own = set(selected[options.shard[0] - 1 :: options.shard[1]])
+        session = Session(head, options, scratch, baselines, policy, progress, to_store=to_store)
+        session.family = max(1, sum(found.workloads[key].timing for key in selected))
+        if own and (options.against or options.against_python):
+            session.opponent = base.prepare(head, options, store, Path(scratch), cleanup, progress)
+        empty = Snapshot(
+            SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
+        )
+        saved = time.monotonic()
+
+        def snapshot() -> Snapshot:
+            results = (touched.mark(result, lines) for result in session.results.values())
+            return with_results(empty, (*found.broken, *results))
+
+        def save_now_and_then() -> None:
+            nonlocal saved
+            if time.monotonic() - saved > SAVE_EVERY_SECONDS:
+                save(snapshot())
+                saved = time.monotonic()
+
+        session.on_result = save_now_and_then
+        try:
+            session.run({key: each for key, each in found.workloads.items() if key in own})
+        finally:
+            save(final := snapshot())
+    return final
+
+
+def with_results(snapshot: Snapshot, results: Iterable[Result]) -> Snapshot:
+    results = tuple(results)
+    measured = [result.environment for result in results if not result.error]
+    widest = max(measured, key=lambda each: each.devices, default=Environment())
+    packages = {name: version for each in measured for name, version in each.packages.items()}
+    return replace(snapshot, workloads=results, environment=replace(widest, packages=packages))
+
+
+def _selection(options: Options, found: suite.Suite) -> Selection:
+    return Selection(
+        paths=suite.relative_paths(options),
+        keywords=options.keywords,
+        devices=options.devices,
+        platform=found.platform,
+        variant=options.variant,
+        shard=options.shard[0],
+        shards=options.shard[1],
+        declared=tuple(sorted(found.workloads)),
+    )

@@ -1,0 +1,205 @@
+"""Measures a set of workloads: counts first, then pairs, further timing rounds and instructions."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from torchgate.judge import timing
+from torchgate.judge.check import package_changes
+from torchgate.measure import callgrind, pairing, single
+from torchgate.measure.base import Opponent, cannot_run
+from torchgate.measure.options import Options
+from torchgate.measure.pairing import Contender, ContenderError
+from torchgate.measure.process import WorkerError
+from torchgate.measure.progress import Progress
+from torchgate.measure.side import Side
+from torchgate.model.baseline import Baseline, Key
+from torchgate.model.policy import Policy
+from torchgate.model.snapshot import Base, Failure, Result
+from torchgate.model.units import plural
+from torchgate.model.workload import Workload
+
+# Each such pair costs two start-ups of torch, which no workload's budget covers.
+MAX_RESTARTED_PAIRS = 18
+# Slow phases last for seconds, so a suspect's rounds are spread out.
+ROUND_SPACING = 1.0
+
+
+@dataclass
+class Session:
+    """The baselines and the policy tell which timings are in doubt, and so worth more time."""
+
+    head: Side
+    options: Options
+    scratch: str
+    baselines: Mapping[Key, Baseline]
+    policy: Policy
+    progress: Progress = field(default_factory=Progress)
+    opponent: Opponent | None = None
+    to_store: bool = False
+    family: int = 1
+    on_result: Callable[[], None] = lambda: None
+    results: dict[Key, Result] = field(default_factory=dict)
+    counterparts: dict[Key, Workload] = field(default_factory=dict)
+
+    def run(self, workloads: Mapping[Key, Workload]) -> None:
+        interrupted = Failure("was not measured, since the run was interrupted")
+        for key, workload in workloads.items():
+            self.results[key] = replace(
+                single.blank(self.head, workload, key[0]), error=interrupted
+            )
+        for number, (key, workload) in enumerate(workloads.items(), 1):
+            self.progress.say(f"[{number}/{len(workloads)}] {workload.name} ({key[0]})")
+            self._count(key, workload)
+            self.on_result()
+        timed = {
+            key: each for key, each in workloads.items() if each.timing and self.options.timing
+        }
+        self._pair({key: each for key, each in timed.items() if key in self.counterparts})
+        self._confirm(timed)
+        self._instructions({key: each for key, each in workloads.items() if each.instructions})
+
+    def _count(self, key: Key, workload: Workload) -> None:
+        echo = self.progress.echo(workload.name)
+        result = single.measure(self.head, workload, key[0], self.options, self.scratch, echo)
+        if self.opponent and not result.error:
+            result = replace(result, base=self._count_base(key, workload, self.opponent))
+        self.results[key] = result
+
+    def _count_base(self, key: Key, workload: Workload, opponent: Opponent) -> Base:
+        other = opponent.counterpart(workload)
+        label = opponent.commit[:12] or self.options.against_python
+        if isinstance(other, str):
+            return Base(label, problem=other)
+        options = replace(self.options, timing=False)
+        result = single.measure(opponent.side, other, key[0], options, self.scratch)
+        if result.error:
+            return Base(label, problem=cannot_run(result.error))
+        self.counterparts[key] = other
+        label = opponent.commit[:12] or f"torch {result.environment.torch}"
+        own = self.baselines[key].accepted if key in self.baselines else ()
+        interleaved = pairing.can_interleave(key[0], self.options)
+        accepted = opponent.accepted(key, label, own)
+        return Base(label, result, interleaved=interleaved, family=self.family, accepted=accepted)
+
+    def _pair(self, workloads: Mapping[Key, Workload]) -> None:
+        """Take one pair for each undecided workload in turn, which spreads its pairs in time."""
+        if not self.opponent:
+            return
+        spent: dict[Key, float] = defaultdict(float)
+        restart = not self.opponent.side.shares_interpreter
+        number = 0
+        while not (restart and number == MAX_RESTARTED_PAIRS):
+            undecided = [
+                key
+                for key in workloads
+                if key in self.counterparts
+                and spent[key] < self.options.budget
+                and self._wants(timing.wants_pair, key)
+            ]
+            if not undecided:
+                break
+            self.progress.say(f"pair {number + 1}: {plural(len(undecided), 'workload')}")
+            with ExitStack() as cleanup:
+                sides = [self.opponent.side, self.head]
+                if restart:
+                    # Every start of an interpreter has a bias of its own, which forks inherit.
+                    fresh = (side.like(replace(side.launch, probes=False)) for side in sides)
+                    sides = [cleanup.enter_context(side) for side in fresh]
+                for key in undecided:
+                    base = Contender("base", sides[0], self.counterparts[key])
+                    spent[key] += self._one_pair(
+                        key, base, Contender("head", sides[1], workloads[key]), number
+                    )
+            number += 1
+            self.on_result()
+
+    def _one_pair(self, key: Key, base: Contender, head: Contender, number: int) -> float:
+        result = self.results[key]
+        assert result.base
+        try:
+            pair, seconds = pairing.measure_pair(base, head, number, key[0], self.options)
+        except ContenderError as error:
+            del self.counterparts[key]
+            if error.name == "head":
+                self.results[key] = replace(result, error=single.while_timing(error.failure))
+            else:
+                self._lose_base(key, error.failure)
+            return 0
+        self.results[key] = replace(
+            result, base=replace(result.base, pairs=(*result.base.pairs, pair))
+        )
+        return seconds
+
+    def _lose_base(self, key: Key, failure: Failure) -> None:
+        result = self.results[key]
+        assert result.base
+        self.results[key] = replace(
+            result, base=Base(result.base.label, problem=cannot_run(failure))
+        )
+
+    def _confirm(self, workloads: Mapping[Key, Workload]) -> None:
+        spent: dict[Key, float] = defaultdict(float)
+        began = time.monotonic()
+        while doubtful := [
+            key for key in workloads if spent[key] < self.options.budget and self._in_doubt(key)
+        ]:
+            self.progress.say(f"timing again: {plural(len(doubtful), 'workload')}")
+            if any(timing.stored_entry(self.results[k], self.baselines.get(k)) for k in doubtful):
+                time.sleep(max(0, began + ROUND_SPACING - time.monotonic()))
+            began = time.monotonic()
+            for key in doubtful:
+                start = time.monotonic()
+                self.results[key] = single.with_another_round(
+                    self.head, workloads[key], self.results[key], self.options
+                )
+                spent[key] += time.monotonic() - start
+
+    def _in_doubt(self, key: Key) -> bool:
+        result = self.results[key]
+        paired = result.base and result.base.pairs
+        if paired and not self.to_store and not package_changes(result, self.baselines.get(key)):
+            return False
+        return self._wants(timing.wants_round, key, self.to_store)
+
+    def _wants(self, question: Callable[..., bool], key: Key, *more: object) -> bool:
+        result, settings = self.results[key], self.policy.settings(key[1])
+        return not result.error and question(result, self.baselines.get(key), settings, *more)
+
+    def _instructions(self, workloads: Mapping[Key, Workload]) -> None:
+        pending = {key: self.results[key] for key in workloads if not self.results[key].error}
+        for key, result in pending.items():
+            self.results[key] = replace(result, error=Failure("was interrupted under Callgrind"))
+        with ExitStack() as cleanup:
+            head = cleanup.enter_context(
+                self.head.like(callgrind.launch(self.head.launch, self.scratch))
+            )
+            other = self.opponent.side if self.opponent else self.head
+            base = cleanup.enter_context(
+                other.like(callgrind.launch(other.launch, self.scratch), head)
+            )
+            for key, result in pending.items():
+                self.progress.say(f"counting instructions: {key[1]} ({key[0]})")
+                try:
+                    counted = callgrind.count(head, workloads[key], self.scratch)
+                except WorkerError as error:
+                    self.results[key] = replace(result, error=error.failure)
+                    continue
+                self.results[key] = replace(result, instructions=counted)
+                if key in self.counterparts:
+                    self._base_instructions(key, base)
+
+    def _base_instructions(self, key: Key, side: Side) -> None:
+        result = self.results[key]
+        assert result.base and result.base.result
+        try:
+            counted = callgrind.count(side, self.counterparts[key], self.scratch)
+        except WorkerError as error:
+            base = replace(result.base, problem=cannot_run(error.failure))
+        else:
+            base = replace(result.base, result=replace(result.base.result, instructions=counted))
+        self.results[key] = replace(result, base=base)

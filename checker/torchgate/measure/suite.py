@@ -1,0 +1,97 @@
+"""Finds the workloads, and picks those to measure."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchgate.formats.store import refuse_collisions
+from torchgate.measure.options import Options
+from torchgate.measure.process import WorkerError
+from torchgate.measure.progress import Progress
+from torchgate.measure.side import Side
+from torchgate.model.baseline import Key
+from torchgate.model.errors import InputError
+from torchgate.model.names import select, target_of
+from torchgate.model.snapshot import Result
+from torchgate.model.workload import Workload
+
+DEFAULT_FOLDER = "workloads"
+
+
+@dataclass(frozen=True)
+class Suite:
+    workloads: dict[Key, Workload]
+    broken: tuple[Result, ...]
+    platform: str
+
+    def selected(self, options: Options, known: Collection[str]) -> list[Key]:
+        """`known` adds the baselines' names, so that `-k` means the same when judging."""
+        names = select({*known, *(name for _, name in self.workloads)}, options.keywords)
+        return [
+            key
+            for key, workload in self.workloads.items()
+            if key[1] in names and (not options.devices or workload.device in options.devices)
+        ]
+
+
+def relative_paths(options: Options) -> tuple[str, ...]:
+    return tuple(os.path.relpath((options.root / p).resolve(), options.root) for p in options.paths)
+
+
+def workload_files(root: Path, paths: Collection[str]) -> list[str]:
+    files: list[Path] = []
+    for name in paths or [DEFAULT_FOLDER]:
+        path = root / name
+        if path.is_dir():
+            files += _python_files(path)
+        elif path.exists():
+            files.append(path)
+        elif paths:
+            raise InputError(f"{name}: no such file or folder")
+    return sorted({os.path.relpath(file, root) for file in files})
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for path in folder.rglob("*.py"):
+        hidden = any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not hidden and path.name != "conftest.py":
+            yield path
+
+
+def discover(side: Side, options: Options, progress: Progress) -> Suite:
+    files = workload_files(side.checkout.root, relative_paths(options))
+    declared: list[Workload] = []
+    broken: list[Result] = []
+    try:
+        if files:
+            side.ready()
+        if options.platform:
+            side.platform("xla", {})
+    except WorkerError as error:
+        return Suite({}, (Result("", "", error=error.failure),), options.platform)
+    for file in files:
+        try:
+            declared += side.declared(file, progress.echo(file))
+        except WorkerError as error:
+            broken.append(Result(file, "", error=error.failure))
+    platform = side.launch.environ.get("PJRT_DEVICE", "")
+    if not platform and any(workload.device == "xla" for workload in declared):
+        platform = "CPU"
+        with suppress(WorkerError):  # Reported for each workload that needs the device.
+            platform = side.platform("xla", {})
+    workloads: dict[Key, Workload] = {}
+    for workload in declared:
+        own = workload.env.get("PJRT_DEVICE", platform)
+        key = target_of(workload.device, own, options.variant), workload.name
+        if first := workloads.get(key):
+            raise InputError(
+                f"{workload.file}:{workload.line}: the name {workload.name!r} is already used at "
+                f"{first.file}:{first.line}. Give one of them another with name=."
+            )
+        workloads[key] = replace(workload, timeout=options.timeout or workload.timeout)
+    refuse_collisions(workloads)
+    return Suite(workloads, tuple(broken), platform)

@@ -1,0 +1,19 @@
+"""Marks the locations that a change edited."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchgate.model.snapshot import Location, Result
+
+
+def mark(result: Result, touched: Mapping[str, list[range]]) -> Result:
+    def marked(at: Location) -> Location:
+        return replace(at, touched=any(at.line in lines for lines in touched.get(at.file, ())))
+
+    return replace(
+        result,
+        sites=tuple(replace(site, at=marked(site.at)) for site in result.sites),
+        clues=tuple(replace(c, locations=tuple(map(marked, c.locations))) for c in result.clues),
+    )
