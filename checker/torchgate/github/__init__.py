@@ -1,0 +1,1 @@
+"""GitHub: the REST client, events, the sticky comment, artifacts and workflow commands."""

@@ -1,0 +1,1 @@
+"""Formats a report. Nothing here computes a figure."""

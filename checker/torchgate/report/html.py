@@ -1,0 +1,92 @@
+"""The report as one self-contained page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from torchgate.model import units
+from torchgate.model.baseline import Baseline, Number
+from torchgate.model.metrics import METRICS
+from torchgate.model.report import Comparison, Report
+from torchgate.model.snapshot import Result
+from torchgate.report import charts
+from torchgate.report.outline import headline, invitation, sections
+
+Excerpts = Mapping[tuple[str, int], Sequence[tuple[int, str]]]
+MAX_CHARTS = 4
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A workload to draw. `history` is its baseline at each commit, oldest first."""
+
+    result: Result
+    history: Sequence[tuple[str, Baseline]]
+
+
+def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("torchgate.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    timings = {(row.target, row.workload): row.timing for row in report.workloads}
+    return environment.get_template("report.html").render(
+        report=report,
+        headline=headline(report),
+        sections=sections(report),
+        invitation=invitation,
+        excerpts=excerpts,
+        units=units,
+        metrics=METRICS,
+        delta_chart=charts.deltas,
+        exhibits=[(each, list(_charts(each, timings.get(each.result.key)))) for each in exhibits],
+    )
+
+
+def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, str]]:
+    result = exhibit.result
+    moving = [m for m in METRICS.values() if any(result.steady.counts.get(m.id, ()))]
+    for metric in moving[:MAX_CHARTS]:
+        series = result.warmup.counts.get(metric.id, ()), result.steady.counts[metric.id]
+        yield (
+            f"{metric.label} in each step",
+            charts.steps(metric.label, metric.unit, *series, result.steady.span),
+        )
+    if result.base and (pairs := result.base.pairs):
+        sides = {
+            name: [t for pair in pairs for t in getattr(pair, name)] for name in ("base", "head")
+        }
+        yield "base and head timing distributions", charts.distributions(sides, None)
+    elif result.timing:
+        head = [sample for each in result.timing.rounds for sample in each.samples]
+        stored = timing.base_median if timing else None
+        yield "timing distribution", charts.distributions({"head": head}, stored)
+    for label, unit, points in list(_trends(exhibit))[:MAX_CHARTS]:
+        yield f"trend of {label}", charts.trend(label, unit, points)
+
+
+def _trends(exhibit: Exhibit) -> Iterator[tuple[str, str, list[tuple[str, Number]]]]:
+    """Only the figures that changed at some commit."""
+    machine = exhibit.result.environment.machine
+    series = {
+        ("stored time", "seconds"): [
+            (commit, entry.median)
+            for commit, baseline in exhibit.history
+            for entry in [e for e in baseline.timing if e.build.machine == machine][-1:]
+        ]
+    }
+    for metric in METRICS.values():
+        series[metric.label, metric.unit] = [
+            (commit, figures[metric.id])
+            for commit, baseline in exhibit.history
+            if metric.id in (figures := baseline.counters | baseline.cost)
+        ]
+    for (label, unit), points in series.items():
+        if len({value for _, value in points}) > 1:
+            yield label, unit, points
