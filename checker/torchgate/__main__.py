@@ -1,0 +1,3 @@
+from torchgate.cli.main import main
+
+main()

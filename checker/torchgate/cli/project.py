@@ -1,0 +1,114 @@
+"""A project's baselines and policy, and the steps that several commands take with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchgate.cli import flags
+from torchgate.cli.console import say
+from torchgate.formats import policy as policy_format
+from torchgate.formats import results
+from torchgate.formats.store import Store
+from torchgate.judge import check, merge
+from torchgate.measure import edits
+from torchgate.measure.git import Repository
+from torchgate.model.baseline import Baseline, Key
+from torchgate.model.errors import InputError
+from torchgate.model.policy import Policy
+from torchgate.model.report import Report
+from torchgate.model.snapshot import Snapshot
+
+POLICY_FILES = ("torchgate.yml", "torchgate.yaml")
+_MEASURING_ONLY = (
+    "against",
+    "against_python",
+    "base_setup",
+    "shard",
+    "variant",
+    "platform",
+    "devices",
+    "paths",
+)
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    store: Store
+    policy_file: Path
+    policy: Policy
+
+    @staticmethod
+    def open(baselines: Path, policy: Path | None = None, root: Path = Path()) -> Project:
+        present = [root / name for name in POLICY_FILES if (root / name).exists()]
+        if policy is None and len(present) > 1:
+            raise InputError(f"both {' and '.join(POLICY_FILES)} exist. Keep one.")
+        file = policy or next(iter(present), None)
+        read = policy_format.read(file) if file else Policy()
+        return Project(
+            root.resolve(), Store(root / baselines), file or root / POLICY_FILES[0], read
+        )
+
+    def measure(
+        self,
+        given: Mapping[str, Any],
+        to_store: bool,
+        save: Callable[[Snapshot], None] = lambda _: None,
+    ) -> Snapshot:
+        from torchgate.measure.progress import Progress
+        from torchgate.measure.run import measure
+
+        return measure(flags.options(given), self.store, self.policy, Progress(say), to_store, save)
+
+    def snapshots(self, given: Mapping[str, Any], to_store: bool) -> list[Snapshot]:
+        """Read the snapshots that were given, or else measure. Workload files count as paths."""
+        inputs: Sequence[Path] = given["inputs"]
+        code = [p for p in inputs if p.suffix == ".py" or (p.is_dir() and any(p.rglob("*.py")))]
+        if len(code) == len(inputs):
+            return [self.measure({**given, "paths": (*given["paths"], *map(str, code))}, to_store)]
+        if code:
+            raise InputError("give either snapshots or workload files, not both")
+        refuse_measuring_options(given)
+        found = [
+            file
+            for path in inputs
+            for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
+        ]
+        return [results.read_snapshot(file) for file in found]
+
+    def join(
+        self,
+        snapshots: Sequence[Snapshot],
+        keywords: Sequence[str] = (),
+        commit: str = "",
+        whole: bool = True,
+    ) -> tuple[merge.Run, dict[Key, Baseline]]:
+        targets = {result.target for each in snapshots for result in each.workloads}
+        targets |= {
+            key[0] for each in snapshots if each.selection for key in each.selection.declared
+        }
+        baselines = self.store.read(targets)
+        return merge.merge(
+            snapshots, keywords, [name for _, name in baselines], commit, whole
+        ), baselines
+
+    def judge(
+        self, run: merge.Run, baselines: Mapping[Key, Baseline], update: str, base: str
+    ) -> Report:
+        """If `base` is a commit of this repository, the report lists the edits made since."""
+        repository = Repository.find(self.root)
+        edited = []
+        if repository and base and repository.lookup(base):
+            edited = edits.since(repository, base, self.store.folder, self.policy_file)
+        report = check.check(run, baselines, self.policy, update, edited)
+        return replace(report, prefix=repository.prefix if repository else "")
+
+
+def refuse_measuring_options(given: Mapping[str, Any]) -> None:
+    for name in _MEASURING_ONLY:
+        if given.get(name):
+            flag = f"--{name.replace('_', '-').removesuffix('s')}"
+            raise InputError(f"{flag} applies when measuring. Give it to `torchgate run` instead.")
