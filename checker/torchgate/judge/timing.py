@@ -18,12 +18,12 @@ from torchgate.model.metrics import (
 from torchgate.model.names import without_variant
 from torchgate.model.policy import Settings
 from torchgate.model.report import Comparison, Finding
-from torchgate.model.samples import median_and_iqr
+from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.snapshot import Result
 
 MIN_SAMPLES = 5
 ROUNDS_TO_STORE = 3
-ROUNDS_TO_CONFIRM = 5
+MAX_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
         return Outcome("slower", comparison, settled)
     if max(ratio, ratio / machine) < 1 / limit:
         return Outcome("faster", comparison, settled)
-    if ratio > limit:
+    if max(ratio, ratio / machine) > limit:
         reason = f"The machine itself ran at ×{machine:.2f}. Use --against to cancel that out."
         return Outcome("unclear", comparison, settled, reason)
     return Outcome("same", comparison, settled)
@@ -125,9 +125,16 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     if not rounds or severity(result, settings) != "fail":
         return False
     outcome = stored(result, baseline, settings)
-    if outcome is None or outcome.settled:
-        return store and rounds < ROUNDS_TO_STORE and outcome is None
-    return rounds < ROUNDS_TO_CONFIRM
+    if outcome:
+        return not outcome.settled and rounds < MAX_ROUNDS
+    return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
+
+
+def _calm(result: Result) -> bool:
+    """Slow phases differ from each other, so two best rounds that agree saw the machine's best."""
+    rounds = result.timing.rounds if result.timing else ()
+    best, second = sorted(quantile(each.reference, LOW) for each in rounds)[:2]
+    return second < 1.05 * best
 
 
 def finding(result: Result, outcome: Outcome, settings: Settings) -> Finding | None:

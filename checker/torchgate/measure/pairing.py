@@ -15,7 +15,7 @@ from torchgate.model.names import without_variant
 from torchgate.model.snapshot import Pair
 from torchgate.model.workload import Workload
 
-MAX_BLOCKS = 40
+MAX_BLOCKS = 32
 PAIR_SECONDS = 0.5
 EXCLUSIVE_TARGETS = ("xla-tpu", "tpu")
 

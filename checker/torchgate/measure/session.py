@@ -65,7 +65,12 @@ class Session:
 
     def _count(self, key: Key, workload: Workload) -> None:
         echo = self.progress.echo(workload.name)
-        result = single.measure(self.head, workload, key[0], self.options, self.scratch, echo)
+        options = self.options
+        stored = key in self.baselines and self.baselines[key].timing
+        if self.opponent and not (self.to_store or stored):
+            # Pairs will time it, and there is no stored figure to compare with or to write.
+            options = replace(options, timing=False)
+        result = single.measure(self.head, workload, key[0], options, self.scratch, echo)
         if self.opponent and not result.error:
             result = replace(result, base=self._count_base(key, workload, self.opponent))
         self.results[key] = result

@@ -24,6 +24,8 @@ FROM_COUNTERS = {
     "executions": ("ExecuteComputation", "ExecuteReplicated"),
     DYNAMO_INPUT_SYNC: (DYNAMO_INPUT_SYNC,),
 }
+# No counter sees the runs of a graph that Dynamo compiled, but this metric has a sample for each.
+CACHED_GRAPH_RUNS = "RunCachedGraphInputData"
 _BYTE_METRICS = ("InboundData", "OutboundData")
 _VALUE_METRICS = ("Size", "Count")
 
@@ -46,6 +48,7 @@ def derive(
     }
     for count, sources in FROM_COUNTERS.items():
         counts[count] = sum(counters.get(source, 0) for source in sources)
+    counts["executions"] += metrics.get(CACHED_GRAPH_RUNS, (0, 0))[0]
     return counts
 
 

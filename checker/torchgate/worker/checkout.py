@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -83,8 +84,8 @@ def enter(root: str, top: str, other: str, src_first: bool) -> Message:
     return {}
 
 
-def modules_in(top: str) -> list[str]:
-    return [name for name, file in environment.module_files() if frames.in_checkout(file, top)]
+def has_modules_in(top: str) -> bool:
+    return any(frames.in_checkout(file, top) for _, file in environment.module_files())
 
 
 def verify() -> None:
@@ -104,6 +105,7 @@ def verify() -> None:
             )
 
 
+@cache
 def _built_from(package: str) -> str:
     for distribution in metadata.distributions(name=package):
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")

@@ -22,12 +22,15 @@ _preloaded: set[str] = set()
 
 def mark_preloaded() -> None:
     """What is imported by now came with the framework, not with a workload."""
-    _preloaded.update(name.partition(".")[0] for name in sys.modules)
-    _distributions()
+    _preloaded.update(sys.modules)
+    packages()
 
 
 def module_files() -> Iterator[tuple[str, str]]:
+    """Every module but the frameworks' thousands of submodules."""
     for name, module in list(sys.modules.items()):
+        if "." in name and name in _preloaded:
+            continue
         # Lazy modules run code on attribute access, so the namespace is read directly.
         with suppress(AttributeError):
             file = object.__getattribute__(module, "__dict__").get("__file__")
@@ -39,8 +42,8 @@ def packages(indirect: bool = True) -> dict[str, str]:
     """Versions of the frameworks, of what the user's code imports and of what that brought in."""
     tops = {name: file for name, file in module_files() if "." not in name}
     wanted = set(FRAMEWORKS) | (tops.keys() - _preloaded if indirect else set())
-    for _, file in module_files():
-        if file.endswith(".py") and frames.is_user(file):
+    for name, file in module_files():
+        if name not in _preloaded and file.endswith(".py") and frames.is_user(file):
             wanted |= _imports(file)
     versions = {}
     for top in wanted & tops.keys():
@@ -62,6 +65,7 @@ def _distributions() -> Mapping[str, list[str]]:
     return metadata.packages_distributions()
 
 
+@cache
 def _imports(file: str) -> set[str]:
     names = set()
     with suppress(OSError, SyntaxError):

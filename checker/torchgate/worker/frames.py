@@ -53,6 +53,7 @@ def inside(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
+@cache
 def in_checkout(path: str, top: str) -> bool:
     """Whether a path is source in `top`, rather than part of an environment kept there."""
     path = os.path.realpath(path)

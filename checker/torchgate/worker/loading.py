@@ -33,9 +33,10 @@ def preload(package: str, top: str, probes: bool) -> Message:
         for module in ("torch._dynamo", "torch.utils.flop_counter", "torchgate.worker.passes"):
             if importlib.util.find_spec(module):
                 importlib.import_module(module)
-        environment.mark_preloaded()
+    own = checkout.has_modules_in(top)
+    environment.mark_preloaded()
     gc.freeze()
-    return {"own": bool(checkout.modules_in(top))}
+    return {"own": own}
 
 
 def _unusable(package: str, error: Exception) -> Refusal:
@@ -63,6 +64,8 @@ def load(file: str) -> Message:
     threads = _threads()
     seed()
     definitions = _definitions(file)
+    checkout.verify()
+    environment.packages()  # Cached for the forks.
     gc.freeze()
     return {
         "workloads": [asdict(replace(each.workload, file=file)) for each in definitions],

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 import torch
 
-from torchgate.model.counts import FROM_METRICS, Reading
+from torchgate.model.counts import CACHED_GRAPH_RUNS, FROM_METRICS, Reading
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Failure, Result, Round, Snapshot
 from torchgate.model.workload import check_count, check_name
@@ -25,7 +25,6 @@ from torchgate.worker.meter import Meter
 from torchgate.worker.probes.ledger import Ledger
 from torchgate.worker.probes.lines import Lines
 from torchgate.worker.probes.reads import Reads
-from torchgate.worker.probes.xla_counters import CACHED_GRAPH_RUNS
 from torchgate.worker.thinning import Thinned
 
 MAX_ENTRIES = 64

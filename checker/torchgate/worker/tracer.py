@@ -73,6 +73,7 @@ class Tracer:
             self.following_graphs = True
             yield ExitStack()
         self.following_graphs = self.lazy and not apart
+        self.work.step = -1
         observers = ExitStack()
         self.guard("ops", self._observe_ops, observers)
         self.following_ops = self.guard.works("ops")

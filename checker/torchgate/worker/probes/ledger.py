@@ -13,7 +13,6 @@ from torchgate.worker.frames import Frame, Stack
 
 # Figures that are given for one step. The others are events, summed over the steady steps.
 PER_STEP = ("flops.", "ops", "compiled_ops", "result_bytes", "output_bytes")
-COSTS = (*PER_STEP, "peak_memory")
 MAX_SITES_PER_FIGURE = 24
 MAX_SHAPES = 64
 
@@ -74,4 +73,5 @@ def _site(frame: Frame, depth: int, line: Entry, steps: int) -> Site:
         for figure, amount in sorted(line.figures.items())
     }
     shape = f"{zlib.crc32(shapes):08x}"[:6] if shapes else ""
-    return Site(frames.location(frame), line.op[1] or "sync", shape, depth, figures, line.related)
+    op = line.op[1] or ("set-up" if figures.keys() == {"peak_memory"} else "sync")
+    return Site(frames.location(frame), op, shape, depth, figures, line.related)

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from torchgate.model.baseline import Number
-from torchgate.model.counts import FROM_METRICS, Reading, derive
+from torchgate.model.counts import CACHED_GRAPH_RUNS, FROM_METRICS, Reading, derive
 from torchgate.model.names import canonical
 from torchgate.worker.guard import wrap
 
-# Has one sample for each run of a graph that Dynamo compiled.
-CACHED_GRAPH_RUNS = "RunCachedGraphInputData"
 _SOURCES = {source for source, _ in FROM_METRICS.values()} | {CACHED_GRAPH_RUNS}
 
 
