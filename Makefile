@@ -1,0 +1,46 @@
+# `make check` and `make test` need only Python 3.11 to 3.13 and make. They set up the rest.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PJRT_DEVICE ?= CPU
+
+.PHONY: check update test lint dist
+
+check: .venv/installed
+	$(BIN)/torchgate check
+
+update: .venv/installed
+	$(BIN)/torchgate update --prune
+
+test: .venv/installed .venv-current/installed .tools/installed
+	PATH="$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadgroup
+
+lint: .venv/installed .tools/bin/actionlint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.tools/bin/actionlint .github/workflows/*.yml examples/workflows/*.yml
+
+dist: .venv/installed
+	$(BIN)/python -m build
+
+.venv/installed: pyproject.toml requirements/dev.txt requirements/xla.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements/xla.txt -r requirements/dev.txt -e .
+	touch $@
+
+# A current torch without torch_xla. torchgate itself is not installed there.
+.venv-current/installed: requirements/current.txt
+	$(PYTHON) -m venv .venv-current
+	.venv-current/bin/python -m pip install --quiet -r requirements/current.txt
+	touch $@
+
+# System tools for the tests, and the wheels from which the Action installs without a network.
+.tools/installed: .venv/installed .ci/tools
+	bash .ci/tools system
+	$(BIN)/python -m pip wheel --quiet --wheel-dir .tools/wheels setuptools .
+	rm -rf build .tools/wheels/torchgate-*
+	touch $@
+
+.tools/bin/actionlint:
+	bash .ci/tools actionlint

@@ -1,0 +1,21 @@
+version: 1
+workload: dispatch[op=view]
+source: workloads/dispatch.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0}
+steps: 8
+counters:
+  dynamo_recompiles: 0
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+fallback_ops: {}
+cost:
+  compiled_ops: 0
+  dispatched_ops: 1
+  flops: 0
+  peak_memory: 16
+sites:
+- workloads/dispatch.py:<lambda> aten::view ops=1 code=3194aa shape=d9638c
+- workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.08 us, iqr: 11 ns, low: 99.6%, reference: 193 us}

@@ -1,0 +1,36 @@
+version: 1
+workload: dispatch_xla[op=empty]
+source: workloads/dispatch.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 0
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 0
+  CreateXlaTensor: 800
+  DynamoSyncInputExecuteTime: 0
+  MarkStep: 8
+  xla::empty_symint: 800
+fallback_ops: {}
+cost:
+  aliased_bytes: 0
+  aliased_inputs: 0
+  collectives: 0
+  compiled_memory: 0
+  compiled_ops: 0
+  flops: 0
+  largest_graph: 0
+  output_bytes: 0
+  traced_ops: 100
+sites:
+- workloads/dispatch.py:<lambda> aten::empty ops=100 result_bytes=400 code=8bd877 shape=7dbc27
+- workloads/dispatch.py:step aten::empty ops=100 result_bytes=400 code=b422ce shape=7dbc27
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 597 us, iqr: 25 us, low: 95.6%, reference: 197 us}

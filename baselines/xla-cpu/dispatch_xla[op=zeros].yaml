@@ -1,0 +1,39 @@
+version: 1
+workload: dispatch_xla[op=zeros]
+source: workloads/dispatch.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 0
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 0
+  CreateXlaTensor: 1600
+  DynamoSyncInputExecuteTime: 0
+  MarkStep: 8
+  xla::_propagate_xla_data: 800
+  xla::clone: 800
+  xla::empty_symint: 800
+  xla::zero_: 800
+fallback_ops: {}
+cost:
+  aliased_bytes: 0
+  aliased_inputs: 0
+  collectives: 0
+  compiled_memory: 0
+  compiled_ops: 0
+  flops: 0
+  largest_graph: 0
+  output_bytes: 0
+  traced_ops: 100
+sites:
+- workloads/dispatch.py:<lambda> aten::zeros ops=100 result_bytes=400 code=afe0a1 shape=642fc2
+- workloads/dispatch.py:step aten::zeros ops=100 result_bytes=400 code=b422ce shape=642fc2
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.49 ms, iqr: 55 us, low: 96.1%, reference: 197 us}

@@ -1,0 +1,43 @@
+version: 1
+workload: pending_input
+source: workloads/compiled.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 16
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 2
+  CachedCompile: 8
+  CreateDataHandles: 16
+  CreateXlaTensor: 24
+  DynamoSyncInputExecuteTime: 8
+  ExecuteComputation: 8
+  MarkStep: 8
+  xla::mul: 8
+fallback_ops: {}
+cost:
+  aliased_bytes: 0
+  aliased_inputs: 0
+  collectives: 0
+  compiled_memory: 2056
+  compiled_ops: 2
+  flops: 4096
+  flops.f32: 4096
+  largest_graph: 2
+  output_bytes: 1024
+  traced_ops: 1
+graphs:
+- 4da45653deeb
+- 4e9c41f38391
+sites:
+- workloads/compiled.py:<lambda> aten::mm compiled_ops=2 flops.f32=4096 output_bytes=512 result_bytes=1024 code=4b3889 shape=40abdb
+- workloads/compiled.py:step aten::mm compiled_ops=2 executions=16 flops.f32=4096 ops=1 output_bytes=512 result_bytes=1536 DynamoSyncInputExecuteTime=8 code=d2ec66 shape=37a444
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 696 us, iqr: 110 us, low: 66.5%, reference: 202 us}

@@ -1,0 +1,58 @@
+version: 1
+workload: spmd_step
+source: workloads/spmd.py
+recorded_with: {device: CPU, devices: 4, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 8
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 2
+  CachedCompile: 8
+  CreateXlaTensor: 144
+  DynamoSyncInputExecuteTime: 0
+  ExecuteReplicated: 8
+  MarkStep: 8
+  SetShardingSpec: 72
+  xla::_propagate_xla_data: 16
+  xla::add: 16
+  xla::addmm: 8
+  xla::detach_copy: 40
+  xla::div: 8
+  xla::empty_strided_symint: 8
+  xla::empty_symint: 8
+  xla::expand_copy_symint: 8
+  xla::fill_: 8
+  xla::mean: 8
+  xla::mm: 8
+  xla::mul: 16
+  xla::pow: 16
+  xla::sum: 8
+  xla::t_copy: 32
+  xla::view_copy_symint: 8
+fallback_ops: {}
+cost:
+  aliased_bytes: 1056
+  aliased_inputs: 2
+  collectives: 3
+  compiled_memory: 3804
+  compiled_ops: 0
+  flops: 16384
+  flops.f32: 16384
+  largest_graph: 23
+  output_bytes: 2116
+  traced_ops: 17
+graphs:
+- c219a9e5627a
+sites:
+- workloads/spmd.py:step aten::add_ ops=2 code=fae737 shape=914732
+- workloads/spmd.py:step aten::mm flops.f32=16384 ops=14 output_bytes=4 result_bytes=4132 code=4235f3 shape=902be0
+- workloads/spmd.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=ed2dd9
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.51 ms, iqr: 200 us, low: 90.1%, reference: 192 us}

@@ -1,0 +1,61 @@
+version: 1
+workload: train_step
+source: workloads/training.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 8
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 2
+  CachedCompile: 8
+  CreateDataHandles: 136
+  CreateXlaTensor: 352
+  DynamoSyncInputExecuteTime: 0
+  ExecuteComputation: 8
+  MarkStep: 8
+  xla::_log_softmax: 8
+  xla::_log_softmax_backward_data: 8
+  xla::_propagate_xla_data: 96
+  xla::add: 64
+  xla::addmm: 16
+  xla::detach_copy: 88
+  xla::empty_strided_symint: 8
+  xla::empty_symint: 8
+  xla::fill_: 8
+  xla::mm: 24
+  xla::mul: 32
+  xla::nll_loss_backward: 8
+  xla::nll_loss_forward: 8
+  xla::relu: 8
+  xla::sum: 16
+  xla::t_copy: 88
+  xla::threshold_backward: 8
+  xla::view_copy_symint: 16
+fallback_ops: {}
+cost:
+  aliased_bytes: 76880
+  aliased_inputs: 8
+  collectives: 0
+  compiled_memory: 163180
+  compiled_ops: 0
+  flops: 1294336
+  flops.f32: 1294336
+  largest_graph: 68
+  output_bytes: 115324
+  traced_ops: 35
+graphs:
+- 19ecee850615
+sites:
+- workloads/training.py:step aten::mm flops.f32=1294336 ops=18 result_bytes=105256 code=07bdfd shape=989464
+- workloads/training.py:step aten::mul_ ops=12 code=fae737 shape=11a658
+- workloads/training.py:step aten::nll_loss_backward ops=4 output_bytes=4 result_bytes=3848 code=157638 shape=79c7dc
+- workloads/training.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=bc16d0
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.90 ms, iqr: 74 us, low: 95.5%, reference: 194 us}
