@@ -105,7 +105,9 @@ class _Builder:
             if not isinstance(source, dict):
                 raise FileError(self.file, "<< takes a mapping", self.lines[(*place, "<<")])
             mapping = source | mapping
-        # A key with nothing under it, as when its entries are commented out, is not there.
+        if place and (place[0] != "workloads" or len(place) > 2):
+            return mapping
+        # A section with nothing under it, as when its entries are commented out, is not there.
         return {key: value for key, value in mapping.items() if value is not None}
 
     def _scalar(self, event: Any, text: bool) -> Any:

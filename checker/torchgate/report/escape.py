@@ -9,7 +9,7 @@ from torchgate.report.text import inert
 
 _SPECIAL = re.compile(r"[\\`*_\[\]<>&|~$!#]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
 # GitHub links these after rendering, so only a character between their parts stops it.
-_AUTOLINK = re.compile(r"(@|\\#|\bGH-|\bwww|:(?=//)|(?<![:\w]):(?=[\w+\\-]+:))", re.IGNORECASE)
+_AUTOLINK = re.compile(r"(@|\\#|GH-|www|:(?=//)|(?<![:\w]):(?=[\w+\\-]+:))", re.IGNORECASE)
 MAX_TEXT = 600
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from torchgate.model import units
-from torchgate.model.report import Finding, Report
+from torchgate.model.report import FAILING, Finding, Report
 from torchgate.model.snapshot import Location
 from torchgate.report import escape
 from torchgate.report.outline import Entry, Section, headline, invitation, sections
@@ -74,15 +74,13 @@ def _entry(entry: Entry, blob_url: str) -> str:
     finding = entry.finding
     subject = entry.subject(escape.code)
     message = escape.text(finding.message)
-    blocks = [
-        f"{subject}: **{message}**"
-        if subject and finding.accept
-        else ": ".join(filter(None, (subject, message)))
-    ]
+    failing = finding.status in ("error", *FAILING)
+    title = ": ".join(filter(None, (subject, f"**{message}**" if failing and message else message)))
+    blocks = [f"❌ {title}" if failing else title]
     verbatim = finding.rule in ("workload", "edit")
     places = finding.locations[:5] if finding.rule != "edit" else ()
     details = finding.details[:13]
-    points = [*(_location(at, blob_url) for at in places[:3])]
+    points = [_location(at, blob_url) for at in places[:3]]
     points += [] if verbatim else map(escape.text, details[:4])
     blocks.append("\n".join(f"- {point}" for point in points))
     if finding.rule == "edit" and details:

@@ -149,9 +149,10 @@ class Block:
             allowed = any(matches_glob(n, p) for n in spellings(op) for p in self.allowed or ())
             # `.item()` is a fallback too, but a limit on host syncs speaks for it.
             if not allowed and not (op == HOST_READ_OP and "host_syncs" in self.limits):
+                times = "once" if self.counts[op] == 1 else f"{self.counts[op]} times"
                 advice = ADVICE["host-sync"] if op == HOST_READ_OP else "It has no XLA lowering."
                 yield [
-                    f"{op} fell back to the CPU {self.counts[op]} times",
+                    f"{op} fell back to the CPU {times}",
                     *self._where(op),
                     advice,
                 ]

@@ -39,7 +39,8 @@ class DynamoSignals:
 
     def summary(self) -> tuple[dict[str, Number], tuple[Clue, ...]]:
         """A break counts once for each line, however often its function is compiled."""
-        reported = self.counters["graph_break"].keys() | self.counters["unimplemented"].keys()
+        # Dynamo takes an error that it recovers from out of its counters again.
+        reported = {message for category in self.counters.values() for message in category}
         breaks = {place: each for place, each in self.unsupported.items() if each[0] in reported}
         for reason in self.reasons[self.earlier_reasons :]:
             if reason.user_stack:

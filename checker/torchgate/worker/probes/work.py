@@ -42,15 +42,16 @@ class Work:
 
     def on_op(self, op: Op) -> None:
         if op.name.startswith(_FREE):
+            # A detached tensor stands for the one that it came from, as a factory's result does.
+            if op.inputs and op.outputs and (origin := self.origin(op.inputs[0])):
+                self._remember(op.outputs[0], origin.stack, origin.op, 0)
             return
         fresh = [tensor for tensor in op.outputs if all(tensor is not own for own in op.inputs)]
         if self.steady and op.touches(self.device):
             self._charge(op, fresh)
         for tensor in fresh:
-            key = id(tensor)
-            reference = weakref.ref(tensor, lambda _, key=key: self.origins.pop(key, None))  # type: ignore[misc]
             held = size(tensor) if tensor.device.type == self.device else 0
-            self.origins[key] = Origin(op.stack, op.name, self.step, held, reference)
+            self._remember(tensor, op.stack, op.name, held)
 
     def on_flops(self, op: Op, flops: int) -> None:
         if flops and self.steady and op.touches(self.device):
@@ -72,6 +73,11 @@ class Work:
                     self.ledger.relate(stack, "kept", frames.location(frame, "kept alive at"))
             for frame in source.loop_around(stack[0]) if stack else ():
                 self.ledger.relate(stack, "loop", frames.location(frame, "in the loop at"))
+
+    def _remember(self, tensor: Any, stack: Stack, op: str, held: int) -> None:
+        if (key := id(tensor)) not in self.origins:
+            reference = weakref.ref(tensor, lambda _: self.origins.pop(key, None))
+            self.origins[key] = Origin(stack, op, self.step, held, reference)
 
     def _charge(self, op: Op, fresh: list[Any]) -> None:
         figure = "compiled_ops" if op.compiled and self.compiles else "ops"
