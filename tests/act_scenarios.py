@@ -1,0 +1,208 @@
+"""Runs the real action.yml under act, and prints what happened as JSON.
+
+act opens a socket at start-up, so this refuses to run outside a loopback-only network namespace.
+"""
+
+import fcntl
+import json
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from fake_github import READ_TOKEN, REPO, TOKEN, FakeGitHub
+from harness import CURRENT_TORCH, ROOT, Project
+
+SUITE = """
+import os
+
+@workload(params={"n": [1, 2]}, timing=False)
+def step(n):
+    assert not [value for value in os.environ.values() if "s3cret" in value or "token-value" in value]
+    x = torch.ones(n)
+    return lambda: x.sum()
+"""
+# Stand-ins that keep artifacts in a folder.
+UPLOAD = 'mkdir -p "$STORE/$NAME" && if [ -d "$P" ]; then cp -R "$P"/. "$STORE/$NAME"; else cp "$P" "$STORE/$NAME"; fi'
+DOWNLOAD = 'mkdir -p "$P" && cp -R "$STORE"/$PATTERN "$P"'
+CHECKOUT = 'git init -q . && git remote add origin "file://$ORIGIN" && git fetch -q --depth=1 origin merge && git checkout -q FETCH_HEAD'
+
+
+def loopback_only():
+    assert [
+        name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl", "ip6"))
+    ] == ["lo"]
+    set_flags, up = 0x8914, 1
+    fcntl.ioctl(socket.socket(), set_flags, struct.pack("16sH22x", b"lo", up))
+
+
+class Rig:
+    def __init__(self, folder, github):
+        self.home = Project(folder)
+        self.github = github
+        self.origin = Project(folder / "origin")
+        self.store = folder / "artifacts"
+        self.run = 100
+        for name in ("checker", "action.yml", "pyproject.toml", "README.md", "LICENSE"):
+            copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+            (folder / "action").mkdir(exist_ok=True)
+            copy(ROOT / name, folder / "action" / name)
+        self.repositories = [f"octo/torchgate@v1={folder / 'action'}"]
+        for step in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]:
+            if "uses" in step:
+                self._stand_in(step["uses"], UPLOAD if "upload" in step["uses"] else DOWNLOAD)
+        self.origin.workloads(SUITE)
+        self.origin.write("yaml.py", "raise SystemExit('the checker imported the project')")
+        self.origin.run(
+            sys.executable, "-I", "-m", "torchgate", "update", "--python", CURRENT_TORCH, expect=0
+        )
+        self.base = self.origin.commit()
+        self.origin.git("config", "uploadpack.allowAnySHA1InWant", "true")
+        self.origin.git("branch", "topic")
+
+    def _stand_in(self, ref, script):
+        env = {
+            "NAME": "${{ inputs.name }}",
+            "P": "${{ inputs.path }}",
+            "PATTERN": "${{ inputs.pattern }}",
+        }
+        action = {
+            "name": "stand-in",
+            "inputs": {name: {"default": ""} for name in ("name", "path", "pattern", "overwrite")},
+            "runs": {"using": "composite", "steps": [{"shell": "bash", "env": env, "run": script}]},
+        }
+        path = self.home.write(f"{ref.partition('@')[0]}/action.yml", yaml.dump(action))
+        self.repositories.append(f"{ref}={path.parent}")
+
+    def push(self, old, new):
+        """Change the topic branch, and make the test merge as GitHub does."""
+        self.origin.git("switch", "--quiet", "topic")
+        self.origin.edit("workloads/suite.py", old, new)
+        self.head = self.github.pulls[0]["head"]["sha"] = self.origin.commit()
+        self.origin.git("switch", "--quiet", "-C", "merge", "main")
+        self.origin.git("merge", "--quiet", "--no-ff", "--no-edit", "topic")
+
+    def pull_request(self, head_repo=1):
+        head, base = (
+            {"sha": self.head, "repo": {"id": head_repo}},
+            {"sha": self.base, "repo": {"id": 1}},
+        )
+        return "pull_request", {
+            "number": 7,
+            "pull_request": {"number": 7, "head": head, "base": base},
+        }
+
+    def act(self, event, jobs, token=TOKEN):
+        self.run += 1
+        shutil.rmtree(self.store, ignore_errors=True)
+        flow = self.home.write(
+            "flow/flow.yml", yaml.dump({"name": "test", "on": event[0], "jobs": jobs})
+        )
+        self.home.write("flow/event.json", json.dumps(event[1]))
+        variables = {
+            "GITHUB_API_URL": self.github.url,
+            "GITHUB_GRAPHQL_URL": f"{self.github.url}/graphql",
+            "GITHUB_REPOSITORY": REPO,
+            "GITHUB_RUN_ID": self.run,
+            "PIP_NO_INDEX": 1,
+            "PIP_FIND_LINKS": ROOT / ".tools/wheels",
+            "STORE": self.store,
+            "ORIGIN": self.origin.root,
+        }
+        command = [
+            Path(sys.executable).with_name("act"),
+            event[0],
+            "-W",
+            flow,
+            "-e",
+            "event.json",
+            "--json",
+        ]
+        command += [
+            "-P",
+            "ubuntu-latest=-self-hosted",
+            "--action-offline-mode",
+            "--no-cache-server",
+        ]
+        command += ["--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"]
+        command += [
+            "--container-daemon-socket",
+            "-",
+            "-s",
+            f"GITHUB_TOKEN={token}",
+            "--insecure-secrets",
+        ]
+        command += [word for each in self.repositories for word in ("--local-repository", each)]
+        command += [
+            word for name, value in variables.items() for word in ("--env", f"{name}={value}")
+        ]
+        env = {
+            "PATH": f"{Path(CURRENT_TORCH).parent}:/usr/bin:/bin",
+            "HOME": str(self.home.root / "home"),
+        }
+        env["ACT_DISABLE_VERSION_CHECK"] = "1"
+        done = subprocess.run(command, cwd=flow.parent, env=env, capture_output=True, text=True)
+        uploads = {folder.name: Project(folder).files() for folder in self.store.glob("*")}
+        for name, files in uploads.items():
+            self.github.add_artifact(self.run, name, files)
+        return {
+            "code": done.returncode,
+            "log": done.stdout + done.stderr,
+            "comments": [dict(each) for each in self.github.comments],
+            "artifacts": {
+                name: {n: d.decode() for n, d in files.items()} for name, files in uploads.items()
+            },
+        }
+
+
+def job(checkout=True, more=None, **inputs):
+    outputs = (
+        'echo "outputs: ${{ steps.gate.outputs.verdict }} ${{ steps.gate.outputs.regressions }}"'
+    )
+    steps = [
+        {"run": CHECKOUT if checkout else "true"},
+        {"id": "gate", "uses": "octo/torchgate@v1", "with": inputs},
+        {"if": "always()", "run": f'{outputs}; echo "dirty: [$(git status --porcelain)]"'},
+    ]
+    return {"runs-on": "ubuntu-latest", "steps": steps} | (more or {})
+
+
+def scenarios(rig):
+    rig.push("x.sum()", "x.sum().item()")
+    yield "regression", rig.act(rig.pull_request(), {"gate": job()})
+    rig.push("x.sum().item()", "x.mean()")
+    yield "fix", rig.act(rig.pull_request(), {"gate": job()})
+
+    rig.push("x.mean()", "x.tolist()")
+    rig.github.comments.clear()
+    rig.github.pulls[0]["head"] |= {"label": "stranger:topic", "repo": {"id": 2}}
+    yield "fork", rig.act(rig.pull_request(head_repo=2), {"gate": job()}, READ_TOKEN)
+    source = {"id": 2, "owner": {"login": "stranger"}}
+    run = {
+        "id": rig.run,
+        "event": "pull_request",
+        "head_sha": rig.head,
+        "head_branch": "topic",
+        "head_repository": source,
+    }
+    yield (
+        "relay",
+        rig.act(("workflow_run", {"workflow_run": run}), {"relay": job(False, mode="comment")}),
+    )
+
+    rig.github.comments.clear()
+    matrix = {"strategy": {"matrix": {"shard": [1, 2]}, "max-parallel": 1}}
+    jobs = {
+        "measure": job(more=matrix, mode="measure", shard="${{ matrix.shard }}/2"),
+        "report": job(more={"needs": "measure"}, mode="report"),
+    }
+    yield "matrix", rig.act(rig.pull_request(), jobs)
+
+
+if __name__ == "__main__":
+    loopback_only()
+    with FakeGitHub() as server:
+        print(json.dumps(dict(scenarios(Rig(Path(sys.argv[1]), server)))))

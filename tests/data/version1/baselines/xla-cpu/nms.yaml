@@ -1,0 +1,48 @@
+version: 1
+workload: nms
+source: workloads/detection.py
+recorded_with: {device: CPU, devices: 1, pillow: 13.0.0, torch: 2.9.0, torch_xla: 2.9.0, torchvision: 0.24.0}
+steps: 8
+counters:
+  bytes_from_device: 10240
+  bytes_to_device: 3008
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 8
+  graph_breaks: 0
+  host_syncs: 8
+  recompile_limit_hits: 0
+  transfers_to_device: 8
+  warmup_compiles: 1
+  CachedCompile: 8
+  CreateDataHandles: 16
+  CreateXlaTensor: 16
+  DynamoSyncInputExecuteTime: 0
+  ExecuteComputation: 8
+  MarkStep: 8
+  TransferFromDeviceTime: 8
+  TransferToDeviceTime: 8
+  xla::_copy_from: 8
+  xla::_to_copy: 8
+  xla::_to_cpu: 8
+  xla::empty_symint: 8
+  xla::nms_kernel: 8
+  xla::sigmoid: 8
+fallback_ops:
+  torchvision::nms: 8
+cost:
+  aliased_bytes: 0
+  aliased_inputs: 0
+  collectives: 0
+  compiled_memory: 520
+  compiled_ops: 0
+  flops: 0
+  largest_graph: 1
+  output_bytes: 256
+  traced_ops: 2
+graphs:
+- dff61236a8ae
+sites:
+- workloads/detection.py:step torchvision::nms bytes_from_device=10240 bytes_to_device=3008 executions=8 host_syncs=8 ops=2 output_bytes=376 result_bytes=632 transfers_to_device=8 torchvision::nms=8 code=7b94e6 shape=79ee58
+timing:
+- {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 387 us, iqr: 22 us, low: 97.9%, reference: 206 us}

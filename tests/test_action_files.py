@@ -1,0 +1,131 @@
+"""action.yml, the workflows and their documentation agree, and pass the linters."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from builders import result, snapshot
+from harness import ROOT, Project
+
+TEXT = (ROOT / "action.yml").read_text()
+ACTION = yaml.safe_load(TEXT)
+WORKFLOWS = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/workflows/*.yml")]
+BIN = Path(sys.executable).parent
+
+
+def documented(heading):
+    section = (
+        (ROOT / "docs/action.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    )
+    return dict(re.findall(r"^\| `([\w-]+)` \|\s*`?(.*?)`?\s*\|", section, re.MULTILINE))
+
+
+def test_inputs_and_outputs_are_documented_with_their_defaults():
+    assert documented("Inputs") == {
+        name: each["default"] for name, each in ACTION["inputs"].items()
+    }
+    assert documented("Outputs").keys() == ACTION["outputs"].keys()
+
+
+def test_every_input_is_used_and_none_is_misspelt():
+    assert set(re.findall(r"inputs\.([\w-]+)", TEXT)) == ACTION["inputs"].keys()
+    for variable, name in re.findall(r"TORCHGATE_(\w+): \$\{\{ inputs\.([\w-]+)", TEXT):
+        assert variable == name.upper().replace("-", "_")
+
+
+def test_no_expression_reaches_a_shell_and_measuring_has_no_token():
+    steps = ACTION["runs"]["steps"]
+    assert not [step for step in steps if "${{" in step.get("run", "")]
+    assert [step["name"] for step in steps if "github-token" in str(step)] == [
+        "Find the base",
+        "Comment",
+    ]
+
+
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_workflows_pin_actions_and_use_real_inputs(path):
+    for job in yaml.safe_load(path.read_text())["jobs"].values():
+        for step in job["steps"]:
+            uses = step.get("uses", "")
+            if uses == "./" or "torchgate" in uses:
+                assert step.get("with", {}).keys() <= ACTION["inputs"].keys()
+            elif uses:
+                assert re.search(r"@[0-9a-f]{40}$", uses)
+
+
+def test_the_schemas_and_zizmor_pass(project):
+    Project(ROOT).run(
+        BIN / "check-jsonschema",
+        "--builtin-schema",
+        "vendor.github-actions",
+        "action.yml",
+        expect=0,
+    )
+    project.write("action.yml", TEXT)
+    for path in WORKFLOWS:
+        project.write(
+            f".github/workflows/{path.parent.parent.name}-{path.name}",
+            path.read_text().replace("@COMMIT", "@" + "0" * 40),
+        )
+    done = project.run(BIN / "zizmor", "--offline", "--strict-collection", ".", expect=0)
+    assert "No findings" in done.out
+
+
+def test_init_writes_the_simplest_example(project):
+    project.cli("init", "--device", "xla")
+    written = (project.root / ".github/workflows/torchgate.yml").read_text()
+    assert written == (ROOT / "examples/workflows/simple.yml").read_text()
+
+
+@pytest.fixture
+def judge(project, tmp_path):
+    def run(*snapshots):
+        for number, each in enumerate(snapshots):
+            project.snapshot(each, f"given/{number}.json")
+        env = {
+            "GITHUB_EVENT_PATH": str(project.write("event.json", json.dumps({"before": "0" * 40}))),
+            "GITHUB_REPOSITORY": "o/r",
+            "GITHUB_RUN_ID": "9",
+            "GITHUB_OUTPUT": str(tmp_path / "output"),
+            "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        }
+        inputs = {
+            "MODE": "report",
+            "FOLDER": str(tmp_path),
+            "SNAPSHOTS": "given",
+            "BASELINES": "baselines",
+            "UPLOAD": "true",
+        }
+        assert (
+            project.cli(
+                "action", "judge", env=env | {f"TORCHGATE_{k}": v for k, v in inputs.items()}
+            ).code
+            == 0
+        )
+        outputs = dict(re.findall(r"([\w-]+)<<\w+\n(.*)", (tmp_path / "output").read_text()))
+        return outputs["verdict"], outputs["exit-code"], (tmp_path / "summary").read_text()
+
+    return run
+
+
+def test_a_push_is_told_to_accept_from_its_run(project, judge):
+    verdict, code, summary = judge(snapshot(result(), commit=project.commit()))
+    assert (verdict, code) == ("fail", "1") and "torchgate update --from-run 9 -k step" in summary
+
+
+@pytest.mark.parametrize(
+    ("snapshots", "policy", "code", "message"),
+    [
+        ([], "", "3", "nothing was measured"),
+        ([snapshot(result(), commit="f" * 40)], "", "3", "of another commit"),
+        ([], "tolerance: 1", "2", "did you mean"),
+    ],
+)
+def test_the_report_job_never_passes_on_bad_input(project, judge, snapshots, policy, code, message):
+    project.write("torchgate.yml", policy)
+    project.commit()
+    verdict, exit_code, summary = judge(*snapshots)
+    assert (verdict, exit_code) == ("error", code) and message in summary
