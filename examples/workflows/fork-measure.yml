@@ -1,0 +1,30 @@
+# Runs the pull request's code with no write access. fork-comment.yml posts the result.
+name: torchgate
+on:
+  pull_request:
+  merge_group:
+
+permissions: {}
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    env:
+      PJRT_DEVICE: CPU
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      - run: pip install torch==2.9.0 torch_xla==2.9.0
+      - uses: OWNER/torchgate@COMMIT
+        with:
+          comment: never
