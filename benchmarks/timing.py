@@ -1,0 +1,146 @@
+"""False alarms and catches of the timing verdicts, beside pytest-benchmark and pyperf.
+
+A step of 21 calls to torch.empty((1,)) against one of 20 is a slowdown of 5% by construction.
+The script keeps to one core. With --load, a process on that core is busy in random bursts.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import sys
+import time
+
+from common import HEADER, Project, count, project, row
+
+SUITE = 20
+PAIRED = ("--against", "HEAD", "--no-trace")
+XLA_STEP = """
+@workload(device="xla", params={"n": range(5)})
+def train(device, n):
+    model = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 8))
+    model.to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    x = torch.randn(64, 128).to(device)
+    def step():
+        optimizer.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+    return step
+"""
+
+
+def function(name: str, calls: int) -> str:
+    return f"def {name}():\n" + "    torch.empty((1,))\n" * calls
+
+
+def suite(calls: int, size: int = SUITE) -> str:
+    declare = f"@workload(params={{'n': range({size})}})\ndef empty(device, n):\n    return step\n"
+    return HEADER + function("step", calls) + declare
+
+
+def bursts() -> None:
+    chance = random.Random(0)
+    while True:
+        until = time.monotonic() + chance.uniform(0.05, 1.5)
+        while time.monotonic() < until:
+            pass
+        time.sleep(chance.uniform(0.05, 1.5))
+
+
+def between(place: Project, before: str, after: str) -> None:
+    place.write("workloads/suite.py", before)
+    place.commit()
+    place.write("workloads/suite.py", after)
+
+
+def paired(place: Project, suites: int) -> None:
+    between(place, suite(20), suite(21))
+    found = [each for _ in range(5) for each in place.findings(*PAIRED)]
+    row("Paired, 5% slower: caught", f"{count(found, 'timing')} of {5 * SUITE}")
+    between(place, suite(1), suite(1))
+    start_up = place.seconds("list")
+    began = time.perf_counter()
+    runs = [place.findings(*PAIRED) for _ in range(suites)]
+    each = ((time.perf_counter() - began) / suites - start_up) / SUITE
+    failed = sum(count(run, "timing") > 0 for run in runs)
+    unclear = sum(count(run, "timing", "inconclusive") for run in runs)
+    row("Paired, unchanged: suites that failed", f"{failed} of {suites}")
+    row("Paired, unchanged: inconclusive workloads", f"{unclear} of {suites * SUITE}")
+    row("Paired, unchanged: seconds for each workload", f"{each:.2f}")
+
+
+def stored(place: Project, _: int) -> None:
+    """Operator counts are not traced, so only the time can tell the two apart."""
+    place.write("workloads/suite.py", suite(20))
+    place.torchgate("update", "--no-trace")
+    for label, calls in (("unchanged: false alarms", 20), ("25% slower: caught", 25)):
+        place.write("workloads/suite.py", suite(calls))
+        found = [each for _ in range(5) for each in place.findings("--no-trace")]
+        unclear = count(found, "timing", "inconclusive")
+        row(f"Stored, {label}", f"{count(found, 'timing')} of {5 * SUITE} ({unclear} inconclusive)")
+
+
+def peers(place: Project, _: int) -> None:
+    """Each run is judged against the one before it, as a stored baseline would be."""
+    variants = {"same": 20, "slower5": 21, "slower25": 25}
+    functions = "import torch\n" + "".join(function(name, n) for name, n in variants.items())
+    tests = "".join(f"def test_{name}(benchmark): benchmark({name})\n" for name in variants)
+    place.write("test_peer.py", functions + tests)
+    medians = []
+    for _ in range(21):
+        options = ("--benchmark-max-time=0.4", "--benchmark-json=peer.json")
+        place.run(sys.executable, "-m", "pytest", "test_peer.py", *options)
+        results = json.loads((place.root / "peer.json").read_text())["benchmarks"]
+        medians.append({each["name"][5:]: each["stats"]["median"] for each in results})
+    for gate, name in itertools.product((2, 5), variants):
+        pairs = itertools.pairwise(medians)
+        failed = sum(new[name] > old["same"] * (1 + gate / 100) for old, new in pairs)
+        row(f"pytest-benchmark, {gate}% gate, {name}: failed", f"{failed} of 20")
+    runner = "import os, pyperf\npyperf.Runner().bench_func('step', globals()[os.environ['V']])\n"
+    place.write("peer.py", functions + runner)
+    for number, name in itertools.product(range(9), ("same", "slower5")):
+        options = ("-p", "4", "-l", "2000", "--inherit-environ", "V", "-o", f"{name}{number}.json")
+        place.run("env", f"V={name}", sys.executable, "peer.py", *options)
+    for name in ("same", "slower5"):
+        compare = (sys.executable, "-m", "pyperf", "compare_to", "--min-speed", "2")
+        said = (place.run(*compare, f"same{n}.json", f"{name}{n + 1}.json") for n in range(8))
+        row(f"pyperf, 2% gate, {name}: failed", f"{sum('x slower' in s for s in said)} of 8")
+
+
+def resolution(place: Project, _: int) -> None:
+    place.write("torchgate.yml", "tolerances: {timing: 0.25%}\n")
+    for calls in (100, 101, 102):
+        between(place, suite(100, 10), suite(calls, 10))
+        failed = count(place.findings(*PAIRED), "timing")
+        row(f"Paired at a tolerance of 0.25%, {calls - 100}% slower: failed", f"{failed} of 10")
+
+
+def xla(place: Project, _: int) -> None:
+    place.write("torchgate.yml", "severities: {timing: fail}\n")
+    between(place, HEADER + XLA_STEP, HEADER + XLA_STEP)
+    found = [each for _ in range(4) for each in place.findings(*PAIRED, "--budget", "10")]
+    unclear = count(found, "timing", "inconclusive")
+    failed = count(found, "timing")
+    row("Paired XLA training step, unchanged: failed", f"{failed} of 20 ({unclear} inconclusive)")
+
+
+PARTS = {part.__name__: part for part in (stored, peers, paired, resolution, xla)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--suites", type=int, default=50)
+    parser.add_argument("--core", type=int, default=max(os.sched_getaffinity(0)))
+    parser.add_argument("--load", action="store_true")
+    given = parser.parse_args()
+    os.sched_setaffinity(0, {given.core})
+    if given.load:
+        multiprocessing.Process(target=bursts, daemon=True).start()
+    for part in given.parts:
+        with project() as scratch:
+            PARTS[part](scratch, given.suites)
