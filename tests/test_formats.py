@@ -112,6 +112,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         (BASELINE.replace("16", ""), "b.yaml:5: counters.executions"),
         (BASELINE.replace("version: 1", "version: 2\nfuture: 1"), "b.yaml:1: version: 2 is newer"),
         ("", "is not a baseline: it is empty"),
+        (BASELINE.replace("version: 1", "version: '1'"), "a number takes no quotes"),
+        (BASELINE.replace("version: 1", "version:\xa01"), "no-break space"),
         ("version: 1\ncounters:\n\tcompiles: 0\n", "b.yaml:3: is not valid YAML"),
         ("version: 1\nnote: caf\xe9\n".encode("latin-1"), "b.yaml:2: is not UTF-8"),
         (BOMB, "b.yaml:5: expands past the limit of 100,000 values"),

@@ -87,6 +87,8 @@ class Document:
         if unexpected := getattr(error.kind, "unexpected", None):
             hint = suggestion(unexpected[0], list(rules["properties"]))
             return self.error((*place, unexpected[0]), f"unknown key; {hint}")
+        if isinstance(error.instance, str) and re.fullmatch(r"[\d.]+", error.instance):
+            return self.error(place, f"{error.instance!r} is text here; a number takes no quotes")
         if error.schema_path[-1] == "enum":
             hint = suggestion(str(error.instance), list(map(str, rules["enum"])))
             return self.error(place, f"{error.instance!r} is not valid here; {hint}")

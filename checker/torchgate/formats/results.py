@@ -41,7 +41,7 @@ def _decode(file: object, data: bytes, kind: str, newest: int, model: type[T]) -
         raise FileError(file, f"is a {other}, not a {kind}")
     document.validate(kind, newest)
     try:
-        return msgspec.convert(document.data, model)
+        return msgspec.convert(document.data, model, strict=False)
     except msgspec.ValidationError as error:
         raise FileError(file, str(error)) from error
 

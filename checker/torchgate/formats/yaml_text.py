@@ -19,6 +19,11 @@ MAX_DEPTH = 32
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,29}", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?\.?(nan|inf|infinity)", re.IGNORECASE)
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space with a plain one",
+    "```": "remove the Markdown fence",
+}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -29,8 +34,8 @@ def parse(file: object, data: bytes, text_keys: Collection[str] = ()) -> Documen
         return _Builder(file, data, text_keys).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        row = data.split(b"\n")[mark.line : mark.line + 1] if mark else []
-        hint = "; indent with spaces, not tabs" if row and b"\t" in row[0] else ""
+        near = b"".join(data.split(b"\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else b""
+        hint = next((f"; {hint}" for sign, hint in _HINTS.items() if sign.encode() in near), "")
         if "alias" in f"{error.context}":
             hint = "; put a pattern that starts with * in quotes"
         problem = f"is not valid YAML: {error.problem} {error.context or ''}".strip()
