@@ -133,6 +133,8 @@ runs:
         TORCHGATE_COMMENT: ${{ inputs.comment }}
         TORCHGATE_UPLOAD: ${{ inputs.upload }}
         TORCHGATE_FAIL: ${{ inputs.fail }}
+        TORCHGATE_JOB_INDEX: ${{ strategy.job-index }}
+        TORCHGATE_JOB_TOTAL: ${{ strategy.job-total }}
       run: '"$CHECKER" -I -m torchgate action prepare'
 
     - name: Measure
@@ -201,6 +203,11 @@ runs:
         TORCHGATE_BASELINES: ${{ inputs.baselines }}
         TORCHGATE_POLICY: ${{ inputs.policy }}
         TORCHGATE_UPLOAD: ${{ inputs.upload }}
+        TORCHGATE_DEVICE: ${{ inputs.device }}
+        TORCHGATE_AGAINST_PYTHON: ${{ inputs.against-python }}
+        TORCHGATE_BASE_SETUP: ${{ inputs.base-setup }}
+        TORCHGATE_PAIRING: ${{ inputs.pairing }}
+        TORCHGATE_WORKING_DIRECTORY: ${{ inputs.working-directory }}
       run: '"$CHECKER" -I -m torchgate action judge'
 
     - name: Upload the reports

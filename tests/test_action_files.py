@@ -10,6 +10,9 @@ import yaml
 from builders import result, snapshot
 from harness import ROOT, Project
 
+from torchgate.github.gate import Gate
+from torchgate.github.inputs import Inputs
+
 TEXT = (ROOT / "action.yml").read_text()
 ACTION = yaml.safe_load(TEXT)
 WORKFLOWS = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/workflows/*.yml")]
@@ -129,3 +132,22 @@ def test_the_report_job_never_passes_on_bad_input(project, judge, snapshots, pol
     project.commit()
     verdict, exit_code, summary = judge(*snapshots)
     assert (verdict, exit_code) == ("error", code) and message in summary
+
+
+def test_matrix_jobs_share_neither_a_comment_nor_an_artifact():
+    def inputs(mode, index, total="2"):
+        return Inputs(
+            {"TORCHGATE_MODE": mode, "TORCHGATE_JOB_INDEX": index, "TORCHGATE_JOB_TOTAL": total}
+        )
+
+    assert [inputs("check", n).own_id for n in "01"] == ["default.0", "default.1"]
+    assert inputs("check", "0", "1").own_id == inputs("measure", "1").own_id == "default"
+    assert inputs("measure", "0").job != inputs("measure", "1").job
+
+
+def test_the_accept_command_works_from_the_top_of_the_repository():
+    command = Gate("tpu", "my python", "perf/base", "perf.yml").update_from_ci(7, 1)
+    assert (
+        command
+        == "cd 'my python' && torchgate update --from-pr 7 --id tpu --baselines perf/base --policy perf.yml"
+    )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from builders import ENVIRONMENT, result, snapshot, timed
 
-from torchgate.model.snapshot import Failure, Snapshot
+from torchgate.model.snapshot import Failure, Location, Snapshot
 
 A, B = result("a"), result("b")
 SLOW_A = result("a", counts={"host_syncs": 1})
@@ -39,6 +39,7 @@ def recorded(project):
         ([snapshot(A, declared=BOTH, keywords=("a",))], 0, []),
         ([snapshot(A, paths=("workloads/other.py",))], 0, []),
         ([snapshot(SLOW_A, replace(B, error=Failure("raised")))], 3, ["error", "regression"]),
+        ([snapshot(A, B, result("c", ""))], 3, ["error"]),
         ([snapshot()], 3, ["error"]),
         ([snapshot(A, declared=BOTH)], 3, ["error"]),
     ],
@@ -70,7 +71,7 @@ def test_an_incomplete_merge_is_an_error(recorded, snapshots, message):
 
 def test_a_lost_target_is_an_error(recorded):
     recorded.write("torchgate.yml", "required_targets: [xla-cpu, xla-tpu]")
-    done = check(recorded, snapshot(A, B))
+    done = check(recorded, snapshot(A, B, paths=("workloads",)))
     assert done.code == 3 and done.findings()[0]["target"] == "xla-tpu"
 
 
@@ -183,3 +184,18 @@ def test_checking_a_snapshot_never_imports_torch(recorded):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
     assert "yaml" in imported and not imported & {"torch", "matplotlib", "requests"}
+
+
+def test_prune_spares_a_workload_outside_the_folder_that_was_searched(recorded):
+    update(recorded, snapshot(result("far", at=Location("perf/far.py", 1)), paths=("perf",)))
+    assert update(recorded, snapshot(A, B), "--prune").out == "the baselines are up to date\n"
+
+
+def test_a_deleted_policy_and_an_edited_reference_are_reported(project):
+    update(project, snapshot(result("a", "cpu", timing=timed(1e-3))))
+    policy = project.write("torchgate.yaml", "tolerances: {flops: 1%}")
+    base = project.commit()
+    policy.unlink()
+    project.edit("baselines/cpu/a.yaml", "reference: 100 us", "reference: 10 us")
+    done = project.cli("check", "snapshot.json", "--base", base)
+    assert "- tolerances: {flops: 1%}" in done.out and "reference 10.0 µs" in done.out

@@ -136,6 +136,10 @@ def test_an_interrupt_keeps_results_and_leaves_no_process(project, sent):
 def done():
     return lambda: None
 
+@workload(instructions=True, timing=False)
+def half_done():
+    return lambda: None
+
 @workload
 def waits():
     daemon()
@@ -155,6 +159,7 @@ def waits():
     assert (
         measured["done"]["error"] is None and "interrupted" in measured["waits"]["error"]["message"]
     )
+    assert "interrupted" in measured["half_done"]["error"]["message"]
     assert alive(project) == []
 
 

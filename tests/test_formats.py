@@ -108,6 +108,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
             "b.yaml:9: timing[0].median: '2,19 us' is not a number",
         ),
         (BASELINE.replace("2.19 us", "2 parsecs"), "unknown unit"),
+        (BASELINE.replace("2.19 us", "1e308 min"), "out of range"),
         (BASELINE.replace("2.19 us", "0"), "must be more than 0"),
         (BASELINE.replace("16", ""), "b.yaml:5: counters.executions"),
         (BASELINE.replace("version: 1", "version: 2\nfuture: 1"), "b.yaml:1: version: 2 is newer"),
@@ -204,6 +205,7 @@ def test_tolerances(entry, expected):
             "p:2: expect[0]: 'aten::(' is not a regular expression",
         ),
         ("expect:\n- {changed: a, at_most: 1}", "give one of"),
+        ("expect: [{changed: 'a{99999999999}'}]", "is not a regular expression"),
         ("version: 2", "newer"),
     ],
 )

@@ -191,10 +191,13 @@ def test_an_unedited_line_that_costs_more_is_only_observed():
 
 def test_only_what_the_change_introduces_fails():
     base = result(counts={"host_syncs": 1})
-    inherited = judge(result(), replace(base, base=Base("main", base)))
+    inherited = judge(result(), replace(base, base=Base("main", base, commit="c")))
     assert (inherited.verdict, inherited.findings[0].excuse) == ("pass", "base")
     assert (
-        judge(result(), result(counts={"host_syncs": 2}, base=Base("main", base))).verdict == "fail"
+        judge(
+            result(), result(counts={"host_syncs": 2}, base=Base("main", base, commit="c"))
+        ).verdict
+        == "fail"
     )
 
 
@@ -202,7 +205,7 @@ def test_a_package_bump_excuses_nothing_and_is_named_first():
     bumped = result(
         counts={"host_syncs": 1}, environment=replace(ENVIRONMENT, packages={"torch": "2.10"})
     )
-    report = judge(result(), replace(bumped, base=Base("main", bumped)))
+    report = judge(result(), replace(bumped, base=Base("main", bumped, commit="c")))
     assert told(report) == [("note", "packages"), ("regression", "host-sync")]
     assert "torch 2.9.0 → 2.10" in report.findings[0].message
 
@@ -210,3 +213,28 @@ def test_a_package_bump_excuses_nothing_and_is_named_first():
 def test_another_device_count_is_an_error_that_suggests_a_variant():
     report = judge(replace(baseline_of(result()), devices=8), result())
     assert report.verdict == "error" and "--variant" in report.findings[0].advice
+
+
+def test_another_python_on_the_same_code_excuses_nothing():
+    changed = result(counts={"host_syncs": 1})
+    assert judge(result(), replace(changed, base=Base("torch 2.8.0", changed))).verdict == "fail"
+
+
+def test_an_allowed_fallback_does_not_hide_what_other_lines_add():
+    sites = (
+        site(1, "nms(b)", host_syncs=8, executions=8, **{NMS: 8}),
+        site(2, "sync()", executions=40),
+        site(3, "kept = big()", output_bytes=9e5),
+    )
+    counts, cost = {"host_syncs": 1, "executions": 7}, {"output_bytes": 1e6}
+    new = result(counts=counts, fallbacks={NMS: 1}, cost=cost, sites=sites)
+    report = judge(result(cost={"output_bytes": 1e5}), new, policy(f"allow_fallbacks: [{NMS}]"))
+    assert told(report) == [("regression", "execution"), ("note", "fallback")]
+    assert [each.metric for each in report.findings[0].effects] == ["output_bytes"]
+
+
+@pytest.mark.parametrize("text", ["tolerances: {host_syncs: 8}", "severities: {host-sync: ignore}"])
+def test_a_tolerated_sync_brings_its_own_execution_and_no_more(text):
+    for executions, expected in ((2, []), (3, [("regression", "execution")])):
+        new = result(counts={"host_syncs": 1, "executions": executions})
+        assert told(judge(result(), new, policy(text))) == expected

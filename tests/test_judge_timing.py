@@ -12,6 +12,7 @@ from harness import ROOT
 from torchgate.judge import instructions, merge, stats, timing, update
 from torchgate.measure.callgrind import normalize, parse
 from torchgate.model import units
+from torchgate.model.metrics import Tolerance
 from torchgate.model.policy import Policy, Settings
 from torchgate.model.report import Comparison
 from torchgate.model.snapshot import Base, Instructions, Pair
@@ -97,7 +98,7 @@ def test_a_larger_suite_widens_the_interval():
 
 def paired_at(ratio, accepted=(), count=12):
     pairs = tuple(Pair((1e-6,) * 4, (1e-6 * ratio * (1 + n / 1e4),) * 4) for n in range(count))
-    base = Base("abc", result(target="cpu"), pairs=pairs, accepted=accepted)
+    base = Base("abc", result(target="cpu"), pairs=pairs, accepted=accepted, commit="abc")
     return result(target="cpu", timing=timed(1e-6 * ratio), base=base)
 
 
@@ -234,3 +235,8 @@ def test_stored_instructions_hold_on_their_own_machine_class(total, machine, sta
         environment=replace(ENVIRONMENT, machine=machine),
     )
     assert told(judge(old, new)) == [(status, "instructions")]
+
+
+def test_a_glob_never_sets_the_timing_tolerance():
+    loose = Policy(Settings(tolerances={"*": Tolerance(absolute=1)}))
+    assert judge(result(target="cpu"), paired_at(2), loose).verdict == "fail"

@@ -1,5 +1,7 @@
 # Measures a branch on demand and opens a pull request with the new baselines.
 # The job that runs the workloads cannot write, and the job that can write runs none.
+# It needs the setting "Allow GitHub Actions to create and approve pull requests". A pull request
+# that GITHUB_TOKEN opens starts no checks by itself: close and reopen it, or use an App's token.
 name: Refresh baselines
 on: workflow_dispatch
 

@@ -1,4 +1,4 @@
-"""`torchgate action STEP`: the steps of action.yml, which passes inputs as TORCHGATE_* variables.
+"""`torchgate action STEP`: the steps of action.yml.
 
 Only `prepare` and `comment` are given the token, and neither runs any of the project's code.
 """
@@ -6,256 +6,195 @@ Only `prepare` and `comment` are given the token, and neither runs any of the pr
 from __future__ import annotations
 
 import os
-import posixpath
 import re
-import shlex
 import tempfile
-import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import click
 
-from torchgate.cli import flags, page, run
+from torchgate.cli import flags, run
 from torchgate.cli.console import emit, say
-from torchgate.cli.project import POLICY_FILES, Project
+from torchgate.cli.project import Project, read_snapshots
 from torchgate.formats import files, results
 from torchgate.github import artifacts, commands, comment
 from torchgate.github.account import token_in
 from torchgate.github.base import BaseFinder
 from torchgate.github.client import Client, GitHubError
 from torchgate.github.event import Event
+from torchgate.github.gate import Gate
+from torchgate.github.inputs import Inputs
 from torchgate.measure.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
 from torchgate.report import markdown, text
 
-_CHOICES = {
-    "mode": ("check", "measure", "report", "comment"),
-    "comment": ("auto", "always", "never"),
-    "pairing": ("auto", "interleave", "alternate"),
-    "upload": ("true", "false"),
-    "fail": ("true", "false"),
-}
+# A fork names its artifacts, so this bounds the comments that it can cause.
+MAX_RELAYED = 16
+_READ_ONLY = "A fork's or Dependabot's token cannot write: add a workflow with mode: comment."
 
 
 @dataclass(frozen=True)
 class Step:
+    inputs: Inputs
     event: Event
-
-    def input(self, name: str) -> str:
-        return os.environ.get(f"TORCHGATE_{name.upper().replace('-', '_')}", "").strip()
-
-    def words(self, name: str) -> tuple[str, ...]:
-        try:
-            return tuple(shlex.split(self.input(name)))
-        except ValueError as error:
-            raise InputError(f"the input {name} cannot be split into words: {error}") from error
 
     @property
     def folder(self) -> Path:
-        return Path(self.input("folder"))
+        return Path(self.inputs["folder"])
 
     @property
-    def label(self) -> str:
-        """What sets this job apart from the others of a matrix."""
-        parts = (self.input(name) for name in ("device", "platform", "variant", "shard"))
-        return re.sub(r"[^\w.+-]+", "_", "-".join(filter(None, parts)), flags=re.ASCII)
-
-    @property
-    def id(self) -> str:
-        own = self.label if self.input("mode") == "check" else ""
-        return comment.check_id(self.input("id") or own or comment.DEFAULT_ID)
+    def report_file(self) -> Path:
+        return self.folder / "report" / artifacts.REPORT_FILE
 
     def project(self) -> Project:
-        return Project.open(
-            Path(self.input("baselines")), Path(p) if (p := self.input("policy")) else None
-        )
+        gate = self.inputs.gate
+        return Project.open(Path(gate.baselines), Path(gate.policy) if gate.policy else None)
 
     def output(self, **values: object) -> None:
         commands.set_outputs(os.environ, {name.replace("_", "-"): v for name, v in values.items()})
+
+    def publish(self, report: Report, exit_code: int) -> None:
+        """The log, the summary, annotations and outputs, none of which needs the API."""
+        files.write(self.report_file, results.encode_report(report))
+        failing = sum(finding.status in FAILING for finding in report.findings)
+        self.output(
+            verdict=report.verdict,
+            regressions=failing,
+            report=self.report_file,
+            exit_code=exit_code,
+        )
+        commands.add_summary(os.environ, markdown.render(report, self.event.blob_url(report)))
+        emit(text.render(report))
+        for annotation in commands.annotate(report):
+            click.echo(annotation)
+
+    def stop(self, error: TorchgateError | click.BadParameter) -> None:
+        finding = Finding("", "", "input", "error", str(error))
+        self.publish(Report(REPORT_VERSION, "error", (finding,)), error.exit_code)
+
+
+def _warn(message: str) -> None:
+    click.echo(commands.command("warning", message))
 
 
 @click.group("action", hidden=True)
 @click.pass_context
 def command(context: click.Context) -> None:
     """The steps of the GitHub Action."""
-    context.obj = Step(Event.read(os.environ))
+    context.obj = Step(Inputs(os.environ), Event.read(os.environ))
 
 
 @command.command()
 @click.pass_obj
 def prepare(step: Step) -> None:
-    for name, choices in _CHOICES.items():
-        if step.input(name) not in choices:
-            raise InputError(
-                f"the input {name} must be one of {', '.join(choices)}, not {step.input(name)!r}"
-            )
-    if step.event.name == "pull_request_target" and step.input("mode") in ("check", "measure"):
-        raise InputError(
-            "pull_request_target would give a fork's code your secrets. Use pull_request."
-        )
-    subset = zlib.crc32(f"{step.input('paths')} {step.input('select')}".encode())
-    job = f"{os.environ.get('GITHUB_JOB', '')}-{step.label}-{subset:08x}"
+    inputs = step.inputs
+    inputs.validate()
+    if step.event.name == "pull_request_target" and inputs["mode"] in ("check", "measure"):
+        raise InputError("pull_request_target would give a fork's code your secrets")
     step.output(
         folder=tempfile.mkdtemp(prefix="torchgate-", dir=os.environ.get("RUNNER_TEMP")),
-        id=step.id,
-        snapshots=artifacts.snapshot_prefix(step.id),
-        job=job,
-        base=_find_base(step) if step.input("mode") != "comment" else "",
+        id=inputs.own_id,
+        snapshots=artifacts.snapshot_prefix(inputs.own_id),
+        job=inputs.job,
+        base="" if inputs["mode"] == "comment" else _find_base(step),
     )
 
 
 def _find_base(step: Step) -> str:
-    against = step.input("against")
     try:
-        finder = BaseFinder(
-            Repository.require(Path.cwd().resolve()), step.event, token_in(os.environ)
-        )
-        return finder.find("auto" if against in ("", "none") else against)
+        repository = Repository.require(Path.cwd().resolve())
+        finder = BaseFinder(repository, step.event, token_in(os.environ))
+        return finder.find(step.inputs["against"] if step.inputs.names_a_ref else "auto")
     except GitError as error:
-        if against not in ("", "auto", "none"):
+        if step.inputs.names_a_ref:
             raise
-        click.echo(
-            commands.command(
-                "warning", f"No base to compare with, so only baselines count: {error}"
-            )
-        )
+        _warn(f"There is no base to compare with, so only baselines count: {error}")
         return ""
 
 
 @command.command()
 @click.pass_obj
 def measure(step: Step) -> None:
-    names = ("python", "platform", "variant", "shard", "against-python", "pairing", "base")
-    given: dict[str, Any] = {name.replace("-", "_"): step.input(name) for name in names}
-    given |= {
-        "paths": step.words("paths"),
-        "keywords": step.words("select"),
-        "devices": step.words("device"),
-    }
-    # Two Pythons are compared on one checkout, unless a commit is named as well.
-    automatic = step.input("against") == "auto"
-    if (
-        step.input("base")
-        and step.input("against") not in ("", "none")
-        and not (automatic and given["against_python"])
-    ):
-        given |= {"against": step.input("base"), "base_setup": step.input("base-setup")}
     path = step.folder / "snapshots" / artifacts.SNAPSHOT_FILE
     try:
-        given["budget"] = flags.SECONDS(step.input("budget")) if step.input("budget") else None
-        snapshot = run.measure_to(path, step.project(), given)
+        budget = flags.SECONDS(step.inputs["budget"]) if step.inputs["budget"] else None
+        snapshot = run.measure_to(
+            path, step.project(), step.inputs.measuring() | {"budget": budget}
+        )
     except (TorchgateError, click.BadParameter) as error:
-        _publish(step, _stopped(error), getattr(error, "exit_code", 2))
+        step.stop(error)
         return
-    failed = [result for result in snapshot.workloads if result.error]
-    if step.input("mode") == "measure":
-        for result in failed:
-            say(f"✗ {result.name}: {result.error and result.error.message}")
+    failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
     step.output(snapshot=path, exit_code=3 if failed else 0)
 
 
 @command.command()
 @click.pass_obj
 def judge(step: Step) -> None:
-    merging = step.input("mode") == "report"
+    from torchgate.cli import page
+
+    inputs = step.inputs
+    merging = inputs["mode"] == "report"
     source = (
-        Path(step.input("snapshots"))
-        if merging and step.input("snapshots")
-        else step.folder / "snapshots"
+        Path(inputs["snapshots"]) if merging and inputs["snapshots"] else step.folder / "snapshots"
     )
     try:
         project = step.project()
-        found = sorted(source.rglob("*.json")) if not source.is_file() else [source]
-        snapshots = [results.read_snapshot(file) for file in found]
         repository = Repository.find(project.root)
         commit = repository.lookup("HEAD") if repository and merging else ""
-        joined, baselines = project.join(
-            snapshots, (), commit, whole=merging or not step.input("shard")
-        )
-        report = project.judge(joined, baselines, _update_command(step), step.input("base"))
+        snapshots = read_snapshots([source] if source.exists() else [])
+        joined, baselines = project.join(snapshots, (), commit, merging or not inputs["shard"])
+        joined = replace(joined, needs_targets=joined.needs_targets or merging)
+        report = project.judge(joined, baselines, _update_command(step), inputs["base"])
     except TorchgateError as error:
-        _publish(step, _stopped(error), error.exit_code)
+        step.stop(error)
         return
-    _publish(step, report, EXIT_CODES[report.verdict])
-    html = step.folder / "report" / "report.html"
+    step.publish(report, EXIT_CODES[report.verdict])
+    html = step.report_file.with_suffix(".html")
     files.write(html, page.render(report, joined, project))
     step.output(html=html)
 
 
 def _update_command(step: Step) -> str:
-    if step.input("upload") == "true":
-        number = step.event.get("pull_request", "number")
-        command = comment.update_command(number, step.event.run, step.id)
-    else:
-        paired = step.input("against") not in ("", "none") and step.input("base")
-        given = {
-            "variant": step.input("variant"),
-            "platform": step.input("platform"),
-            "paths": step.words("paths"),
-        }
-        command = flags.update_command(
-            given | {"against": paired and paired[:12], "baselines": Path("baselines")}
-        )
-    folder = step.input("baselines")
-    return (
-        command
-        if Path(folder) == Path("baselines")
-        else f"{command} --baselines {shlex.quote(folder)}"
-    )
-
-
-def _stopped(error: Exception) -> Report:
-    return Report(REPORT_VERSION, "error", (Finding("", "", "input", "error", str(error)),))
-
-
-def _publish(step: Step, report: Report, exit_code: int) -> None:
-    """The log, the summary, annotations and outputs, none of which needs the API."""
-    path = step.folder / "report" / artifacts.REPORT_FILE
-    files.write(path, results.encode_report(report))
-    failing = sum(finding.status in FAILING for finding in report.findings)
-    step.output(verdict=report.verdict, regressions=failing, report=path, exit_code=exit_code)
-    commands.add_summary(os.environ, markdown.render(report, step.event.blob_url(report)))
-    emit(text.render(report))
-    for annotation in commands.annotate(report):
-        click.echo(annotation)
+    gate = step.inputs.gate
+    if step.inputs["upload"] == "true":
+        return gate.update_from_ci(step.event.get("pull_request", "number"), step.event.run)
+    # The runner's path to Python means nothing on the author's machine.
+    return gate.from_top(flags.update_command(step.inputs.measuring() | {"python": ""}))
 
 
 @command.command("comment")
 @click.pass_obj
 def post(step: Step) -> None:
     """Whatever goes wrong here is a warning: it must not change the verdict."""
-    folder = step.input("working-directory")
-    paths = [
-        step.input("baselines"),
-        *([step.input("policy")] if step.input("policy") else POLICY_FILES),
-    ]
-    watched = [posixpath.normpath(posixpath.join(folder, path)) for path in paths]
     try:
         client = Client(step.event.api_url, token_in(os.environ))
-        always = step.input("comment") == "always"
-        say(comment.post(_report(step, client), step.event, client, step.id, always, watched))
+        for gate, report in _reports(step, client):
+            say(comment.post(report, step.event, client, gate, step.inputs["comment"] == "always"))
     except TorchgateError as error:
         refused = isinstance(error, GitHubError) and error.status == 403 and step.event.is_read_only
-        hint = (
-            " A fork's or Dependabot's token cannot write: add a workflow with mode: comment."
-            if refused
-            else ""
-        )
-        click.echo(commands.command("warning", f"torchgate could not comment. {error}{hint}"))
+        _warn(f"torchgate could not comment. {error} {_READ_ONLY if refused else ''}".strip())
 
 
-def _report(step: Step, client: Client) -> Report:
-    if step.input("mode") != "comment":
-        return results.read_report(step.folder / "report" / artifacts.REPORT_FILE)
+def _reports(step: Step, client: Client) -> Iterator[tuple[Gate, Report]]:
+    gate = step.inputs.gate
+    if step.inputs["mode"] != "comment":
+        yield gate, results.read_report(step.report_file)
+        return
     if not step.event.is_relay:
         raise InputError("mode: comment needs the workflow_run event.")
     source = artifacts.Artifacts(client, step.event.repository)
-    # The id comes from this workflow, so a fork cannot open more comments by naming artifacts.
-    name = artifacts.REPORT_PREFIX + step.id
-    found = [each for each in source.named(step.event.run, name) if each["name"] == name]
+    name = artifacts.REPORT_PREFIX + gate.id
+    uploads = source.named(step.event.run, name)
+    found = [
+        each for each in uploads if re.fullmatch(r"(\.\d\d?)?", each["name"][len(name) :], re.ASCII)
+    ]
     if not found:
-        raise GitHubError(f"Run {step.event.run} uploaded no report with the id {step.id}.")
-    return source.report(found[0])
+        raise GitHubError(f"Run {step.event.run} uploaded no report with the id {gate.id}.")
+    for each in found[:MAX_RELAYED]:
+        yield (
+            replace(gate, id=each["name"].removeprefix(artifacts.REPORT_PREFIX)),
+            source.report(each),
+        )

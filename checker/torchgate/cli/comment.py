@@ -9,20 +9,18 @@ import click
 
 from torchgate.cli import flags
 from torchgate.cli.console import say
-from torchgate.cli.project import POLICY_FILES
 from torchgate.formats import results
 from torchgate.github import comment
 from torchgate.github.account import token_in
 from torchgate.github.client import Client
 from torchgate.github.event import Event
+from torchgate.github.gate import DEFAULT_ID, Gate
 from torchgate.model.errors import InputError
 
 
 @click.command("comment")
 @click.argument("report", type=flags.FILE, metavar="REPORT.json")
-@click.option(
-    "--id", default=comment.DEFAULT_ID, show_default=True, help="Each id has one comment."
-)
+@click.option("--id", default=DEFAULT_ID, show_default=True, help="Each id has one comment.")
 @click.option("--always", is_flag=True, help="Comment on a clean pull request too.")
 def command(report: Path, id: str, always: bool) -> None:
     """Create or revise the pull request's comment, from the GITHUB_* variables.
@@ -35,8 +33,4 @@ def command(report: Path, id: str, always: bool) -> None:
     if not (token := token_in(os.environ)):
         raise InputError("GITHUB_TOKEN is not set")
     client = Client(event.api_url, token)
-    say(
-        comment.post(
-            loaded, event, client, comment.check_id(id), always, ["baselines", *POLICY_FILES]
-        )
-    )
+    say(comment.post(loaded, event, client, Gate(id), always))

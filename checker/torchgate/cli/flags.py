@@ -172,8 +172,8 @@ def update_command(given: Mapping[str, Any]) -> str:
             words += [f"--{name.replace('_', '-')}", str(given[name])]
     words += [word for path in given.get("paths", ()) for word in ("--path", path)]
     words += [word for device in given.get("devices", ()) for word in ("--device", device)]
-    if given.get("pairing", "auto") != "auto":
+    if given.get("pairing") not in (None, "", "auto"):
         words += ["--pairing", given["pairing"]]
-    if given["baselines"] != Path("baselines"):
+    if given.get("baselines", Path("baselines")) != Path("baselines"):
         words += ["--baselines", str(given["baselines"])]
     return f"{UPDATE} {shlex.join(words)}".strip()

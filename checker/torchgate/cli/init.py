@@ -11,8 +11,8 @@ import click
 
 from torchgate.cli import flags
 from torchgate.cli.console import emit
-from torchgate.cli.project import POLICY_FILES
 from torchgate.formats import files
+from torchgate.model.policy import POLICY_FILES
 
 _STARTERS = {
     "workloads/train_step.py": "workload.txt",

@@ -17,11 +17,10 @@ from torchgate.measure import edits
 from torchgate.measure.git import Repository
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.errors import InputError
-from torchgate.model.policy import Policy
+from torchgate.model.policy import POLICY_FILES, Policy
 from torchgate.model.report import Report
 from torchgate.model.snapshot import Snapshot
 
-POLICY_FILES = ("torchgate.yml", "torchgate.yaml")
 _MEASURING_ONLY = (
     "against",
     "against_python",
@@ -38,19 +37,17 @@ _MEASURING_ONLY = (
 class Project:
     root: Path
     store: Store
-    policy_file: Path
+    policy_files: tuple[Path, ...]
     policy: Policy
 
     @staticmethod
     def open(baselines: Path, policy: Path | None = None, root: Path = Path()) -> Project:
-        present = [root / name for name in POLICY_FILES if (root / name).exists()]
-        if policy is None and len(present) > 1:
+        candidates = (policy,) if policy else tuple(root / name for name in POLICY_FILES)
+        present = [file for file in candidates if policy or file.exists()]
+        if len(present) > 1:
             raise InputError(f"both {' and '.join(POLICY_FILES)} exist. Keep one.")
-        file = policy or next(iter(present), None)
-        read = policy_format.read(file) if file else Policy()
-        return Project(
-            root.resolve(), Store(root / baselines), file or root / POLICY_FILES[0], read
-        )
+        read = policy_format.read(present[0]) if present else Policy()
+        return Project(root.resolve(), Store(root / baselines), candidates, read)
 
     def measure(
         self,
@@ -72,12 +69,7 @@ class Project:
         if code:
             raise InputError("give either snapshots or workload files, not both")
         refuse_measuring_options(given)
-        found = [
-            file
-            for path in inputs
-            for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
-        ]
-        return [results.read_snapshot(file) for file in found]
+        return read_snapshots(inputs)
 
     def join(
         self,
@@ -91,9 +83,8 @@ class Project:
             key[0] for each in snapshots if each.selection for key in each.selection.declared
         }
         baselines = self.store.read(targets)
-        return merge.merge(
-            snapshots, keywords, [name for _, name in baselines], commit, whole
-        ), baselines
+        known = [name for _, name in baselines]
+        return merge.merge(snapshots, keywords, known, commit, whole), baselines
 
     def judge(
         self, run: merge.Run, baselines: Mapping[Key, Baseline], update: str, base: str
@@ -102,9 +93,14 @@ class Project:
         repository = Repository.find(self.root)
         edited = []
         if repository and base and repository.lookup(base):
-            edited = edits.since(repository, base, self.store.folder, self.policy_file)
+            edited = edits.since(repository, base, self.store.folder, self.policy_files)
         report = check.check(run, baselines, self.policy, update, edited)
         return replace(report, prefix=repository.prefix if repository else "")
+
+
+def read_snapshots(paths: Sequence[Path]) -> list[Snapshot]:
+    found = (sorted(path.rglob("*.json")) if path.is_dir() else [path] for path in paths)
+    return [results.read_snapshot(file) for group in found for file in group]
 
 
 def refuse_measuring_options(given: Mapping[str, Any]) -> None:

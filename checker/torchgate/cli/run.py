@@ -40,17 +40,20 @@ def command(output: Path, **given: Any) -> None:
       torchgate run --against main --shard 1/2 -o first.json
     """
     snapshot = measure_to(output, Project.open(given["baselines"], given["policy"]), given)
-    run = merge.merge(
-        [snapshot], whole=snapshot.selection is None or snapshot.selection.shards == 1
-    )
+    failed = show_failures(snapshot)
+    measured = sum(not result.error for result in snapshot.workloads)
+    say(f"wrote {plural(measured, 'workload')} to {output}")
+    raise click.exceptions.Exit(3 if failed else 0)
+
+
+def show_failures(snapshot: Snapshot) -> bool:
+    whole = snapshot.selection is None or snapshot.selection.shards == 1
     errors = [check.failure(result) for result in snapshot.workloads if result.error]
-    errors += check.nothing_measured(run)
+    errors += check.nothing_measured(merge.merge([snapshot], whole=whole))
     for section in outline.sections(Report(REPORT_VERSION, "error", tuple(errors))):
         for entry in section.entries:
             say("\n".join(text.lines(entry, section.mark)))
-    measured = sum(not result.error for result in snapshot.workloads)
-    say(f"wrote {plural(measured, 'workload')} to {output}")
-    raise click.exceptions.Exit(3 if errors else 0)
+    return bool(errors)
 
 
 def measure_to(output: Path, project: Project, given: dict[str, Any]) -> Snapshot:

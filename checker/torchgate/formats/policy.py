@@ -90,7 +90,7 @@ def _expectation(entry: dict[str, Any]) -> Expectation:
     for pattern in (entry[kinds[0]], *exceptions):
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
     return Expectation(
         entry[kinds[0]], 0 if "unchanged" in entry else entry.get("at_most"), exceptions

@@ -26,7 +26,10 @@ def scaled(value: object, units: dict[str, float], example: str) -> float:
     number, unit = split(value)
     if unit and unit not in units:
         raise ValueError(f"{value!r} has an unknown unit; write it like {example}")
-    return float(f"{number * units.get(unit, 1.0):.12g}")
+    result = float(f"{number * units.get(unit, 1.0):.12g}")
+    if result and not 1e-15 <= result <= 1e15:
+        raise ValueError(f"{value!r} is out of range")
+    return result
 
 
 def seconds(value: object) -> float:

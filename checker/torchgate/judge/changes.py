@@ -13,6 +13,8 @@ from torchgate.model.metrics import METRICS, Metric, Tolerance
 from torchgate.model.names import HOST_READ_OP, canonical, fold, matches_glob, spellings
 from torchgate.model.policy import Settings
 
+# Even when the policy lets these pass, they must be there to explain what they bring.
+CUTTING_RULES = ("fallback", "host-sync")
 _MERGED_GRAPH_FIGURES = ("largest_graph", "compiled_memory")
 
 
@@ -44,7 +46,7 @@ def compare(
     if any(not change.worse and change.metric.id == "host_syncs" for change in changes):
         # Removing a sync joins two graphs, which is no regression.
         changes = [c for c in changes if not (c.worse and c.metric.id in _MERGED_GRAPH_FIGURES)]
-    return [change for change in changes if change.metric.severity != "ignore"]
+    return [c for c in changes if c.metric.severity != "ignore" or c.metric.rule in CUTTING_RULES]
 
 
 def renamed(old: Baseline, new: Baseline, renames: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -116,6 +118,8 @@ class _Comparison:
             yield Change(metric, most, after, worse=True)
         elif metric.tolerance.exceeded(after, least):
             yield Change(metric, least, after, worse=False)
+        elif after > most and metric.rule in CUTTING_RULES:
+            yield Change(replace(metric, severity="ignore"), most, after, worse=True)
 
     def _fallbacks(self, general: Metric) -> Iterator[Change]:
         before = fold(self.old.fallback_ops, self.renames)
@@ -127,10 +131,7 @@ class _Comparison:
             known = spellings(op, self.renames)
             metric = self._configured(replace(general, id=op, label=op), general.id, *known)
             allowed = self.settings.allow_fallbacks
-            # An ignored fallback stays a note, since it must still explain its syncs.
-            if metric.severity == "ignore" or any(
-                matches_glob(name, pattern) for name in known for pattern in allowed
-            ):
+            if any(matches_glob(name, pattern) for name in known for pattern in allowed):
                 metric = replace(metric, severity="note")
             for change in self._plain(metric, before.get(op, 0), after.get(op, 0)):
                 yield replace(change, figures=tuple(known))

@@ -16,7 +16,7 @@ from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import matches_glob
 from torchgate.model.policy import Policy
 from torchgate.model.report import REPORT_VERSION, STATUSES, Finding, Report, Row, verdict_of
-from torchgate.model.snapshot import Result
+from torchgate.model.snapshot import Failure, Result
 
 UPDATE = "torchgate update"
 
@@ -62,16 +62,16 @@ def with_command(finding: Finding, update: str) -> Finding:
 
 
 def failure(result: Result) -> Finding:
-    assert result.error
+    error = result.error or Failure("has no target")
     return Finding(
         result.name,
         result.target,
         "workload",
         "error",
-        result.error.message,
-        advice=result.error.advice,
-        locations=result.error.locations,
-        details=tuple(result.error.detail.splitlines()[-12:]),
+        error.message,
+        advice=error.advice,
+        locations=error.locations,
+        details=tuple(error.detail.splitlines()[-12:]),
     )
 
 
@@ -103,6 +103,14 @@ def package_changes(result: Result, baseline: Baseline | None) -> list[str]:
     ]
 
 
+def base_can_excuse(result: Result, baseline: Baseline | None) -> bool:
+    """Only other code on the baseline's packages shows that a regression was already there."""
+    base = result.base
+    if base is None or base.result is None or not base.commit:
+        return False
+    return not any(package_changes(side, baseline) for side in (result, base.result))
+
+
 def _order(finding: Finding) -> tuple[int, bool]:
     """Within a workload, a count with a line to fix says more than a time."""
     rank = -1 if finding.rule == "packages" else STATUSES.index(finding.status)
@@ -123,11 +131,8 @@ def _package_notes(run: Run, baselines: Mapping[Key, Baseline]) -> Iterator[Find
 
 
 def _not_measured(run: Run, policy: Policy) -> Iterator[Finding]:
-    # One shard, or a few workloads picked by name, need not cover every target.
-    partial = bool(run.keywords) or not run.selections
-    partial |= any(each.keywords or each.paths for each in run.selections)
     measured = {target for target, _ in run.results}
-    for required in () if partial or run.partial else policy.required_targets:
+    for required in policy.required_targets if run.needs_targets else ():
         if not any(matches_glob(target, required) for target in measured):
             yield Finding(
                 "",
@@ -159,7 +164,7 @@ def _workload(ranks: Sequence[Result], baseline: Baseline | None, policy: Policy
         return [failure(failed[0])]
     if mismatch := other_device(result, baseline):
         return [mismatch]
-    trusted = not package_changes(result, baseline)
+    trusted = base_can_excuse(result, baseline)
     base = result.base.result if result.base and trusted else None
     findings = list(_notes(result))
     if baseline is None:

@@ -74,4 +74,8 @@ def judge_expectations(result: Result, base: Result | None, policy: Policy) -> I
 
 
 def _worse(changes: list[Change]) -> set[str]:
-    return {change.metric.id for change in changes if change.worse}
+    return {
+        change.metric.id
+        for change in changes
+        if change.worse and change.metric.severity != "ignore"
+    }

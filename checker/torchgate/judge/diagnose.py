@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from torchgate.judge.changes import Change
+from torchgate.judge.changes import CUTTING_RULES, Change
 from torchgate.judge.locate import Locator
 from torchgate.judge.summary import summarise
 from torchgate.model.metrics import ADVICE, KIB
@@ -41,6 +41,8 @@ _EXPLAINS = {
 }
 # An effect is a story of its own when other lines account for it, by at least this much.
 _OWN_STORY = {"host_syncs": 0, "flops": 0, "bytes_to_device": 4 * KIB}
+# The most that one fallback or sync adds to these counts.
+_PER_CALL = {"host_syncs": 1, "executions": 1}
 _HEADLINES = {
     "recompile_limit_hits": "Dynamo reaches its recompile limit",
     "compiled_ops": "code is no longer compiled: ops under torch.compile",
@@ -64,39 +66,51 @@ def diagnose(changes: list[Change], locator: Locator, excuse: str = "") -> list[
             story.effects.append(change)
         else:
             stories.append(_Story(change))
-    better = [change for change in changes if not change.worse and change.metric.rule != "warmup"]
+    better = [
+        change
+        for change in changes
+        if not change.worse
+        and change.metric.rule != "warmup"
+        and change.metric.severity != "ignore"
+    ]
     failing = [story for story in stories if story.cause.metric.severity == "fail"]
     if failing:
         failing[0].effects += better
     elif better:
         stories.append(_Story(better[0], better[1:]))
-    return [_finding(story, locator, excuse) for story in stories]
+    return [
+        _finding(story, locator, excuse)
+        for story in stories
+        if story.cause.metric.severity != "ignore"
+    ]
 
 
 def _explains(cause: Change, change: Change, stories: list[_Story], locator: Locator) -> bool:
     rule, metric = cause.metric.rule, change.metric
     if metric.rule not in _EXPLAINS.get(rule, ()):
         return False
-    # Allowing a fallback allows what it brings. Any other note must not hide a failure.
-    if cause.metric.severity != "fail" and metric.severity == "fail" and rule != "fallback":
+    # Allowing a fallback or a sync allows what it brings. No other note may hide a failure.
+    hiding = cause.metric.severity != "fail" and metric.severity == "fail"
+    if hiding and rule not in CUTTING_RULES:
         return False
-    if metric.id == "compiles" and rule in ("fallback", "host-sync"):
+    if metric.id == "compiles" and rule in CUTTING_RULES:
         lines = _lines(cause, locator)
         firsts = (clue.locations[0] for clue in locator.clues("compiles") if clue.locations)
         return all((at.file, at.line) in lines for at in firsts) or not lines
-    increase = change.current - change.baseline
-    if increase <= _OWN_STORY.get(metric.id, increase) or rule in ("upload", "dtype", "recompile"):
+    increase = abs(change.current - change.baseline)
+    minor = increase <= _OWN_STORY.get(metric.id, increase)
+    if not hiding and (minor or rule in ("upload", "dtype", "recompile")):
         return True
-    if not locator.result.sites and (metric.id, rule) == ("host_syncs", "fallback"):
-        calls = (s.cause for s in stories if s.cause.metric.rule == "fallback")
-        return increase <= sum(call.current - call.baseline for call in calls)
+    if not locator.result.sites and rule in CUTTING_RULES and metric.id in _PER_CALL:
+        calls = (s.cause for s in stories if s.cause.metric.rule in CUTTING_RULES)
+        return increase <= _PER_CALL[metric.id] * sum(c.current - c.baseline for c in calls)
     lines = set().union(*(_lines(story.cause, locator) for story in stories))
     own = sum(
         each.excess
         for each in locator.suspects(change)
         if not each.site.depth and (each.site.at.file, each.site.at.line) not in lines
     )
-    return own <= (0 if metric.id == "host_syncs" else increase / 2)
+    return own <= (0 if metric.id in _PER_CALL else increase / 2)
 
 
 def _lines(cause: Change, locator: Locator) -> set[tuple[str, int]]:

@@ -41,7 +41,8 @@ def _judged(baseline: Baseline) -> dict[str, str]:
             f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown
         }
     for timing in baseline.timing:
-        low = f" (low {timing.low:.0%})" if timing.low else ""
+        low = f", low {timing.low:.1%}" if timing.low else ""
+        low += f", reference {duration(timing.reference)}" if timing.reference else ""
         shown[f"timing on {_named(timing.build)}"] = duration(timing.median) + low
     for counted in baseline.instructions:
         shown[f"instructions on {_named(counted.build)}"] = amount(counted.total)

@@ -10,6 +10,7 @@ from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import device_of, select
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result, Selection, Snapshot
+from torchgate.model.workload import DEFAULT_FOLDER
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Run:
     commit: str
     keywords: tuple[str, ...] = ()
     partial: bool = False
+    needs_targets: bool = False
 
     def orphans(self, baselines: Mapping[Key, Baseline]) -> list[Key]:
         """Baselines that have no workload, within the selection and the targets measured."""
@@ -69,7 +71,12 @@ def merge(
             )
         results[key] = tuple(sorted(ranks[key], key=lambda result: result.rank))
     commit = commit or next((each.commit for each in snapshots if each.commit), "")
-    return Run(results, broken, selections, tuple(problems), commit, tuple(keywords), not whole)
+    # One shard, a recording or a few workloads picked by name need not cover every target.
+    picked = keywords or any(each.keywords for each in selections)
+    complete = whole and bool(selections) and not picked
+    return Run(
+        results, broken, selections, tuple(problems), commit, tuple(keywords), not whole, complete
+    )
 
 
 def _error(message: str, advice: str) -> Finding:
@@ -125,4 +132,7 @@ def _targets(selection: Selection) -> set[str]:
 
 
 def _under(source: str, paths: Sequence[str]) -> bool:
-    return not paths or any(f"{source}/".startswith(f"{path}/") or path == "." for path in paths)
+    """Whether a run over `paths` would have found a workload in the file `source`."""
+    if not source:
+        return not paths
+    return any(f"{source}/".startswith(f"{p}/") or p == "." for p in paths or [DEFAULT_FOLDER])

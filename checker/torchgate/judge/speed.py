@@ -42,7 +42,7 @@ def judge_speed(
 
 
 def _prefer_paired(paired: Finding | None, stored: Finding | None, trusted: bool) -> list[Finding]:
-    """A slowdown that only the stored figure shows is the base's, unless a package changed."""
+    """A slowdown that only the stored figure shows is the base's, if that is `trusted`."""
     found = [paired] if paired else []
     if stored is None or stored.status != "regression":
         return found

@@ -71,7 +71,7 @@ def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     comparison = Comparison(
         "paired", *before, *after, found.ratio, found.lower, found.upper, len(base.pairs)
     )
-    limit = _limit(settings.tolerance("timing") or PAIRED_TOLERANCE, before[0])
+    limit = _limit(settings.tolerances.get("timing") or PAIRED_TOLERANCE, before[0])
     allowed = limit * accepted_ratio(result, baseline, "timing")
     if found.lower > allowed:
         return Outcome("slower", comparison)
@@ -178,6 +178,8 @@ def _limit(tolerance: Tolerance, seconds: float) -> float:
 
 def _stored_limit(settings: Settings, default: Tolerance, seconds: float) -> float:
     """A tight `timing` tolerance is meant for pairs. Only `stored_timing` can tighten this one."""
-    if own := settings.tolerance("stored_timing"):
+    if own := settings.tolerances.get("stored_timing"):
         return _limit(own, seconds)
-    return max(_limit(default, seconds), _limit(settings.tolerance("timing") or default, seconds))
+    return max(
+        _limit(default, seconds), _limit(settings.tolerances.get("timing") or default, seconds)
+    )

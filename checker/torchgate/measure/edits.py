@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,16 +15,18 @@ from torchgate.model.errors import InputError
 from torchgate.model.report import Finding
 
 
-def since(repository: Repository, commit: str, baselines: Path, policy: Path) -> list[Finding]:
-    folder, policy_file = (os.path.relpath(path, repository.root) for path in (baselines, policy))
-    watched = [path for path in (folder, policy_file) if not path.startswith("..")]
+def since(
+    repository: Repository, commit: str, baselines: Path, policies: Sequence[Path]
+) -> list[Finding]:
+    folder, *policy_files = (os.path.relpath(p, repository.root) for p in (baselines, *policies))
+    watched = [path for path in (folder, *policy_files) if not path.startswith("..")]
     findings = []
     for file in repository.changed_files(commit, *watched) if watched else ():
         path = repository.root / file
         old = repository.show(commit, file)
         new = files.read(path, yaml_text.MAX_BYTES) if path.is_file() else None
-        if old != new and (file == policy_file or file.endswith(".yaml")):
-            findings.append(_edit(file, old, new, is_policy=file == policy_file))
+        if old != new and (file in policy_files or file.endswith(".yaml")):
+            findings.append(_edit(file, old, new, is_policy=file in policy_files))
     return sorted(findings, key=lambda finding: bool(finding.workload))
 
 

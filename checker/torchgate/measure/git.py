@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,10 @@ class GitError(InputError):
 
 
 def run(folder: Path, *arguments: str, environ: Mapping[str, str] | None = None) -> bytes:
-    settings = [part for setting in _SETTINGS for part in ("-c", setting)]
+    # In a job container, the workspace belongs to another user than the one that runs.
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    chosen = [*_SETTINGS, *([f"safe.directory={workspace}"] if workspace else [])]
+    settings = [part for setting in chosen for part in ("-c", setting)]
     inherited = {k: v for k, v in without_secrets().items() if k not in _HOOK_VARIABLES}
     try:
         done = subprocess.run(

@@ -77,7 +77,7 @@ def measure(
         saved = time.monotonic()
 
         def snapshot() -> Snapshot:
-            results = (touched.mark(result, lines) for result in session.results.values())
+            results = (touched.mark(result, lines) for result in session.so_far())
             return with_results(empty, (*found.broken, *results))
 
         def save_now_and_then() -> None:

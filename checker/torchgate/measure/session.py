@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from torchgate.judge import timing
-from torchgate.judge.check import package_changes
+from torchgate.judge.check import base_can_excuse
 from torchgate.measure import callgrind, pairing, single
 from torchgate.measure.base import Opponent, cannot_run
 from torchgate.measure.options import Options
@@ -45,21 +45,33 @@ class Session:
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
     counterparts: dict[Key, Workload] = field(default_factory=dict)
+    # Each workload's phases that are still to come.
+    unfinished: set[tuple[Key, str]] = field(default_factory=set)
+
+    def so_far(self) -> list[Result]:
+        """The results, in which a workload that still lacks a phase is an error."""
+        waiting = {key for key, _ in self.unfinished}
+        interrupted = Failure("was not measured in full, since the run was interrupted")
+        return [
+            replace(result, error=result.error or interrupted) if key in waiting else result
+            for key, result in self.results.items()
+        ]
 
     def run(self, workloads: Mapping[Key, Workload]) -> None:
-        interrupted = Failure("was not measured, since the run was interrupted")
         for key, workload in workloads.items():
-            self.results[key] = replace(
-                single.blank(self.head, workload, key[0]), error=interrupted
-            )
+            self.results[key] = single.blank(self.head, workload, key[0])
+            paired = self.opponent and workload.timing and self.options.timing
+            phases = {"counts": True, "pairs": paired, "instructions": workload.instructions}
+            self.unfinished |= {(key, phase) for phase, wanted in phases.items() if wanted}
         for number, (key, workload) in enumerate(workloads.items(), 1):
             self.progress.say(f"[{number}/{len(workloads)}] {workload.name} ({key[0]})")
             self._count(key, workload)
+            self.unfinished.remove((key, "counts"))
             self.on_result()
         timed = {
             key: each for key, each in workloads.items() if each.timing and self.options.timing
         }
-        self._pair({key: each for key, each in timed.items() if key in self.counterparts})
+        self._pair(timed)
         self._confirm(timed)
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
 
@@ -89,7 +101,9 @@ class Session:
         own = self.baselines[key].accepted if key in self.baselines else ()
         interleaved = pairing.can_interleave(key[0], self.options)
         accepted = opponent.accepted(key, label, own)
-        return Base(label, result, interleaved=interleaved, family=self.family, accepted=accepted)
+        return Base(
+            label, result, "", (), interleaved, self.family, accepted, commit=opponent.commit
+        )
 
     def _pair(self, workloads: Mapping[Key, Workload]) -> None:
         """Take one pair for each undecided workload in turn, which spreads its pairs in time."""
@@ -122,6 +136,7 @@ class Session:
                     )
             number += 1
             self.on_result()
+        self.unfinished -= {(key, "pairs") for key in workloads}
 
     def _one_pair(self, key: Key, base: Contender, head: Contender, number: int) -> float:
         result = self.results[key]
@@ -167,7 +182,7 @@ class Session:
     def _in_doubt(self, key: Key) -> bool:
         result = self.results[key]
         paired = result.base and result.base.pairs
-        if paired and not self.to_store and not package_changes(result, self.baselines.get(key)):
+        if paired and not self.to_store and base_can_excuse(result, self.baselines.get(key)):
             return False
         return self._wants(timing.wants_round, key, self.to_store)
 
@@ -177,8 +192,6 @@ class Session:
 
     def _instructions(self, workloads: Mapping[Key, Workload]) -> None:
         pending = {key: self.results[key] for key in workloads if not self.results[key].error}
-        for key, result in pending.items():
-            self.results[key] = replace(result, error=Failure("was interrupted under Callgrind"))
         with ExitStack() as cleanup:
             head = cleanup.enter_context(
                 self.head.like(callgrind.launch(self.head.launch, self.scratch))
@@ -197,6 +210,7 @@ class Session:
                 self.results[key] = replace(result, instructions=counted)
                 if key in self.counterparts:
                     self._base_instructions(key, base)
+                self.unfinished.discard((key, "instructions"))
 
     def _base_instructions(self, key: Key, side: Side) -> None:
         result = self.results[key]

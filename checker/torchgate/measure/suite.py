@@ -17,9 +17,7 @@ from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
 from torchgate.model.names import select, target_of
 from torchgate.model.snapshot import Result
-from torchgate.model.workload import Workload
-
-DEFAULT_FOLDER = "workloads"
+from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 
 @dataclass(frozen=True)

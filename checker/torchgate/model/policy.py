@@ -11,6 +11,7 @@ from torchgate.model.metrics import Tolerance
 from torchgate.model.names import matches_glob
 
 POLICY_VERSION = 1
+POLICY_FILES = ("torchgate.yml", "torchgate.yaml")
 T = TypeVar("T")
 
 

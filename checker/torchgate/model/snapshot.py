@@ -114,6 +114,8 @@ class Base:
     """The same workload on the other side of a comparison."""
 
     label: str
+    # Empty when only the Python differs.
+    commit: str = field(default="", kw_only=True)
     result: Result | None = None
     problem: str = ""
     pairs: tuple[Pair, ...] = ()

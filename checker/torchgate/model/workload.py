@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 MAX_NAME = 200
+DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
 
 
