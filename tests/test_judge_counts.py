@@ -146,6 +146,8 @@ COST = {
         ({"flops": 1.04e9, "flops.bf16": 1.04e9, "traced_ops": 120, "compiled_memory": 1.1e7}, []),
         ({"flops": 1.1e9, "flops.bf16": 1.1e9}, ["flops"]),
         ({"flops.bf16": 9e8, "flops.f32": 1e8, "compiled_memory": 2e7}, ["dtype"]),
+        ({"compiled_memory": 1.45e7}, []),
+        ({"compiled_memory": 1.55e7}, ["memory"]),
         ({"aliased_bytes": 0}, ["aliasing"]),
         ({"aliased_bytes": 2.5e5, "output_bytes": 7.5e5}, []),
         ({"compiled_ops": 0, "traced_ops": 200}, ["not-compiled"]),

@@ -44,6 +44,23 @@ def leak():
     return step
 
 @workload(timing=False)
+def activations():
+    def step():
+        h, seen = x, []
+        for _ in range(20):
+            h = h.tanh()
+            if BAD:
+                seen.append(h)
+    return step
+
+@workload(timing=False)
+def two_faults():
+    def step():
+        y = torch.stack([row.tanh() for row in x]) if BAD else x.tanh()
+        return y.sum().tolist() if BAD else y.sum()
+    return step
+
+@workload(timing=False)
 def graph_break():
     @torch.compile(backend="eager")
     def f(h):
@@ -112,6 +129,7 @@ def outcome(request, tmp_path_factory):
         ("mask", "host-sync", "x[x > 0]"),
         ("upcast", "dtype", "bias = torch.zeros"),
         ("leak", "memory", "kept.append(h)"),
+        ("activations", "memory", "seen.append(h)"),
         ("graph_break", "graph-break", ".debug("),
         ("guard", "dynamo-recompile", "next(tags)"),
         ("limit", "recompile-limit", "next(tags)"),
@@ -122,6 +140,14 @@ def test_each_fault_has_one_diagnosis_and_its_line(outcome, name, rule, source):
     (finding,) = outcome[1].findings(name, "regression")
     assert finding["rule"] == rule
     assert any(source in line for line in sources(finding)[:3])
+
+
+def test_peak_memory_sees_tensors_being_freed(outcome):
+    assert outcome[0].baseline("cpu", "activations")["cost"]["peak_memory"] == 2 * 64 * 64 * 4
+
+
+def test_independent_faults_are_separate_findings(outcome):
+    assert [each["rule"] for each in outcome[1].findings("two_faults")] == ["host-sync", "op-count"]
 
 
 def test_dynamo_gives_its_reasons(outcome):

@@ -63,6 +63,14 @@ def backward_fallback(device):
     return step
 
 @workload(device="xla", timing=False)
+def kept_gradients(device):
+    w = torch.randn(16).to(device).requires_grad_()
+    def step():
+        w.grad = None
+        w.tanh().sum().backward()
+    return step
+
+@workload(device="xla", timing=False)
 def growing(device):
     state = [torch.zeros(1, 4).to(device)]
     def step():
@@ -132,6 +140,15 @@ def test_a_backward_op_is_charged_to_its_forward_line(measured):
     assert lines == ["gated = torch.nn.functional.glu(x)"]
 
 
+def test_gradients_that_outlive_the_step_have_a_line(measured):
+    assert (
+        sum(
+            each["figures"].get("gradient_bytes", 0) for each in measured["kept_gradients"]["sites"]
+        )
+        == 16 * 4
+    )
+
+
 def test_a_recompile_is_explained_by_the_first_op_that_differs(measured):
     shape, flow = measured["growing"]["clues"][0], measured["branching"]["clues"][0]
     assert "f32[2,4] → f32[3,4]" in shape["text"] and "torch.cat" in shape["locations"][0]["source"]
@@ -182,3 +199,20 @@ def test_spmd_and_dynamo_executions_are_counted(suite):
     assert compiled["steady"]["counts"]["executions"] == [2] * 8
     assert compiled["steady"]["metrics"]["ExecuteTime"]["samples"] == [2] * 8
     assert measured["nms"]["environment"]["packages"]["torchvision"] == "0.24.0"
+
+
+def test_watching_ops_changes_no_graph(project):
+    script = """
+        import contextlib, torch, torch_xla, torch_xla.debug.metrics as met
+        from torchgate.worker.probes.dispatch import Dispatch
+        for mode in (contextlib.nullcontext(), Dispatch(lambda: None, lambda op: None, False)):
+            met.clear_all()
+            with mode:
+                table, row = torch.zeros(4, 4, device="xla"), torch.randn(4).to("xla")
+                table[1] += row
+                result = (table.t() @ table)[:, 1:3]
+                torch_xla.sync(wait=True)
+            print(met.counter_value("UncachedCompile"))
+    """
+    project.write("watch.py", script)
+    assert project.run(sys.executable, "watch.py", expect=0).out.split() == ["1", "None"]

@@ -15,7 +15,7 @@ cost:
   flops: 0
   peak_memory: 32
 sites:
-- workloads/dispatch.py:<lambda> aten::empty_like ops=1 peak_memory=16 result_bytes=16 code=318a8e shape=3a8082
+- workloads/dispatch.py:<lambda> aten::empty_like ops=1 peak_memory=16 result_bytes=16 code=318a8e shape=548420
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.17 us, iqr: 62 ns, low: 98.5%, reference: 192 us}

@@ -15,7 +15,7 @@ cost:
   flops: 0
   peak_memory: 16
 sites:
-- workloads/dispatch.py:<lambda> aten::slice ops=1 code=0ed5d0 shape=69d09b
+- workloads/dispatch.py:<lambda> aten::slice ops=1 code=0ed5d0 shape=f18b99
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 2.19 us, iqr: 46 ns, low: 98.9%, reference: 194 us}

@@ -15,7 +15,7 @@ cost:
   flops: 0
   peak_memory: 16
 sites:
-- workloads/dispatch.py:<lambda> aten::transpose ops=1 code=f76048 shape=66f0fa
+- workloads/dispatch.py:<lambda> aten::transpose ops=1 code=f76048 shape=7f8f58
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.31 us, iqr: 36 ns, low: 98%, reference: 197 us}

@@ -15,7 +15,7 @@ cost:
   flops: 0
   peak_memory: 16
 sites:
-- workloads/dispatch.py:<lambda> aten::view ops=1 code=3194aa shape=d9638c
+- workloads/dispatch.py:<lambda> aten::view ops=1 code=3194aa shape=f37bf8
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.08 us, iqr: 11 ns, low: 99.6%, reference: 193 us}

@@ -14,11 +14,11 @@ cost:
   dispatched_ops: 290
   flops: 8437760
   flops.f32: 8437760
-  peak_memory: 661964
+  peak_memory: 373432
 sites:
 - workloads/training.py:step aten::add_ ops=27 code=fae737 shape=defe46
-- workloads/training.py:step aten::mm flops.f32=8437760 ops=254 peak_memory=540944 result_bytes=1352848 code=07bdfd shape=5f4f7b
-- workloads/training.py:step aten::nll_loss_backward ops=8 peak_memory=26120 result_bytes=77832 code=157638 shape=129fcb
+- workloads/training.py:step aten::mm flops.f32=8437760 ops=254 peak_memory=201728 result_bytes=1352848 code=07bdfd shape=5f4f7b
+- workloads/training.py:step aten::nll_loss_backward ops=8 peak_memory=76804 result_bytes=77832 code=157638 shape=9a2c37
 - workloads/training.py:step aten::ones_like ops=1 peak_memory=4 result_bytes=4 code=e0fc93 shape=bc16d0
 - workloads/training.py:transformer set-up peak_memory=26000 code=196439
 - workloads/training.py:transformer set-up peak_memory=544 code=e2a933

@@ -30,7 +30,7 @@ cost:
   output_bytes: 0
   traced_ops: 100
 sites:
-- workloads/dispatch.py:<lambda> aten::slice ops=100 code=0ed5d0 shape=cb253a
-- workloads/dispatch.py:step aten::slice ops=100 code=b422ce shape=cb253a
+- workloads/dispatch.py:<lambda> aten::slice_copy ops=100 result_bytes=800 code=0ed5d0 shape=34bd89
+- workloads/dispatch.py:step aten::slice_copy ops=100 result_bytes=800 code=b422ce shape=34bd89
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 800 us, iqr: 16 us, low: 95.5%, reference: 194 us}

@@ -30,7 +30,7 @@ cost:
   output_bytes: 0
   traced_ops: 100
 sites:
-- workloads/dispatch.py:<lambda> aten::transpose ops=100 code=f76048 shape=2b6905
-- workloads/dispatch.py:step aten::transpose ops=100 code=b422ce shape=2b6905
+- workloads/dispatch.py:<lambda> aten::transpose_copy ops=100 result_bytes=1600 code=f76048 shape=867548
+- workloads/dispatch.py:step aten::transpose_copy ops=100 result_bytes=1600 code=b422ce shape=867548
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 568 us, iqr: 18 us, low: 97.7%, reference: 194 us}

@@ -30,7 +30,7 @@ cost:
   output_bytes: 0
   traced_ops: 100
 sites:
-- workloads/dispatch.py:<lambda> aten::view ops=100 code=3194aa shape=d60993
-- workloads/dispatch.py:step aten::view ops=100 code=b422ce shape=d60993
+- workloads/dispatch.py:<lambda> aten::view_copy ops=100 result_bytes=1600 code=3194aa shape=e796c6
+- workloads/dispatch.py:step aten::view_copy ops=100 result_bytes=1600 code=b422ce shape=e796c6
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 658 us, iqr: 44 us, low: 94.9%, reference: 198 us}

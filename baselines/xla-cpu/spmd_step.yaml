@@ -41,18 +41,18 @@ cost:
   aliased_bytes: 1056
   aliased_inputs: 2
   collectives: 3
-  compiled_memory: 3804
+  compiled_memory: 3824
   compiled_ops: 0
   flops: 16384
   flops.f32: 16384
-  largest_graph: 23
-  output_bytes: 2116
-  traced_ops: 17
+  largest_graph: 25
+  output_bytes: 3172
+  traced_ops: 18
 graphs:
-- c219a9e5627a
+- c2e1ce379d14
 sites:
-- workloads/spmd.py:step aten::add_ ops=2 code=fae737 shape=914732
-- workloads/spmd.py:step aten::mm flops.f32=16384 ops=14 output_bytes=4 result_bytes=4132 code=4235f3 shape=902be0
+- workloads/spmd.py:step aten::add ops=2 result_bytes=1056 code=fae737 shape=027f72
+- workloads/spmd.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 result_bytes=9796 code=4235f3 shape=6bbc06
 - workloads/spmd.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=ed2dd9
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.51 ms, iqr: 200 us, low: 90.1%, reference: 192 us}

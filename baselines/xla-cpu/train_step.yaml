@@ -43,19 +43,19 @@ cost:
   aliased_bytes: 76880
   aliased_inputs: 8
   collectives: 0
-  compiled_memory: 163180
+  compiled_memory: 195212
   compiled_ops: 0
   flops: 1294336
   flops.f32: 1294336
   largest_graph: 68
-  output_bytes: 115324
-  traced_ops: 35
+  output_bytes: 153764
+  traced_ops: 39
 graphs:
-- 19ecee850615
+- fc2304069e60
 sites:
-- workloads/training.py:step aten::mm flops.f32=1294336 ops=18 result_bytes=105256 code=07bdfd shape=989464
-- workloads/training.py:step aten::mul_ ops=12 code=fae737 shape=11a658
-- workloads/training.py:step aten::nll_loss_backward ops=4 output_bytes=4 result_bytes=3848 code=157638 shape=79c7dc
+- workloads/training.py:step aten::mm flops.f32=1294336 gradient_bytes=76880 ops=22 output_bytes=76880 result_bytes=259408 code=07bdfd shape=c97048
+- workloads/training.py:step aten::mul ops=12 result_bytes=115320 code=fae737 shape=645c2d
+- workloads/training.py:step aten::nll_loss_backward ops=4 output_bytes=4 result_bytes=3848 code=157638 shape=7cd5df
 - workloads/training.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=bc16d0
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.90 ms, iqr: 74 us, low: 95.5%, reference: 194 us}

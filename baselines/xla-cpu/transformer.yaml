@@ -64,19 +64,19 @@ cost:
   aliased_bytes: 94352
   aliased_inputs: 27
   collectives: 0
-  compiled_memory: 543514
+  compiled_memory: 599290
   compiled_ops: 0
   flops: 8306688
   flops.f32: 8306688
   largest_graph: 374
-  output_bytes: 188708
-  traced_ops: 389
+  output_bytes: 270260
+  traced_ops: 416
 graphs:
-- 15e35b22fa60
+- 6de4e7aef01c
 sites:
-- workloads/training.py:step aten::add_ ops=27 code=fae737 shape=defe46
-- workloads/training.py:step aten::mm flops.f32=8306688 ops=354 result_bytes=1468048 code=07bdfd shape=ac0aa0
-- workloads/training.py:step aten::nll_loss_backward ops=7 output_bytes=4 result_bytes=76808 code=157638 shape=2cf12b
+- workloads/training.py:step aten::add ops=27 result_bytes=94352 code=fae737 shape=82be1e
+- workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 result_bytes=3746592 code=07bdfd shape=c00823
 - workloads/training.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=bc16d0
+- workloads/training.py:step aten::view_copy ops=7 output_bytes=4 result_bytes=128520 code=157638 shape=4622c3
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 9.87 ms, iqr: 480 us, low: 95.5%, reference: 193 us}

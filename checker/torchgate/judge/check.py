@@ -71,8 +71,15 @@ def failure(result: Result) -> Finding:
         error.message,
         advice=error.advice,
         locations=error.locations,
-        details=tuple(error.detail.splitlines()[-12:]),
+        details=_last_frames(error.detail),
     )
+
+
+def _last_frames(traceback: str) -> tuple[str, ...]:
+    lines = traceback.splitlines()[-12:]
+    while lines[1:] and lines[0].startswith("    "):
+        del lines[0]
+    return tuple(lines)
 
 
 def other_device(result: Result, baseline: Baseline | None) -> Finding | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torchgate.judge.changes import CUTTING_RULES, Change
 from torchgate.judge.locate import Locator
@@ -98,13 +98,16 @@ def _explains(cause: Change, change: Change, stories: list[_Story], locator: Loc
         firsts = (clue.locations[0] for clue in locator.clues("compiles") if clue.locations)
         return all((at.file, at.line) in lines for at in firsts) or not lines
     increase = abs(change.current - change.baseline)
+    # A sync changes how the step's work is cut into graphs, but adds no work to other lines.
+    separable = rule in CUTTING_RULES and metric.scope == "step"
     minor = increase <= _OWN_STORY.get(metric.id, increase)
-    if not hiding and (minor or rule in ("upload", "dtype", "recompile")):
+    if not (hiding or separable) and (minor or rule in ("upload", "dtype", "recompile")):
         return True
     if not locator.result.sites and rule in CUTTING_RULES and metric.id in _PER_CALL:
         calls = (s.cause for s in stories if s.cause.metric.rule in CUTTING_RULES)
         return increase <= _PER_CALL[metric.id] * sum(c.current - c.baseline for c in calls)
-    lines = set().union(*(_lines(story.cause, locator) for story in stories))
+    causes = [cause] if separable else [story.cause for story in stories]
+    lines = set().union(*(_lines(each, locator) for each in causes))
     own = sum(
         each.excess
         for each in locator.suspects(change)
@@ -180,4 +183,10 @@ def _details(change: Change, locator: Locator) -> tuple[str, ...]:
         if top and locator.baseline.steps == locator.result.steady.steps:
             moves = (f"{name} {before.get(name, 0):,} → {after[name]:,}" for name in top)
             details.append(f"Op counters that rose most: {', '.join(moves)}.")
+    if change.metric.id == "output_bytes" and locator.suspects(
+        replace(change, figures=("gradient_bytes",))
+    ):
+        details.append(
+            "Gradients outlive the step. zero_grad() after the optimizer's step frees them."
+        )
     return tuple(details)

@@ -157,5 +157,5 @@ def _note(change: Change, suspect: Suspect) -> str:
     """When a line that nobody edited costs more, the cause may lie in the set-up."""
     estimated = change.metric.scope == "step" or change.metric.unit == "bytes"
     if suspect.site.depth and not suspect.edited:
-        return "called from"
+        return "through"
     return OBSERVED if suspect.excess <= 0 or (estimated and not suspect.edited) else ""

@@ -19,9 +19,11 @@ class Tolerance:
 
     relative: float = 0.0
     absolute: float = 0.0
+    # Up to this amount, half of the baseline is allowed too.
+    slack: float = 0.0
 
     def allowance(self, baseline: Number) -> float:
-        return max(baseline * self.relative, self.absolute)
+        return max(baseline * self.relative, self.absolute, min(baseline / 2, self.slack))
 
     def exceeded(self, baseline: Number, current: Number) -> bool:
         return current - baseline > self.allowance(baseline) + 1e-9
@@ -43,6 +45,8 @@ class Metric:
 def _cost(id: str, rule: str, label: str, unit: str, relative: float, absolute: float) -> Metric:
     return Metric(id, rule, label, unit, "step", Tolerance(relative, absolute))
 
+
+_MEMORY = Tolerance(0.15, 4 * KIB, slack=8 * KIB * KIB)
 
 # Causes come before their effects: a finding is named after the first figure that rose.
 METRICS = {
@@ -68,8 +72,8 @@ METRICS = {
         _cost("dispatched_ops", "op-count", "dispatched ops", "count", 0.25, 12),
         _cost("output_bytes", "graph-outputs", "graph output bytes", "bytes", 0.10, 4 * KIB),
         _cost("largest_graph", "graph-size", "ops in the largest graph", "count", 0.50, 50),
-        _cost("compiled_memory", "memory", "compiled memory", "bytes", 0.15, 4 * KIB),
-        _cost("peak_memory", "memory", "peak memory", "bytes", 0.15, 4 * KIB),
+        Metric("compiled_memory", "memory", "compiled memory", "bytes", "step", _MEMORY),
+        Metric("peak_memory", "memory", "peak memory", "bytes", "step", _MEMORY),
         Metric("warmup_compiles", "warmup", "warm-up compiles", scope="run", severity="note"),
     )
 }
@@ -98,10 +102,13 @@ ADVICE = {
     "pass values that change as device tensors.",
     "dynamo-input-sync": "An input of the compiled function was still pending, so it ran as a "
     "graph of its own. Move that computation inside the compiled function.",
-    "dtype": "One wide operand promotes everything after it. Cast it to the narrow dtype.",
-    "upload": "Build this tensor once in set-up, or compute it on the device.",
+    "dtype": "One wide operand promotes everything after it. Cast it to the narrow dtype, and "
+    "check what autocast covers and whether the op widens by itself.",
+    "upload": "Build this tensor once in set-up, or compute it on the device. On XLA a Python "
+    "number that changes is uploaded too, such as a learning rate or Adam's step size.",
     "download": "Reduce on the device and copy only the result to the host.",
-    "execution": "The step is cut into more graphs. Remove the extra sync.",
+    "execution": "The step is cut into more graphs. Look for an extra sync, or a function that is "
+    "now compiled in pieces.",
     "collectives": "Check the sharding of these operands: a mismatch makes XLA move data "
     "between devices.",
     "flops": "Look for repeated work, larger operands or a costlier order of matmuls.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -46,13 +47,25 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if self.decompose and _is_composite(func):
             with self:
                 return func.decompose(*args, **kwargs)
-        return self.observe(func, _name(func), args, kwargs)
+        return _as_without_mode(self.observe(func, _name(func), args, kwargs), args)
 
     def observe(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.before()
         result = func(*args, **kwargs)
         inputs = tensors((*args, *kwargs.values()))
-        self.after(Op(func, name, args, kwargs, inputs, tensors([result]), result, *self.where()))
+        self.after(
+            Op(
+                func,
+                name,
+                args,
+                kwargs,
+                inputs,
+                tensors([result]),
+                result,
+                *self.where(),
+                self.current_node() is not None,
+            )
+        )
         return result
 
     def where(self) -> tuple[Stack, bool]:
@@ -60,7 +73,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         node = self.current_node()
         if node is not None and (found := self.forward.get(node._sequence_nr())):
             return found
-        frame = sys._getframe()
+        # A frame that held itself would be a cycle, and keep the op's tensors alive.
+        frame = sys._getframe(1)
         if threading.get_ident() != self.thread:
             frame = sys._current_frames()[self.thread]
         place = frames.user_stack(frame), _under_compile(frame)
@@ -84,6 +98,22 @@ class BesideCompile(Dispatch):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:
+    """torch_xla wraps each new tensor for functionalization, except under a dispatch mode.
+
+    Left bare, the tensor would take other code paths, and so other graphs, than when counted.
+    """
+    is_new = (
+        isinstance(result, torch.Tensor)
+        and result.is_xla
+        and not any(t.is_xla for t in tensors(args))
+    )
+    disabled = os.environ.get("XLA_DISABLE_FUNCTIONALIZATION", "0").lower() in ("1", "true")
+    if is_new and not disabled and not torch._is_functional_tensor(result):
+        return torch._to_functional_tensor(result)
+    return result
 
 
 def _under_compile(frame: FrameType | None) -> bool:

@@ -65,7 +65,7 @@ class DynamoSignals:
         own = frames.keep_user([(code.co_filename, code.co_firstlineno, code.co_name)])
         self.latest = (
             f"A guard of {code.co_name} failed: {failed[:200] or 'unknown'}",
-            frames.user_stack(sys._getframe())[:2] + own,
+            frames.user_stack(sys._getframe())[:3] or own,
         )
         self.recompiles += 1
         if self.steady:

@@ -12,7 +12,7 @@ from torchgate.worker import frames
 from torchgate.worker.frames import Frame, Stack
 
 # Figures that are given for one step. The others are events, summed over the steady steps.
-PER_STEP = ("flops.", "ops", "compiled_ops", "result_bytes", "output_bytes")
+PER_STEP = ("flops.", "ops", "compiled_ops", "result_bytes", "output_bytes", "gradient_bytes")
 MAX_SITES_PER_FIGURE = 24
 MAX_SHAPES = 64
 

@@ -25,6 +25,7 @@ class Op:
     result: Any
     stack: Stack
     compiled: bool
+    backward: bool
 
     def touches(self, device: str) -> bool:
         return any(tensor.device.type == device for tensor in (*self.outputs, *self.inputs))

@@ -17,13 +17,13 @@ from torchgate.worker.probes.op import Op, dtype_name, size, spec
 _FREE = ("aten::detach", "aten::alias", "aten::lift_fresh", "profiler::", "prim::")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Origin:
     stack: Stack
     op: str
     step: int
     device_bytes: int
-    reference: Any
+    backward: bool
 
 
 class Work:
@@ -35,23 +35,29 @@ class Work:
         self.steady = False
         self.totals: Counter[str] = Counter(ops=0, compiled_ops=0)
         self.flops: Counter[str] = Counter(flops=0)
-        self.origins: dict[int, Origin] = {}
+        self.origins: dict[int, tuple[Origin, Any]] = {}
 
     def origin(self, tensor: Any) -> Origin | None:
-        return self.origins.get(id(tensor))
+        found = self.origins.get(id(tensor))
+        return found[0] if found else None
 
     def on_op(self, op: Op) -> None:
+        if op.name == "aten::_propagate_xla_data":
+            # What looked like a new tensor was an update in place.
+            if origin := self.origin(op.inputs[-1]):
+                origin.device_bytes = 0
+            return
         if op.name.startswith(_FREE):
             # A detached tensor stands for the one that it came from, as a factory's result does.
             if op.inputs and op.outputs and (origin := self.origin(op.inputs[0])):
-                self._remember(op.outputs[0], origin.stack, origin.op, 0)
+                self._remember(op.outputs[0], origin)
             return
         fresh = [tensor for tensor in op.outputs if all(tensor is not own for own in op.inputs)]
         if self.steady and op.touches(self.device):
             self._charge(op, fresh)
         for tensor in fresh:
             held = size(tensor) if tensor.device.type == self.device else 0
-            self._remember(tensor, op.stack, op.name, held)
+            self._remember(tensor, Origin(op.stack, op.name, self.step, held, op.backward))
 
     def on_flops(self, op: Op, flops: int) -> None:
         if flops and self.steady and op.touches(self.device):
@@ -62,9 +68,12 @@ class Work:
 
     def charge_outputs(self) -> None:
         """What this step made and still refers to will be an output of its graph."""
-        for origin in list(self.origins.values()):
+        for origin in {origin: None for origin, _ in list(self.origins.values())}:
             if origin.step == self.step and origin.stack and origin.device_bytes:
                 self.ledger.add(origin.stack, "output_bytes", origin.device_bytes)
+                self.ledger.add(
+                    origin.stack, "gradient_bytes", origin.backward * origin.device_bytes
+                )
 
     def relate_lines(self) -> None:
         for stack, entry in self.ledger.entries.items():
@@ -74,10 +83,10 @@ class Work:
             for frame in source.loop_around(stack[0]) if stack else ():
                 self.ledger.relate(stack, "loop", frames.location(frame, "in the loop at"))
 
-    def _remember(self, tensor: Any, stack: Stack, op: str, held: int) -> None:
+    def _remember(self, tensor: Any, origin: Origin) -> None:
         if (key := id(tensor)) not in self.origins:
             reference = weakref.ref(tensor, lambda _: self.origins.pop(key, None))
-            self.origins[key] = Origin(stack, op, self.step, held, reference)
+            self.origins[key] = origin, reference
 
     def _charge(self, op: Op, fresh: list[Any]) -> None:
         figure = "compiled_ops" if op.compiled and self.compiles else "ops"
