@@ -71,6 +71,11 @@ def kept_gradients(device):
     return step
 
 @workload(device="xla", timing=False)
+def viewed(device):
+    x = torch.randn(4, 8).to(device)
+    return lambda: x.tanh().t().reshape(2, 16)
+
+@workload(device="xla", timing=False)
 def growing(device):
     state = [torch.zeros(1, 4).to(device)]
     def step():
@@ -132,6 +137,10 @@ def test_flops_count_einsum_and_merge_duplicates(measured):
     cost = measured["attention"]["cost"]
     assert cost["flops.bf16"] == 2 * (2 * 2 * 8 * 8 * 4)
     assert cost["flops.f32"] == 2 * (6 * 6 * 6) * (2 * 3 * 3)
+
+
+def test_an_output_and_its_views_count_once(measured):
+    assert measured["viewed"]["cost"]["output_bytes"] == 4 * 8 * 4
 
 
 def test_a_backward_op_is_charged_to_its_forward_line(measured):

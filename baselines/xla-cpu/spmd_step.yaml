@@ -46,7 +46,7 @@ cost:
   flops: 16384
   flops.f32: 16384
   largest_graph: 25
-  output_bytes: 3172
+  output_bytes: 2116
   traced_ops: 18
 graphs:
 - c2e1ce379d14

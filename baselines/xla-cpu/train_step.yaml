@@ -48,7 +48,7 @@ cost:
   flops: 1294336
   flops.f32: 1294336
   largest_graph: 68
-  output_bytes: 153764
+  output_bytes: 115324
   traced_ops: 39
 graphs:
 - fc2304069e60

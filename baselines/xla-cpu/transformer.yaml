@@ -69,7 +69,7 @@ cost:
   flops: 8306688
   flops.f32: 8306688
   largest_graph: 374
-  output_bytes: 270260
+  output_bytes: 188708
   traced_ops: 416
 graphs:
 - 6de4e7aef01c

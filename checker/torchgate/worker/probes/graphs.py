@@ -52,7 +52,7 @@ class Graphs:
         runs = [(self.known[digest], count) for digest, count in self.steady.items()]
         totals: Counter[str] = Counter(flops=0, output_bytes=0)
         for graph, count in runs:
-            totals["output_bytes"] += count * sum(graph.outputs)
+            totals["output_bytes"] += count * graph.output_bytes
             for dtype, flops in graph.flops.items():
                 totals.update({"flops": count * flops, f"flops.{dtype}": count * flops})
         peaks = {"largest_graph": max((graph.size for graph, _ in runs), default=0)}

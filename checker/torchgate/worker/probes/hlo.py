@@ -17,6 +17,7 @@ _COLLECTIVE = re.compile(
     r"(all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute|collective-broadcast)"
     r"(-start)?"
 )
+_VIEWS = {"reshape", "transpose", "broadcast", "bitcast", "copy"}
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "reshape", "broadcast", "bitcast"}
 
 
@@ -25,6 +26,8 @@ class Graph:
     flops: Counter[str] = field(default_factory=Counter)
     size: int = 0
     outputs: list[int] = field(default_factory=list)
+    # A view keeps its base alive, so both are outputs. They count once, as views are spelling.
+    output_bytes: int = 0
     constants: Counter[float] = field(default_factory=Counter)
     # Known only from the compiler's dump.
     aliased: list[int] | None = None
@@ -40,13 +43,14 @@ def read_traced(lines: Iterable[str]) -> Graph:
     graph = Graph()
     numbers: dict[str, str] = {}
     values: dict[int, str] = {}
+    bases: dict[str, str] = {}
     entry = False
     for line in lines:
         match = _INSTRUCTION.match(line)
         if not match:
             if line.rstrip().endswith("{"):
                 entry = line.startswith("ENTRY")
-                numbers, values = {}, {}
+                numbers, values, bases = {}, {}, {}
             continue
         root, name, shape, opcode, rest = match.groups()
         rest = _METADATA.sub("", rest)
@@ -62,8 +66,13 @@ def read_traced(lines: Iterable[str]) -> Graph:
             with suppress(ValueError):
                 graph.constants[float(rest.partition(")")[0])] += 1
         numbers[f"%{name}"] = values[key]
+        inputs = re.findall(r"#\d+", operands) if opcode in _VIEWS or root else []
+        if opcode in _VIEWS and _sizes(shape)[:1] == _sizes(rest)[:1]:
+            bases[values[key]] = bases.get(inputs[0], inputs[0])
         if root and entry:
-            graph.outputs = [_bytes(*array) for array in _ARRAY.findall(shape)]
+            graph.outputs = _sizes(shape)
+            pairs = zip(inputs, graph.outputs, strict=False)
+            graph.output_bytes = sum({bases.get(n, n): size for n, size in pairs}.values())
     return graph
 
 
@@ -85,6 +94,10 @@ def _stem(name: str) -> str:
 
 def _dims(text: str) -> list[int]:
     return [int(dim) for dim in re.findall(r"\d+", text)]
+
+
+def _sizes(text: str) -> list[int]:
+    return [_bytes(*array) for array in _ARRAY.findall(text)]
 
 
 def _bytes(dtype: str, dims: str) -> int:

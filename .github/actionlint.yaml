@@ -1,0 +1,3 @@
+# The label of the TPU runner in examples/workflows/matrix.yml.
+self-hosted-runner:
+  labels: [tpu]
