@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PJRT_DEVICE ?= CPU
 
-.PHONY: check update test lint dist
+.PHONY: check update test lint
 
 check: .venv/installed
 	$(BIN)/torchgate check
@@ -20,9 +20,6 @@ lint: .venv/installed .tools/bin/actionlint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	.tools/bin/actionlint .github/workflows/*.yml examples/workflows/*.yml
-
-dist: .venv/installed
-	$(BIN)/python -m build
 
 .venv/installed: pyproject.toml requirements/dev.txt requirements/xla.txt
 	$(PYTHON) -m venv .venv

@@ -96,10 +96,12 @@ class Project:
         return {str(path.relative_to(self.root)): path.read_bytes() for path in found}
 
     def run(self, *command, env=None, expect=None):
+        # A pytest that is started here must not take itself for an xdist worker.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         done = subprocess.run(
             [str(word) for word in command],
             cwd=self.root,
-            env=os.environ | (env or {}),
+            env=inherited | (env or {}),
             capture_output=True,
             text=True,
         )
