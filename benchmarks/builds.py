@@ -47,11 +47,12 @@ def instructions(place: Project) -> None:
 
 
 def timer(place: Project) -> None:
+    """Each call starts an interpreter under valgrind, so three take three times as long."""
     script = "from torch.utils.benchmark import Timer\n"
-    script += "".join(f"Timer({statement!r}).collect_callgrind()\n" for statement in STATEMENTS)
+    script += f"Timer({STATEMENTS[0]!r}).collect_callgrind()"
     start = time.perf_counter()
     place.run(sys.executable, "-c", script)
-    row("Three statements, Timer.collect_callgrind", f"{time.perf_counter() - start:.0f} s")
+    row("One statement, Timer.collect_callgrind", f"{time.perf_counter() - start:.0f} s")
 
 
 if __name__ == "__main__":

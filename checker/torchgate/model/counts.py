@@ -40,11 +40,13 @@ class Reading:
 
 
 def derive(
-    counters: Mapping[str, int], metrics: Mapping[str, tuple[int, Number]]
+    counters: Mapping[str, int],
+    metrics: Mapping[str, tuple[int, Number]],
+    from_metrics: Mapping[str, tuple[str, int]] = FROM_METRICS,
 ) -> dict[str, Number]:
     counts: dict[str, Number] = {
         count: sum(round(data[part]) for name, data in metrics.items() if canonical(name) == source)
-        for count, (source, part) in FROM_METRICS.items()
+        for count, (source, part) in from_metrics.items()
     }
     for count, sources in FROM_COUNTERS.items():
         counts[count] = sum(counters.get(source, 0) for source in sources)

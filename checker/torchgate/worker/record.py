@@ -28,7 +28,7 @@ from torchgate.worker.probes.reads import Reads
 from torchgate.worker.thinning import Thinned
 
 MAX_ENTRIES = 64
-MAX_SAMPLES = 64
+MAX_SAMPLES = 32
 # Source lines are followed for this many steady steps, which are then not timed.
 LOCATED_STEPS = 8
 # These move on the device's thread, after the step that caused them has returned.

@@ -8,7 +8,6 @@ from types import FrameType
 from typing import Any
 
 from torchgate.model.baseline import Number
-from torchgate.model.counts import FROM_METRICS
 from torchgate.model.names import HOST_READ_OP
 from torchgate.worker import frames
 from torchgate.worker.frames import Stack
@@ -19,7 +18,7 @@ from torchgate.worker.probes.xla_counters import XlaCounters
 
 
 class Lines:
-    """`watched` holds counts of `FROM_METRICS`, and the names of counters."""
+    """`watched` holds counts that come from metrics, such as host_syncs, and names of counters."""
 
     def __init__(
         self,
@@ -76,10 +75,12 @@ class Lines:
 
     def _read(self) -> dict[str, Number]:
         values: dict[str, Number] = {}
+        metrics: dict[str, tuple[int, Number]] = {}
         for name in (*self.watched, *self.more()):
-            if name in FROM_METRICS:
-                metric, part = FROM_METRICS[name]
-                values[name] = self.counters.metric(metric)[part]
+            if name in self.counters.sources:
+                metric, part = self.counters.sources[name]
+                metrics[metric] = metrics.get(metric) or self.counters.metric(metric)
+                values[name] = metrics[metric][part]
             else:
                 values[name] = self.counters.counter(name)
         return values

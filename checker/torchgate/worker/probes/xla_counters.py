@@ -8,10 +8,14 @@ from contextlib import ExitStack
 
 from torchgate.model.baseline import Number
 from torchgate.model.counts import CACHED_GRAPH_RUNS, FROM_METRICS, Reading, derive
-from torchgate.model.names import canonical
 from torchgate.worker.guard import wrap
 
-_SOURCES = {source for source, _ in FROM_METRICS.values()} | {CACHED_GRAPH_RUNS}
+# Reading a metric copies its 1,024 latest samples, so a running program reads as few as it can.
+# Each transfer adds one sample to its byte metric too, which can so stand in for its timed one.
+_LEAN_SOURCES = FROM_METRICS | {
+    "host_syncs": ("InboundData", 0),
+    "transfers_to_device": ("OutboundData", 0),
+}
 
 
 class XlaCounters:
@@ -22,8 +26,8 @@ class XlaCounters:
         from torch_xla.debug import metrics
 
         self.api = metrics
-        # Reading a metric copies its 1,024 latest samples.
         self.every_metric = every_metric
+        self.sources = FROM_METRICS if every_metric else _LEAN_SOURCES
         self.fallbacks: set[str] = set()
         self.banked_counters: Counter[str] = Counter()
         self.banked_metrics: dict[str, tuple[int, Number]] = {}
@@ -44,13 +48,10 @@ class XlaCounters:
 
     def read(self) -> Reading:
         counters = self._counters()
-        names = self._metric_names()
-        metrics = {
-            name: self.metric(name)
-            for name in names
-            if self.every_metric or canonical(name) in _SOURCES
-        }
-        return Reading(derive(counters, metrics), counters, metrics)
+        lean = {CACHED_GRAPH_RUNS, *(name for name, _ in self.sources.values())}
+        names = self._metric_names() if self.every_metric else lean
+        metrics = {name: self.metric(name) for name in names}
+        return Reading(derive(counters, metrics, self.sources), counters, metrics)
 
     def _counters(self) -> dict[str, int]:
         names = {*self.api.counter_names(), *self.banked_counters}
