@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PJRT_DEVICE ?= CPU
 
-.PHONY: check update test lint
+.PHONY: check update test lint schemas
 
 check: .venv/installed
 	$(BIN)/torchgate check
@@ -20,6 +20,9 @@ lint: .venv/installed .tools/bin/actionlint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	.tools/bin/actionlint .github/workflows/*.yml examples/workflows/*.yml
+
+schemas: .venv/installed
+	$(BIN)/python -m torchgate.formats.make_schemas
 
 .venv/installed: pyproject.toml requirements/dev.txt requirements/xla.txt
 	$(PYTHON) -m venv .venv

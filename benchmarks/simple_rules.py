@@ -6,7 +6,7 @@ from pathlib import Path
 from common import project, row
 from score_cases import write_side
 
-from torchgate.model.metrics import DYNAMO_INPUT_SYNC
+from torchgate.model.names import DYNAMO_INPUT_SYNC
 
 MAIN_COUNTS = ("compiles", "executions", "host_syncs", "transfers_to_device", DYNAMO_INPUT_SYNC)
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from torchgate.formats import policy as policy_format
 from torchgate.judge import check, merge
-from torchgate.judge.summary import build_of, stored_timing, summarise
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding, Report, verdict_of
 from torchgate.model.samples import timing_of
@@ -17,6 +17,7 @@ from torchgate.model.snapshot import (
     Snapshot,
     Window,
 )
+from torchgate.model.summary import build_of, stored_timing, summarise
 
 ENVIRONMENT = Environment("Test CPU", "3.11.7", "2.9.0+cpu", "CPU", 1, {"torch": "2.9.0"})
 COUNTS = {"compiles": 0, "executions": 1, "host_syncs": 0, "transfers_to_device": 0}
@@ -55,9 +56,13 @@ def baseline_of(old):
     return replace(summarise(old), timing=timing)
 
 
-def judge(old, new, policy=None):
+def judge(old, new, rules=None):
     baseline = baseline_of(old) if isinstance(old, Result) else old
-    return check.check(merge.merge([snapshot(new)]), {baseline.key: baseline}, policy or Policy())
+    return check.check(merge.merge([snapshot(new)]), {baseline.key: baseline}, rules or Policy())
+
+
+def policy(text):
+    return policy_format.decode("torchgate.yml", text.encode())
 
 
 def told(report):

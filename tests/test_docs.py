@@ -12,8 +12,8 @@ import textwrap
 import pytest
 from harness import ROOT, sources
 
+from torchgate import rules
 from torchgate.cli.main import COMMANDS, cli
-from torchgate.model.metrics import ADVICE, METRICS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -54,8 +54,8 @@ def test_no_example_is_left_out_and_links_lead_somewhere(page):
 
 
 def test_every_rule_metric_and_option_is_documented():
-    assert ADVICE.keys() <= SECTIONS.keys()
-    assert [name for name in METRICS if f"`{name}`" not in RULES] == []
+    assert rules.RULES.keys() <= SECTIONS.keys()
+    assert [name for name in sorted(rules.STORED) if f"`{name}`" not in RULES] == []
     manual = (ROOT / "docs/commands.md").read_text()
     commands = (cli.get_command(None, name) for name in COMMANDS)
     options = {

@@ -12,12 +12,11 @@ from harness import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchgate.formats import baseline, policy, results, store
+from torchgate.formats import baseline, make_schemas, policy, results, store
 from torchgate.formats.document import schema
 from torchgate.model.baseline import Acceptance, Baseline, Build
 from torchgate.model.errors import InputError
-from torchgate.model.metrics import Tolerance
-from torchgate.model.policy import Policy
+from torchgate.model.policy import Policy, Tolerance
 
 BASELINE = """\
 version: 1
@@ -140,7 +139,8 @@ def test_what_update_writes_meets_the_published_schema():
 
 
 @pytest.mark.parametrize("kind", ["baseline", "policy", "report", "snapshot"])
-def test_schemas_are_valid(kind):
+def test_schemas_are_valid_and_match_the_types(kind):
+    assert schema(kind) == json.loads(make_schemas.generate(kind)), "run `make schemas`"
     jsonschema.Draft202012Validator.check_schema(schema(kind))
 
 
@@ -266,9 +266,10 @@ def test_a_file_past_the_size_limit_is_refused(project):
 def test_files_of_format_version_1_still_open():
     folder = ROOT / "tests/data/version1"
     old = results.read_snapshot(folder / "snapshot.json")
-    assert json.loads(results.encode_snapshot(old)) == json.loads(
-        (folder / "snapshot.json").read_text()
-    )
+    stored = json.loads((folder / "snapshot.json").read_text())
+    added = {"unmeasured": {}, "skipped": [], "methods": {}, "earlier": {}, "overheads": {}}
+    stored["workloads"] = [each | added for each in stored["workloads"]]
+    assert json.loads(results.encode_snapshot(old)) == stored
     for path in folder.glob("baselines/*/*.yaml"):
         assert baseline.encode(store.decode(path, path.read_bytes())) == path.read_text()
     assert store.Store(folder / "baselines").read().keys() == {each.key for each in old.workloads}

@@ -3,16 +3,11 @@
 from dataclasses import replace
 
 import pytest
-from builders import ENVIRONMENT, baseline_of, judge, result, site, told
+from builders import ENVIRONMENT, baseline_of, judge, policy, result, site, told
 
-from torchgate.formats import policy as policy_format
 from torchgate.model.snapshot import Base
 
 NMS = "torchvision::nms"
-
-
-def policy(text):
-    return policy_format.decode("torchgate.yml", text.encode())
 
 
 def lines(report):
@@ -161,7 +156,7 @@ def test_costs(change, rules):
 
 def test_an_absent_figure_is_not_zero():
     lacking = result(unavailable={"graphs": "AttributeError"})
-    assert told(judge(result(cost=COST), lacking)) == [("note", "probe")]
+    assert told(judge(result(cost=COST), lacking)) == [("error", "probe"), ("note", "probe")]
     assert judge(result(), result(cost=COST)).findings == ()
 
 

@@ -9,13 +9,13 @@ import pytest
 from builders import ENVIRONMENT, baseline_of, judge, result, snapshot, timed, told
 from harness import ROOT
 
-from torchgate.judge import instructions, merge, stats, timing, update
+from torchgate.judge import merge, update
 from torchgate.measure.callgrind import normalize, parse
-from torchgate.model import units
-from torchgate.model.metrics import Tolerance
-from torchgate.model.policy import Policy, Settings
+from torchgate.model import stats, units
+from torchgate.model.policy import Policy, Settings, Tolerance
 from torchgate.model.report import Comparison
 from torchgate.model.snapshot import Base, Instructions, Pair
+from torchgate.rules import instructions, times
 
 
 @pytest.mark.parametrize(
@@ -50,19 +50,19 @@ def noisy_pair(chance, ratio, bias=0.008):
 def sampled(draw, family=20):
     """Sample as a run does, until the judge has seen enough."""
     current = result(target="cpu", base=Base("main", result(target="cpu"), family=family))
-    while timing.wants_pair(current, None, Settings()):
+    while times.wants_pair(current, None, Settings()):
         current = replace(current, base=replace(current.base, pairs=(*current.base.pairs, draw())))
     return current
 
 
 def states(draw, trials):
-    return [timing.paired(sampled(draw), None, Settings()).state for _ in range(trials)]
+    return [times.paired(sampled(draw), None, Settings()).state for _ in range(trials)]
 
 
 def test_unchanged_code_never_fails_and_is_cleared_early():
     chance = random.Random(1)
     runs = [sampled(lambda: noisy_pair(chance, 1.0)) for _ in range(200)]
-    assert {timing.paired(run, None, Settings()).state for run in runs} == {"same"}
+    assert {times.paired(run, None, Settings()).state for run in runs} == {"same"}
     assert sum(len(run.base.pairs) for run in runs) / len(runs) < 9
 
 
@@ -145,7 +145,7 @@ def test_only_a_suspect_is_measured_again():
     old = baseline_of(result(target="cpu", timing=timed(1e-6)))
     for seconds, again in ((1.01e-6, False), (1.2e-6, True)):
         first = result(target="cpu", timing=timed(seconds, rounds=1))
-        assert timing.wants_round(first, old, Settings(), store=False) == again
+        assert times.wants_round(first, old, Settings(), store=False) == again
 
 
 @pytest.mark.parametrize(

@@ -184,27 +184,30 @@ def test_a_probe_whose_private_api_is_gone_steps_aside(project):
         gone + "@workload(timing=False)\ndef a():\n    return lambda: torch.ones(1).item()"
     )
     project.torchgate("run", expect=0)
-    found = [(each["rule"], each["metric"]) for each in project.check("snapshot.json").findings()]
-    assert found == [("host-sync", "host_syncs"), ("probe", "dynamo"), ("probe", "flops")]
-    project.cli("update", "snapshot.json")
+    found = [
+        (f["status"], f["metric"]) for f in project.check("snapshot.json", expect=3).findings()
+    ]
+    assert found == [("error", "dynamo"), ("error", "flops"), ("regression", "host_syncs")]
+    assert project.cli("update", "snapshot.json").code == 3
     assert project.baseline("cpu", "a")["cost"]["flops"] == stored["cost"]["flops"] == 2 * 9**3
 
 
 def test_torch_tpus_compile_count_is_read_where_it_is_offered(project):
     script = """
-        import contextlib, itertools, types, torch
-        from torchgate.worker.meter import Meter
+        import itertools, types, torch
+        from torchgate.model.snapshot import Result
+        from torchgate.worker.backends import backend_class
+        from torchgate.worker.observer import Observer
+        from torchgate.worker.probes.probe import Pass
+        def watch():
+            with Observer(backend_class("tpu")("cpu"), Pass.COUNT) as observer:
+                observer.start(), observer.begin(), observer.end()
+                result = observer.finish(Result("", ""))
+            print(result.steady.counts.get("compiles"), *result.unavailable)
         torch.tpu = types.SimpleNamespace(_get_cache_misses=itertools.count(3).__next__)
-        meter = Meter("tpu", contextlib.ExitStack())
-        print(meter.read().counts["compiles"], meter.read().counts["compiles"])
+        watch()
         del torch.tpu._get_cache_misses
-        meter = Meter("tpu", contextlib.ExitStack())
-        print("compiles" in meter.read().counts, *meter.guard.unavailable)
+        watch()
     """
     project.write("meter.py", script)
-    assert project.run(sys.executable, "meter.py", expect=0).out.split() == [
-        "3",
-        "4",
-        "False",
-        "tpu_compiles",
-    ]
+    assert project.run(sys.executable, "meter.py", expect=0).out == "(1,)\nNone tpu_compiles\n"

@@ -213,8 +213,12 @@ def test_spmd_and_dynamo_executions_are_counted(suite):
 def test_watching_ops_changes_no_graph(project):
     script = """
         import contextlib, torch, torch_xla, torch_xla.debug.metrics as met
-        from torchgate.worker.probes.dispatch import Dispatch
-        for mode in (contextlib.nullcontext(), Dispatch(lambda: None, lambda op: None, False)):
+        import tempfile
+        from torchgate.worker.backends import backend_for
+        from torchgate.worker.observer import Observer
+        from torchgate.worker.probes.probe import Pass
+        observer = Observer(backend_for("xla"), Pass.OPS, scratch=tempfile.mkdtemp(dir="."))
+        for mode in (contextlib.nullcontext(), observer):
             met.clear_all()
             with mode:
                 table, row = torch.zeros(4, 4, device="xla"), torch.randn(4).to("xla")

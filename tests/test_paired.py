@@ -165,6 +165,41 @@ def test_an_install_of_the_head_never_stands_in_for_the_base(project, kind):
         )
 
 
+@pytest.mark.parametrize("how", ["wheel", "path", "child"])
+@pytest.mark.parametrize("edited", [True, False], ids=["edited", "untouched"])
+def test_a_base_that_uses_what_the_change_edits_excuses_nothing(project, how, edited):
+    source = project.root / "python/library/__init__.py"
+    reads = {
+        "wheel": "from library import SYNCS",
+        "path": f"exec(open({str(source)!r}).read())",
+        "child": f"import subprocess; exec(subprocess.check_output('cat {source}', shell=True))",
+    }
+    project.write(".gitignore", ".venv")
+    project.workloads(
+        f"{reads[how]}\n" + SUITE[SUITE.index("@workload(timing") :].replace("library.", "")
+    )
+    project.write("baselines/cpu/counted.yaml", "version: 1\nsteps: 8\ncounters: {host_syncs: 0}")
+    library(project, syncs=0 if edited else 1, folder="python")
+    project.commit()
+    library(project, syncs=1, folder="python")
+    project.write("notes.txt", "another edit")
+    python = environment_with(project, {"library/__init__.py": source.read_text()})[:4]
+    done = project.check(*python, expect=int(edited))
+    assert ("excuses nothing" in done.out) == edited
+
+
+def test_undoing_the_bases_gain_fails_until_it_is_accepted(repository):
+    library(repository, syncs=1)
+    repository.torchgate("update", "--python", CURRENT_TORCH, "-k", "counted", expect=0)
+    library(repository, syncs=0)
+    repository.commit()
+    library(repository, syncs=1)
+    (finding,) = check(repository, "-k", "counted", expect=1).findings("counted")
+    repository.torchgate(*shlex.split(finding["accept"])[1:], expect=0)
+    (edit,) = check(repository, "-k", "counted", expect=0).findings("counted")
+    assert "accepts host_syncs" in edit["details"]
+
+
 def test_two_torch_builds(project):
     project.write("clock.py", CLOCK)
     project.workloads("""

@@ -14,6 +14,7 @@ cost:
   dispatched_ops: 1
   flops: 0
   peak_memory: 4
+methods: {compiled_ops: 2, dispatched_ops: 2, flops: 2, host_syncs: 2, peak_memory: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::empty ops=1 peak_memory=4 result_bytes=4 code=3a13d2 shape=7dbc27
 timing:

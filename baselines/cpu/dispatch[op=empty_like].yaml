@@ -14,6 +14,7 @@ cost:
   dispatched_ops: 1
   flops: 0
   peak_memory: 32
+methods: {compiled_ops: 2, dispatched_ops: 2, flops: 2, host_syncs: 2, peak_memory: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::empty_like ops=1 peak_memory=16 result_bytes=16 code=318a8e shape=548420
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3

@@ -14,6 +14,7 @@ cost:
   dispatched_ops: 1
   flops: 0
   peak_memory: 16
+methods: {compiled_ops: 2, dispatched_ops: 2, flops: 2, host_syncs: 2, peak_memory: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::slice ops=1 code=0ed5d0 shape=f18b99
 - workloads/dispatch.py:dispatch set-up peak_memory=16 code=f2c6b3

@@ -14,6 +14,7 @@ cost:
   dispatched_ops: 1
   flops: 0
   peak_memory: 4
+methods: {compiled_ops: 2, dispatched_ops: 2, flops: 2, host_syncs: 2, peak_memory: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::zeros ops=1 peak_memory=4 result_bytes=4 code=afe0a1 shape=642fc2
 timing:

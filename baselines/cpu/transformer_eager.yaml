@@ -15,6 +15,7 @@ cost:
   flops: 8437760
   flops.f32: 8437760
   peak_memory: 373432
+methods: {compiled_ops: 2, dispatched_ops: 2, flops: 2, host_syncs: 2, peak_memory: 2}
 sites:
 - workloads/training.py:step aten::add_ ops=27 code=fae737 shape=defe46
 - workloads/training.py:step aten::mm flops.f32=8437760 ops=254 peak_memory=201728 result_bytes=1352848 code=07bdfd shape=5f4f7b

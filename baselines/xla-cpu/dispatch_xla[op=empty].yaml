@@ -28,7 +28,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::empty ops=100 result_bytes=400 code=8bd877 shape=7dbc27
 - workloads/dispatch.py:step aten::empty ops=100 result_bytes=400 code=b422ce shape=7dbc27

@@ -29,7 +29,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::empty_like ops=100 result_bytes=1600 code=318a8e shape=1897a5
 - workloads/dispatch.py:step aten::empty_like ops=100 result_bytes=1600 code=b422ce shape=1897a5

@@ -28,7 +28,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::slice_copy ops=100 result_bytes=800 code=0ed5d0 shape=34bd89
 - workloads/dispatch.py:step aten::slice_copy ops=100 result_bytes=800 code=b422ce shape=34bd89

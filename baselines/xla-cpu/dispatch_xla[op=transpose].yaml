@@ -28,7 +28,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::transpose_copy ops=100 result_bytes=1600 code=f76048 shape=867548
 - workloads/dispatch.py:step aten::transpose_copy ops=100 result_bytes=1600 code=b422ce shape=867548

@@ -28,7 +28,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::view_copy ops=100 result_bytes=1600 code=3194aa shape=e796c6
 - workloads/dispatch.py:step aten::view_copy ops=100 result_bytes=1600 code=b422ce shape=e796c6

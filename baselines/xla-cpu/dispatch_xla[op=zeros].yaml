@@ -31,7 +31,9 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  traced_flops: 0
   traced_ops: 100
+methods: {compiled_ops: 2, traced_ops: 2}
 sites:
 - workloads/dispatch.py:<lambda> aten::zeros ops=100 result_bytes=400 code=afe0a1 shape=642fc2
 - workloads/dispatch.py:step aten::zeros ops=100 result_bytes=400 code=b422ce shape=642fc2

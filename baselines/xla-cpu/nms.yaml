@@ -39,9 +39,11 @@ cost:
   flops: 0
   largest_graph: 1
   output_bytes: 256
+  traced_flops: 0
   traced_ops: 2
+methods: {compiled_ops: 2, traced_ops: 2}
 graphs:
-- dff61236a8ae
+- 2151715349c4
 sites:
 - workloads/detection.py:step torchvision::nms bytes_from_device=10240 bytes_to_device=3008 executions=8 host_syncs=8 ops=2 output_bytes=376 result_bytes=632 transfers_to_device=8 torchvision::nms=8 code=7b94e6 shape=79ee58
 timing:

@@ -30,12 +30,16 @@ cost:
   compiled_ops: 2
   flops: 4096
   flops.f32: 4096
+  joined_memory: 3092
+  joined_ops: 3
   largest_graph: 2
   output_bytes: 1024
+  traced_flops: 4096
   traced_ops: 1
+methods: {compiled_ops: 2, traced_ops: 2}
 graphs:
-- 4da45653deeb
-- 4e9c41f38391
+- c2d00622d4e9
+- 07c903aa242c
 sites:
 - workloads/compiled.py:<lambda> aten::mm compiled_ops=2 flops.f32=4096 output_bytes=512 result_bytes=1024 code=4b3889 shape=40abdb
 - workloads/compiled.py:step aten::mm compiled_ops=2 executions=16 flops.f32=4096 ops=1 output_bytes=512 result_bytes=1536 DynamoSyncInputExecuteTime=8 code=d2ec66 shape=37a444

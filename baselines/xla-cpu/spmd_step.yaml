@@ -47,9 +47,11 @@ cost:
   flops.f32: 16384
   largest_graph: 25
   output_bytes: 2116
+  traced_flops: 16384
   traced_ops: 18
+methods: {compiled_ops: 2, traced_ops: 2}
 graphs:
-- c2e1ce379d14
+- 9d9e5d6647bb
 sites:
 - workloads/spmd.py:step aten::add ops=2 result_bytes=1056 code=fae737 shape=027f72
 - workloads/spmd.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 result_bytes=9796 code=4235f3 shape=6bbc06

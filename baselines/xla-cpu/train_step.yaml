@@ -49,9 +49,11 @@ cost:
   flops.f32: 1294336
   largest_graph: 68
   output_bytes: 115324
+  traced_flops: 1294336
   traced_ops: 39
+methods: {compiled_ops: 2, traced_ops: 2}
 graphs:
-- fc2304069e60
+- 55e745d85737
 sites:
 - workloads/training.py:step aten::mm flops.f32=1294336 gradient_bytes=76880 ops=22 output_bytes=76880 result_bytes=259408 code=07bdfd shape=c97048
 - workloads/training.py:step aten::mul ops=12 result_bytes=115320 code=fae737 shape=645c2d

@@ -70,9 +70,11 @@ cost:
   flops.f32: 8306688
   largest_graph: 374
   output_bytes: 188708
+  traced_flops: 8306688
   traced_ops: 416
+methods: {compiled_ops: 2, traced_ops: 2}
 graphs:
-- 6de4e7aef01c
+- fe5c4cfeece1
 sites:
 - workloads/training.py:step aten::add ops=27 result_bytes=94352 code=fae737 shape=82be1e
 - workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 result_bytes=3746592 code=07bdfd shape=c00823

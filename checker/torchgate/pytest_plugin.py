@@ -37,12 +37,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def _torchgate_gatekeeper(pytestconfig: pytest.Config, request: pytest.FixtureRequest) -> Any:
-    from torchgate.cli.testing import Gatekeeper
+def _torchgate_fixture(pytestconfig: pytest.Config, request: pytest.FixtureRequest) -> Any:
+    from torchgate.cli.testing import GateFixture
 
-    keeper = Gatekeeper(pytestconfig, pytestconfig.stash[_ENVIRON])
-    request.addfinalizer(keeper.close)
-    return keeper
+    fixture = GateFixture(pytestconfig, pytestconfig.stash[_ENVIRON])
+    request.addfinalizer(fixture.close)
+    return fixture
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def gate(request: pytest.FixtureRequest) -> Callable[..., None]:
             raise ValueError("give each gate() call of one test its own name=")
         used.add(name)
         if catcher is None:
-            request.getfixturevalue("_torchgate_gatekeeper").judge(request.node, name, options)
+            request.getfixturevalue("_torchgate_fixture").judge(request.node, name, options)
         elif catcher.offer(name, step):
             pytest.skip("measured")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from torchgate.cli import flags, run
+from torchgate.cli import flags, rescue, run
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project, read_snapshots
 from torchgate.formats import files, results
@@ -70,7 +70,10 @@ class Step:
         for annotation in commands.annotate(report):
             click.echo(annotation)
 
-    def stop(self, error: TorchgateError | click.BadParameter) -> None:
+    def stop(self, error: Exception) -> None:
+        """Report the error, so that the comment does not keep an earlier run's verdict."""
+        if not isinstance(error, TorchgateError | click.BadParameter):
+            error = TorchgateError(rescue.describe(error))
         finding = Finding("", "", "input", "error", str(error))
         self.publish(Report(REPORT_VERSION, "error", (finding,)), error.exit_code)
 
@@ -123,7 +126,7 @@ def measure(step: Step) -> None:
         snapshot = run.measure_to(
             path, step.project(), step.inputs.measuring() | {"budget": budget}
         )
-    except (TorchgateError, click.BadParameter) as error:
+    except Exception as error:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
@@ -133,8 +136,6 @@ def measure(step: Step) -> None:
 @command.command()
 @click.pass_obj
 def judge(step: Step) -> None:
-    from torchgate.cli import page
-
     inputs = step.inputs
     merging = inputs["mode"] == "report"
     source = (
@@ -148,13 +149,19 @@ def judge(step: Step) -> None:
         joined, baselines = project.join(snapshots, (), commit, merging or not inputs["shard"])
         joined = replace(joined, needs_targets=joined.needs_targets or merging)
         report = project.judge(joined, baselines, _update_command(step), inputs["base"])
-    except TorchgateError as error:
+    except Exception as error:
         step.stop(error)
         return
     step.publish(report, EXIT_CODES[report.verdict])
     html = step.report_file.with_suffix(".html")
-    files.write(html, page.render(report, joined, project))
-    step.output(html=html)
+    try:
+        from torchgate.cli import page
+
+        files.write(html, page.render(report, joined, project))
+    except Exception as error:  # The verdict and the comment do not need the page.
+        _warn(f"The HTML report could not be drawn: {rescue.describe(error)}")
+    else:
+        step.output(html=html)
 
 
 def _update_command(step: Step) -> str:

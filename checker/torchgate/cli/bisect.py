@@ -14,7 +14,6 @@ from torchgate.measure.bisect import bisect
 from torchgate.measure.progress import Progress
 from torchgate.model.errors import InputError
 from torchgate.report import text
-from torchgate.report.outline import Entry
 
 
 @click.command("bisect")
@@ -49,6 +48,6 @@ def command(**given: Any) -> None:
         git.text(project.root, "log", "-1", "--format=%H %s", each) for each in culprit.commits
     ]
     for finding in culprit.findings:
-        lines += ["", *text.lines(Entry(finding, ((finding.workload, finding.target),)), "✗")]
+        lines += ["", *text.alone(finding, "✗")]
     emit("".join(f"{text.inert(line)}\n" for line in lines))
     raise click.exceptions.Exit(0 if certain else 3)

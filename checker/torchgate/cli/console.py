@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,8 +12,9 @@ from torchgate.report.text import inert
 
 
 def say(message: str) -> None:
-    for line in message.splitlines():
-        click.echo(inert(line), err=True)
+    with suppress(OSError):  # A log that is full or gone must not stop the work.
+        for line in message.splitlines():
+            click.echo(inert(line), err=True)
 
 
 def emit(result: str, output: Path | None = None) -> None:

@@ -72,8 +72,18 @@ budget = click.option(
     show_default=True,
     help="The most time to spend on a workload's timing.",
 )
-base_setup = click.option(
-    "--base-setup", metavar="COMMAND", help="Run this in the base's worktree first, to build it."
+base_setup = group(
+    click.option(
+        "--base-setup",
+        metavar="COMMAND",
+        help="Run this in the base's worktree first, to build it.",
+    ),
+    click.option(
+        "--setup-timeout",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="The most that it may take.  [default: --timeout, or 3 hours]",
+    ),
 )
 measuring = group(
     selection,
@@ -166,6 +176,7 @@ def update_command(given: Mapping[str, Any]) -> str:
         "against",
         "against_python",
         "base_setup",
+        "setup_timeout",
         "policy",
     ):
         if given.get(name):

@@ -10,9 +10,9 @@ import click
 from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.formats import importer, results
-from torchgate.formats.document import schema
 from torchgate.model.errors import InputError
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from torchgate.model.targets import MAX_TARGET, TARGET_PATTERN
 from torchgate.model.units import plural
 from torchgate.model.workload import check_name
 
@@ -51,8 +51,7 @@ def command(
         check_name(name)
     except ValueError as error:
         raise InputError(str(error)) from error
-    pattern = schema("snapshot")["$defs"]["result"]["properties"]["target"]["pattern"]
-    if not 0 < len(target) <= 100 or not re.fullmatch(pattern, target):
+    if len(target) > MAX_TARGET or not re.fullmatch(TARGET_PATTERN, target):
         raise InputError(
             f"--target takes a name such as cpu, xla-tpu or xla-tpu.v6e-8, not {target!r}"
         )

@@ -10,11 +10,13 @@ import click
 from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project
+from torchgate.judge.typos import unmatched_keywords
 from torchgate.measure import suite
 from torchgate.measure.progress import Progress
-from torchgate.measure.run import open_side
+from torchgate.measure.run import open_launcher
 from torchgate.model.baseline import Baseline
-from torchgate.model.names import device_of, select
+from torchgate.model.names import select
+from torchgate.model.targets import device_of
 from torchgate.model.units import plural
 from torchgate.report.text import inert
 
@@ -33,8 +35,8 @@ def command(format: str, **given: Any) -> None:
     """
     options = flags.options(given)
     baselines = Project.open(given["baselines"], given["policy"]).store.read()
-    with open_side(options) as (side, _):
-        found = suite.discover(side, options, Progress(say))
+    with open_launcher(options) as (launcher, _):
+        found = suite.discover(launcher, options, Progress(say))
     keys = {*found.workloads, *(() if options.paths else baselines)}
     names = select({name for _, name in keys}, options.keywords)
     targets = {target for target, _ in found.workloads}
@@ -50,6 +52,8 @@ def command(format: str, **given: Any) -> None:
                 {"workload": name, "target": target, "baseline": state, "source": source or ""}
             )
     emit(json.dumps(rows, indent=2) + "\n" if format == "json" else _table(rows))
+    for note in () if found.broken else unmatched_keywords(options.keywords, {n for _, n in keys}):
+        say(note.message)
     for result in found.broken:
         assert result.error
         say(f"✗ {result.name}: {result.error.message}. {result.error.advice}".replace("✗ : ", "✗ "))

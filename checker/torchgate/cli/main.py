@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from torchgate import __version__
+from torchgate.cli import rescue
 from torchgate.cli.console import say
 from torchgate.model.errors import TorchgateError
 
@@ -45,6 +48,17 @@ class Commands(click.Group):
         except KeyboardInterrupt:
             say("interrupted")
             ctx.exit(130)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:  # Left to click or Python it would exit 1, as a regression does.
+            ctx.exit(_unexpected(error))
+
+
+def _unexpected(error: Exception) -> int:
+    say(f"error: {rescue.describe(error)}")
+    with suppress(Exception):
+        say(rescue.save())
+    return TorchgateError.exit_code
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,8 +78,24 @@ def cli() -> None:
 
 
 def main() -> None:
-    # A cancelled job cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled job and a closed terminal clean up as Ctrl-C does, except under nohup.
+    for each in signal.Signals:
+        if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) != signal.SIG_IGN:
+            signal.signal(each, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    cli(prog_name="torchgate")
+    try:
+        cli(prog_name="torchgate")
+    except Exception as error:
+        sys.exit(_unexpected(error))
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again on its way out, and change the exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -6,10 +6,10 @@ import linecache
 
 from torchgate.cli.project import Project
 from torchgate.judge.merge import Run
-from torchgate.judge.summary import slowest
 from torchgate.measure import history
 from torchgate.measure.git import Repository
 from torchgate.model.report import Report
+from torchgate.model.summary import slowest
 from torchgate.report import html
 
 MAX_EXHIBITS = 30

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torchgate.cli import flags
+from torchgate.cli import flags, rescue
 from torchgate.cli.console import say
 from torchgate.formats import policy as policy_format
 from torchgate.formats import results
@@ -58,7 +58,11 @@ class Project:
         from torchgate.measure.progress import Progress
         from torchgate.measure.run import measure
 
-        return measure(flags.options(given), self.store, self.policy, Progress(say), to_store, save)
+        def keep(snapshot: Snapshot) -> None:
+            rescue.remember(snapshot)
+            save(snapshot)
+
+        return measure(flags.options(given), self.store, self.policy, Progress(say), to_store, keep)
 
     def snapshots(self, given: Mapping[str, Any], to_store: bool) -> list[Snapshot]:
         """Read the snapshots that were given, or else measure. Workload files count as paths."""
@@ -83,7 +87,7 @@ class Project:
             key[0] for each in snapshots if each.selection for key in each.selection.declared
         }
         baselines = self.store.read(targets)
-        known = [name for _, name in baselines]
+        known = {*(name for _, name in baselines), *self.store.names()}
         return merge.merge(snapshots, keywords, known, commit, whole), baselines
 
     def judge(

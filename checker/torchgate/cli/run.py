@@ -11,7 +11,7 @@ from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project
 from torchgate.formats import files, results
-from torchgate.judge import check, merge
+from torchgate.judge import check, merge, typos, workload
 from torchgate.model.report import REPORT_VERSION, Report
 from torchgate.model.snapshot import Snapshot
 from torchgate.model.units import plural
@@ -48,9 +48,12 @@ def command(output: Path, **given: Any) -> None:
 
 def show_failures(snapshot: Snapshot) -> bool:
     whole = snapshot.selection is None or snapshot.selection.shards == 1
-    errors = [check.failure(result) for result in snapshot.workloads if result.error]
-    errors += check.nothing_measured(merge.merge([snapshot], whole=whole))
-    for section in outline.sections(Report(REPORT_VERSION, "error", tuple(errors))):
+    errors = [workload.failure(result) for result in snapshot.workloads if result.error]
+    run = merge.merge([snapshot], whole=whole)
+    errors += check.nothing_measured(run)
+    keywords = snapshot.selection.keywords if snapshot.selection and not run.broken else ()
+    notes = typos.unmatched_keywords(keywords, run.names)
+    for section in outline.sections(Report(REPORT_VERSION, "error", (*errors, *notes))):
         for entry in section.entries:
             say("\n".join(text.lines(entry, section.mark)))
     return bool(errors)

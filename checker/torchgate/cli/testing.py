@@ -21,18 +21,18 @@ from torchgate.judge import check, merge
 from torchgate.judge.update import plan
 from torchgate.measure.git import Repository
 from torchgate.measure.process import WorkerError
-from torchgate.measure.run import open_side, with_results
-from torchgate.measure.session import Session
+from torchgate.measure.run import open_launcher, with_results
+from torchgate.measure.scheduler import Scheduler
 from torchgate.model.errors import TorchgateError
-from torchgate.model.names import target_of
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from torchgate.model.targets import target_of
 from torchgate.model.workload import Workload
 from torchgate.report import text
 
 RESULT, CHANGES = "torchgate-result", "torchgate-changes"
 
 
-class Gatekeeper:
+class GateFixture:
     """Holds one interpreter to fork from, for all the tests of this pytest process."""
 
     def __init__(self, config: pytest.Config, environ: Mapping[str, str]) -> None:
@@ -45,7 +45,7 @@ class Gatekeeper:
         own = {
             name: value for name, value in environ.items() if not name.startswith("PYTEST_XDIST")
         }
-        self.side, self.scratch = self.cleanup.enter_context(open_side(self.options, own))
+        self.launcher, self.scratch = self.cleanup.enter_context(open_launcher(self.options, own))
 
     def close(self) -> None:
         self.cleanup.close()
@@ -78,24 +78,25 @@ class Gatekeeper:
         platform = "CPU"
         if workload.device == "xla":
             with suppress(WorkerError):  # Measuring reports it.
-                platform = self.side.platform("xla", workload.env)
+                platform = self.launcher.platform("xla", workload.env)
         key = target_of(workload.device, platform, self.options.variant), workload.name
         baselines = {key: stored} if (stored := project.store.get(key)) else {}
         updating = self.config.getoption("torchgate_update")
-        session = Session(
-            self.side, self.options, self.scratch, baselines, project.policy, to_store=updating
+        scheduler = Scheduler(
+            self.launcher, self.options, self.scratch, baselines, project.policy, to_store=updating
         )
-        session.run({key: workload})
-        snapshot = Snapshot(SNAPSHOT_VERSION, (session.results[key],))
+        scheduler.run({key: workload})
+        snapshot = Snapshot(SNAPSHOT_VERSION, (scheduler.results[key],))
         if self.config.getoption("torchgate_snapshot"):
             item.user_properties.append((RESULT, results.encode_snapshot(snapshot)))
-        run = merge.merge([snapshot])
+        run = merge.merge([snapshot], known=project.store.names())
         if updating and not (planned := plan(run, baselines, project.policy, False)).left_out:
             # Another xdist worker's file may differ from this one in case only.
             everything = project.store.read([key[0]])
             changes = update.apply(planned, everything, project.store, prune=False, dry_run=False)
-            item.user_properties.append((CHANGES, "\n".join(changes)))
-            return ""
+            warnings = [line for each in planned.warnings for line in text.alone(each, "!")]
+            item.user_properties.append((CHANGES, "\n".join([*changes, *warnings])))
+            return "" if planned.complete else "\n".join(warnings)
         report = check.check(run, baselines, project.policy)
         command = f"pytest --torchgate-update {shlex.quote(item.nodeid)}"
         command += f" --torchgate-variant {self.options.variant}" if self.options.variant else ""

@@ -18,9 +18,9 @@ from torchgate.judge import check, differences, update
 from torchgate.measure.git import Repository
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.errors import InputError
+from torchgate.model.report import REPORT_VERSION, Report
 from torchgate.model.snapshot import Snapshot
-from torchgate.report import text
-from torchgate.report.outline import Entry
+from torchgate.report import outline, text
 
 
 @click.command("update")
@@ -56,12 +56,24 @@ def command(dry_run: bool, prune: bool, timings: bool, **given: Any) -> None:
     snapshots = _download(project, given) if remote else project.snapshots(given, to_store=True)
     run, baselines = project.join(snapshots, given["keywords"], whole=not given["shard"])
     plan = update.plan(run, baselines, project.policy, timings)
-    lines = list(apply(plan, baselines, project.store, prune, dry_run))
     left_out = [*plan.left_out, *([] if prune and plan.orphans else check.nothing_measured(run))]
-    for finding in left_out:
-        lines += text.lines(Entry(finding, ((finding.workload, finding.target),)), "✗ left out:")
-    emit("".join(f"{text.inert(line)}\n" for line in lines or ["the baselines are up to date"]))
-    raise click.exceptions.Exit(3 if left_out else 0)
+    lines: list[str] = []
+    try:
+        for line in apply(plan, baselines, project.store, prune, dry_run):
+            lines.append(line)  # One by one, so that a failure still shows what was written.
+        if not (lines or left_out):
+            lines.append("the baselines are up to date")
+    finally:
+        lines += (line for each in left_out for line in text.alone(each, "✗ left out:"))
+        lines += _warnings(plan)
+        emit("".join(f"{text.inert(line)}\n" for line in lines))
+    raise click.exceptions.Exit(0 if plan.complete and not left_out else 3)
+
+
+def _warnings(plan: update.Plan) -> Iterator[str]:
+    for section in outline.sections(Report(REPORT_VERSION, "pass", plan.warnings)):
+        for entry in section.entries:
+            yield from text.lines(entry, "✗" if section.key == "error" else "!")
 
 
 def apply(
@@ -70,15 +82,10 @@ def apply(
     """Carry out a plan, and say what changes."""
     removed = plan.orphans if prune else ()
     refuse_collisions(sorted({*baselines, *(each.key for each in plan.write)} - set(removed)))
-    for key in plan.orphans:
-        if prune and not dry_run:
-            store.remove(key)
-        verb = "would remove" if dry_run else "removed"
-        yield (
-            f"{verb} {store.path(key)}"
-            if prune
-            else f"{store.path(key)} has no workload; --prune removes it"
-        )
+    # A name that changed in case only is the same file on some disks, so its old one goes first.
+    written = {str(store.path(each.key)).lower() for each in plan.write}
+    in_the_way = [key for key in plan.orphans if str(store.path(key)).lower() in written]
+    yield from _prune(in_the_way, store, prune, dry_run)
     for new in plan.write:
         old = baselines.get(new.key)
         if old and baseline_format.encode(old) == baseline_format.encode(new):
@@ -88,6 +95,19 @@ def apply(
         verb = "change" if old else "create"
         yield f"{f'would {verb}' if dry_run else f'{verb}d'} {store.path(new.key)}"
         yield from (f"    {line}" for line in (differences.describe(old, new) if old else ()))
+    yield from _prune([key for key in plan.orphans if key not in in_the_way], store, prune, dry_run)
+
+
+def _prune(orphans: list[Key], store: Store, prune: bool, dry_run: bool) -> Iterator[str]:
+    for key in orphans:
+        if prune and not dry_run:
+            store.remove(key)
+        verb = "would remove" if dry_run else "removed"
+        yield (
+            f"{verb} {store.path(key)}"
+            if prune
+            else f"{store.path(key)} has no workload; --prune removes it"
+        )
 
 
 def _download(project: Project, given: Mapping[str, Any]) -> list[Snapshot]:

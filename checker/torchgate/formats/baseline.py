@@ -14,11 +14,11 @@ from torchgate.model.baseline import (
     Acceptance,
     Baseline,
     Build,
-    Number,
     StoredInstructions,
     StoredSite,
     StoredTiming,
 )
+from torchgate.model.fields import Number
 from torchgate.model.units import duration
 
 _TEXT_KEYS = (
@@ -63,6 +63,7 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
         fallback_ops=top.get("fallback_ops", {}),
         ranks={int(rank): counts for rank, counts in top.get("ranks", {}).items()},
         cost=top.get("cost", {}),
+        methods={name: int(revision) for name, revision in top.get("methods", {}).items()},
         graphs=tuple(top.get("graphs", ())),
         sites=tuple(
             document.parse(("sites", n), _site, text) for n, text in enumerate(top.get("sites", ()))
@@ -112,11 +113,14 @@ def _site(text: str) -> StoredSite:
 
 def encode(baseline: Baseline) -> str:
     device = {"device": baseline.device, "devices": baseline.devices}
-    accepted = [_Flow(_given(vars(each))) for each in baseline.accepted]
+    accepted = [
+        _Flow({key: value for key, value in vars(each).items() if value not in ("", 1)})
+        for each in baseline.accepted
+    ]
     fields = {
         "version": BASELINE_VERSION,
         "workload": baseline.workload,
-        "source": baseline.source,
+        "source": baseline.source.encode(errors="replace").decode(),
         "origin": "" if baseline.origin == "workload" else baseline.origin,
         "note": baseline.note,
         "recorded_with": _Flow(_given(device) | dict(sorted(baseline.packages.items()))),
@@ -125,6 +129,7 @@ def encode(baseline: Baseline) -> str:
         "fallback_ops": _numbers(baseline.fallback_ops),
         "ranks": {rank: _Flow(_numbers(own)) for rank, own in sorted(baseline.ranks.items())},
         "cost": _numbers(baseline.cost),
+        "methods": _Flow(sorted(baseline.methods.items())),
         "graphs": list(baseline.graphs),
         "sites": sorted(map(_site_text, baseline.sites)),
         "timing": [_timing_fields(each) for each in baseline.timing],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 import jsonschema_rs
 
 from torchgate.model.errors import FileError
+from torchgate.model.names import nearest
 
 Place = tuple[str | int, ...]
 T = TypeVar("T")
@@ -38,10 +38,8 @@ def refuse_conflict(file: object, data: bytes) -> None:
 
 
 def suggestion(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word, choices, 1) or difflib.get_close_matches(
-        word.lower(), choices, 1
-    )
-    return f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(choices)}"
+    close = nearest(word, choices)
+    return f"did you mean {close!r}?" if close else f"expected one of {', '.join(choices)}"
 
 
 @dataclass(frozen=True)

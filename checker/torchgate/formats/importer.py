@@ -12,7 +12,7 @@ from torchgate.formats import files, json_text, metrics_log
 from torchgate.formats.metrics_log import Dump
 from torchgate.model.counts import FROM_COUNTERS, FROM_METRICS, Reading, derive, window
 from torchgate.model.errors import FileError
-from torchgate.model.metrics import DYNAMO_INPUT_SYNC
+from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.model.snapshot import Environment, Result, Round, Timing
 
 MAX_BYTES = 512 * files.MIB

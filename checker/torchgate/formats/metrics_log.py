@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from torchgate.model.baseline import Number
 from torchgate.model.errors import FileError
+from torchgate.model.fields import Number
 
 MAX_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")

@@ -9,12 +9,12 @@ from typing import Any
 
 from torchgate.formats import files, quantities, yaml_text
 from torchgate.formats.document import Document, Place, suggestion
-from torchgate.model.expectation import Expectation
-from torchgate.model.metrics import ADVICE, METRICS, TIME_SETTINGS, Tolerance
-from torchgate.model.policy import POLICY_VERSION, Policy, Settings
+from torchgate.model.expectation import Expectation, several
+from torchgate.model.policy import POLICY_VERSION, Policy, Settings, Tolerance
+from torchgate.rules import SETTINGS
 
 _TEXT_KEYS = ("required_targets", "renames", "allow_fallbacks", "changed", "unchanged", "except")
-_NAMES = sorted({*METRICS, *ADVICE, *TIME_SETTINGS})
+_NAMES = sorted(SETTINGS)
 
 
 def read(path: Path) -> Policy:
@@ -33,13 +33,9 @@ def decode(file: object, data: bytes) -> Policy:
             pattern: _settings(document, ("workloads", pattern), own)
             for pattern, own in top.get("workloads", {}).items()
         },
-        _several(top.get("required_targets")),
+        several(top.get("required_targets")),
         top.get("renames", {}),
     )
-
-
-def _several(value: str | list[str] | None) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value or ())
 
 
 def _settings(document: Document, place: Place, data: dict[str, Any]) -> Settings:
@@ -52,7 +48,7 @@ def _settings(document: Document, place: Place, data: dict[str, Any]) -> Setting
             for name, value in data.get("tolerances", {}).items()
         },
         data.get("severities", {}),
-        _several(data.get("allow_fallbacks")),
+        several(data.get("allow_fallbacks")),
         tuple(
             document.parse((*place, "expect", index), _expectation, entry)
             for index, entry in enumerate(data.get("expect", ()))
@@ -71,7 +67,7 @@ def _tolerance(name: str, value: object) -> Tolerance:
     number, unit = quantities.split(value)
     if unit == "%":
         return Tolerance(relative=number / 100)
-    if name in TIME_SETTINGS:
+    if SETTINGS.get(name) == "seconds":
         if number and not unit:
             raise ValueError(f"{value} needs a unit; write a share like 5% or a time like 50 ns")
         return Tolerance(absolute=quantities.seconds(value))
@@ -86,7 +82,7 @@ def _expectation(entry: dict[str, Any]) -> Expectation:
     kinds = [kind for kind in ("changed", "unchanged", "counters") if kind in entry]
     if len(kinds) != 1 or ("at_most" in entry) != (kinds == ["counters"]):
         raise ValueError("give one of changed, unchanged, or counters with at_most")
-    exceptions = _several(entry.get("except"))
+    exceptions = several(entry.get("except"))
     for pattern in (entry[kinds[0]], *exceptions):
         try:
             re.compile(pattern)

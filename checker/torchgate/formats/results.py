@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from torchgate.formats import files, json_text
+from torchgate.model.counts import FALLBACK_OPS, OP_COUNTERS
 from torchgate.model.errors import FileError
 from torchgate.model.report import REPORT_VERSION, Report
-from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from torchgate.model.snapshot import SNAPSHOT_VERSION, Result, Snapshot
 
 MAX_SNAPSHOT_BYTES = 256 * files.MIB
 MAX_REPORT_BYTES = 32 * files.MIB
 T = TypeVar("T")
+_FIRST_PROBES = {
+    "xla_counters": (FALLBACK_OPS, OP_COUNTERS),
+    "trace": (
+        *("flops", "compiled_ops", "traced_ops", "dispatched_ops", "peak_memory", "output_bytes"),
+        *("largest_graph", "aliased_bytes", "aliased_inputs", "collectives", "compiled_memory"),
+        *("host_syncs", "transfers_to_device", "bytes_to_device", "bytes_from_device"),
+    ),
+}
 
 
 def read_snapshot(path: Path) -> Snapshot:
@@ -22,7 +33,22 @@ def read_snapshot(path: Path) -> Snapshot:
 
 
 def decode_snapshot(file: object, data: bytes) -> Snapshot:
-    return _decode(file, data, "snapshot", SNAPSHOT_VERSION, Snapshot)
+    snapshot = _decode(file, data, "snapshot", SNAPSHOT_VERSION, Snapshot)
+    return replace(snapshot, workloads=tuple(map(_with_unmeasured, snapshot.workloads)))
+
+
+def _with_unmeasured(result: Result) -> Result:
+    """The first release named the probes that gave nothing, but not their figures."""
+    if result.unmeasured or not result.unavailable:
+        return result
+    unmeasured = {
+        figure: probe
+        for probe in result.unavailable
+        for figure in _FIRST_PROBES.get(probe, ())
+        if figure not in result.steady.counts
+    }
+    skipped = ("trace",) if result.unavailable.get("trace") == "--no-trace was given" else ()
+    return replace(result, unmeasured=unmeasured, skipped=skipped)
 
 
 def read_report(path: Path) -> Report:
@@ -47,11 +73,15 @@ def _decode(file: object, data: bytes, kind: str, newest: int, model: type[T]) -
 
 
 def encode_snapshot(snapshot: Snapshot) -> str:
-    return msgspec.json.encode(snapshot).decode() + "\n"
+    return _encode(snapshot, separators=(",", ":"))
 
 
 def encode_report(report: Report) -> str:
     # GitHub's runner would take ##[ anywhere in a logged line for a command.
-    return (
-        msgspec.json.format(msgspec.json.encode(report)).decode().replace("##[", "#\\u0023[") + "\n"
-    )
+    return _encode(report, indent=2).replace("##[", "#\\u0023[")
+
+
+def _encode(value: object, **layout: Any) -> str:
+    """The bytes of a file name that is not UTF-8 become question marks."""
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, **layout)
+    return text.encode(errors="replace").decode() + "\n"

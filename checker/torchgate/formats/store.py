@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from torchgate.formats import baseline as baseline_format
 from torchgate.formats import files, yaml_text
 from torchgate.model.baseline import Baseline, Key
-from torchgate.model.errors import FileError, InputError
+from torchgate.model.errors import FileError, InputError, TorchgateError
 
 _MAX_STEM = 120
 _RESERVED = re.compile(r"\.|(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -61,6 +61,10 @@ class Store:
         )
         return {baseline.key: baseline for baseline in baselines}
 
+    def names(self) -> set[str]:
+        """The workloads of every target, as far as the files' names tell."""
+        return {unquote(path.stem) for path in self.folder.glob("*/*.yaml")}
+
     def get(self, key: Key) -> Baseline | None:
         path = self.path(key)
         return decode(path, files.read(path, yaml_text.MAX_BYTES)) if path.exists() else None
@@ -69,7 +73,12 @@ class Store:
         files.write(self._inside(baseline.key), baseline_format.encode(baseline))
 
     def remove(self, key: Key) -> None:
-        self._inside(key).unlink(missing_ok=True)
+        try:
+            self._inside(key).unlink(missing_ok=True)
+        except OSError as error:
+            raise TorchgateError(
+                f"{self.path(key)}: cannot be removed: {error.strerror}"
+            ) from error
 
     def _inside(self, key: Key) -> Path:
         path = self.path(key)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from torchgate.model.baseline import Baseline, Build
-from torchgate.model.metrics import METRICS
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Location
+from torchgate.model.summary import family
 from torchgate.model.units import amount, duration, plural
+from torchgate.rules import FIGURES
 
 MAX_LINES = 12
 
@@ -18,15 +19,21 @@ def describe(old: Baseline, new: Baseline) -> list[str]:
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     ]
-    lines += [f"accepts {a.metric} ×{a.ratio:g}" for a in new.accepted if a not in old.accepted]
+    lines += [
+        f"accepts {a.metric} ×{a.ratio:g}".removesuffix(" ×1")
+        for a in new.accepted
+        if a not in old.accepted
+    ]
     raw = {n for n in (*old.counters, *new.counters) if old.counters.get(n) != new.counters.get(n)}
-    if moved := raw - METRICS.keys():
+    if moved := raw - FIGURES.keys():
         lines.append(plural(len(moved), "op counter"))
     return lines or ["no judged figure"]
 
 
 def _absent(name: str) -> str:
-    return "0" if "::" in name or name.startswith("flops.") else "none"
+    if name.startswith("method of "):
+        return "1"
+    return "0" if "::" in name or family(name) != name else "none"
 
 
 def _judged(baseline: Baseline) -> dict[str, str]:
@@ -34,8 +41,9 @@ def _judged(baseline: Baseline) -> dict[str, str]:
     shown = {"steps": str(baseline.steps)}
     shown |= {op: amount(count) for op, count in baseline.fallback_ops.items()}
     for name, value in (baseline.counters | baseline.cost).items():
-        if name in METRICS or name.startswith("flops."):
-            shown[name] = amount(value, METRICS[name.partition(".")[0]].unit)
+        if family(name) in FIGURES:
+            shown[name] = amount(value, FIGURES[family(name)].unit)
+    shown |= {f"method of {name}": str(n) for name, n in baseline.methods.items()}
     for rank, counts in baseline.ranks.items():
         shown |= {
             f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown

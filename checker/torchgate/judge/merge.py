@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchgate.model.baseline import Baseline, Key
-from torchgate.model.names import device_of, select
+from torchgate.model.names import select
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result, Selection, Snapshot
+from torchgate.model.targets import device_of
 from torchgate.model.workload import DEFAULT_FOLDER
 
 
@@ -25,6 +26,8 @@ class Run:
     keywords: tuple[str, ...] = ()
     partial: bool = False
     needs_targets: bool = False
+    # Every workload that is known of, measured here or not.
+    names: frozenset[str] = frozenset()
 
     def orphans(self, baselines: Mapping[Key, Baseline]) -> list[Key]:
         """Baselines that have no workload, within the selection and the targets measured."""
@@ -62,7 +65,9 @@ def merge(
     broken = tuple(results[0] for key, results in ranks.items() if not key[0])
     selections = tuple(each.selection for each in snapshots if each.selection)
     problems = [*_commits(snapshots, commit), *_shards(selections, ranks, whole)]
-    chosen = select({*known, *(name for _, name in ranks)}, keywords)
+    declared = (name for each in selections for _, name in each.declared)
+    names = frozenset({*known, *declared, *(name for _, name in ranks)})
+    chosen = select(names, keywords)
     results = {}
     for key in sorted(key for key in ranks if key[0] and key[1] in chosen):
         if problem := _ranks(ranks[key]):
@@ -75,7 +80,15 @@ def merge(
     picked = keywords or any(each.keywords for each in selections)
     complete = whole and bool(selections) and not picked
     return Run(
-        results, broken, selections, tuple(problems), commit, tuple(keywords), not whole, complete
+        results,
+        broken,
+        selections,
+        tuple(problems),
+        commit,
+        tuple(keywords),
+        not whole,
+        complete,
+        names,
     )
 
 

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from torchgate.judge import instructions, timing
-from torchgate.judge.check import failure, other_device
+from torchgate.judge import gaps, typos, workload
+from torchgate.judge.decide import decide
 from torchgate.judge.merge import Run
-from torchgate.judge.summary import (
-    build_of,
-    slowest,
-    stored_instructions,
-    stored_timing,
-    summarise_ranks,
-)
-from torchgate.model.baseline import Acceptance, Baseline, Key, StoredInstructions, StoredTiming
-from torchgate.model.metrics import METRICS
-from torchgate.model.policy import Policy, Settings
+from torchgate.model.baseline import Baseline, Key
+from torchgate.model.counts import FALLBACK_OPS, OP_COUNTERS
+from torchgate.model.fields import Number
+from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result
-
-Entry = TypeVar("Entry", StoredTiming, StoredInstructions)
+from torchgate.model.summary import family, figures_of, slowest, summarise_ranks
+from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, builds
+from torchgate.rules.figure import rescaled
 
 
 @dataclass(frozen=True)
@@ -31,95 +24,91 @@ class Plan:
     write: tuple[Baseline, ...]
     orphans: tuple[Key, ...]
     left_out: tuple[Finding, ...]
+    # What the written baselines do not guard, or guard by figures that this run lacked.
+    warnings: tuple[Finding, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return not self.left_out and all(each.status != "error" for each in self.warnings)
 
 
 def plan(run: Run, baselines: Mapping[Key, Baseline], policy: Policy, timings: bool) -> Plan:
     """With `timings`, stored times are rewritten even where no change is confirmed."""
-    left_out = [*run.problems, *map(failure, run.broken)]
+    left_out = [*run.problems, *map(workload.failure, run.broken)]
     if any(not problem.workload for problem in run.problems):
         return Plan((), (), tuple(left_out))
     doubtful = {(problem.target, problem.workload) for problem in run.problems}
-    write = []
+    write, warnings = [], list(typos.unmatched(run, baselines, policy))
     for key, ranks in run.results.items():
-        old = baselines.get(key)
-        failed = [failure(result) for result in ranks if result.error]
-        if problem := failed[0] if failed else other_device(ranks[0], old):
+        if problem := workload.obstacle(ranks, baselines.get(key)):
             left_out.append(problem)
         elif key not in doubtful:
-            write.append(_updated(ranks, old, policy.settings(key[1]), timings))
-    return Plan(tuple(write), tuple(run.orphans(baselines)), tuple(left_out))
+            new, gaps_in_it = _updated(ranks, baselines.get(key), policy, timings)
+            write.append(new)
+            warnings += gaps_in_it
+    return Plan(tuple(write), tuple(run.orphans(baselines)), tuple(left_out), tuple(warnings))
 
 
 def _updated(
-    ranks: Sequence[Result], old: Baseline | None, settings: Settings, timings: bool
-) -> Baseline:
-    result = slowest(ranks)
-    new = summarise_ranks(ranks)
+    ranks: Sequence[Result], old: Baseline | None, policy: Policy, timings: bool
+) -> tuple[Baseline, list[Finding]]:
+    result, new = slowest(ranks), summarise_ranks(ranks)
     if old:
-        new = replace(
-            new,
-            note=old.note,
-            timing=old.timing,
-            instructions=old.instructions,
-            accepted=old.accepted,
-        )
-        if result.unavailable:
-            new = _keep_unmeasured(old, new)
-    return _with_instructions(
-        _with_timing(new, result, settings, timings), result, settings, timings
-    )
+        new = _keeping(old, new, result)
+    case = workload.case_of(result, new, policy)
+    assert case.baseline
+    decided = decide(case, case.baseline)
+    for name, decision in decided.decisions.items():
+        if decision.from_base:
+            new = builds.accept(new, result, name)
+    for rule in RESULT_RULES:
+        new = rule.update(case, new, timings)
+    warnings = [
+        *gaps.unmeasured(result, decided.lost),
+        *workload.rulings(case, [rule for rule in RESULT_RULES if rule.warns_in_update]),
+    ]
+    return new, warnings
 
 
-def _keep_unmeasured(old: Baseline, new: Baseline) -> Baseline:
-    """A probe that did not run must not take its figures out of the gate."""
-    counters = {n: v for n, v in old.counters.items() if n in METRICS and old.steps == new.steps}
-    cost = {n: v for n, v in old.cost.items() if n.partition(".")[0] not in new.cost}
+def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
+    """Add what people wrote, and all that this run did not measure, so that it stays gated."""
+
+    def scaled(table: Mapping[str, Number]) -> dict[str, Number]:
+        return {
+            name: value
+            if name in FIGURES and FIGURES[name].scope != "steps"
+            else rescaled(value, old.steps, new.steps)[1]
+            for name, value in table.items()
+        }
+
+    measured = figures_of(new, {})
+    lost = {name for name in figures_of(old, {}) if name in FIGURES and name not in measured}
+    no_counters = OP_COUNTERS in result.unmeasured
+    counts = {name: n for name, n in figures_of(replace(old, cost={}), {}).items() if name in lost}
+    counts |= {name: n for name, n in old.counters.items() if no_counters and name not in FIGURES}
+    # A rule's unjudged figures stay with those that it judges.
+    beside = {name for each in lost for name in RULE_OF[each].reads}
+    gone = (lost | beside | result.unmeasured.keys()) - measured.keys()
+    fallbacks = scaled(old.fallback_ops) if FALLBACK_OPS in result.unmeasured else {}
+    ranks = {
+        rank: kept | new.ranks.get(rank, {})
+        for rank, own in old.ranks.items()
+        if (kept := {k: n for k, n in scaled(own).items() if k in counts or k in fallbacks})
+    }
     return replace(
         new,
-        counters=counters | new.counters,
-        cost=cost | new.cost,
-        graphs=new.graphs or old.graphs,
-        sites=new.sites or old.sites,
+        note=old.note,
+        device=new.device or old.device,
+        devices=new.devices or old.devices,
+        packages=new.packages or old.packages,
+        counters=scaled(counts) | new.counters,
+        fallback_ops=fallbacks | new.fallback_ops,
+        ranks=new.ranks | ranks,
+        cost={name: n for name, n in old.cost.items() if family(name) in gone} | new.cost,
+        methods={name: n for name, n in old.methods.items() if name in lost} | new.methods,
+        graphs=new.graphs or (old.graphs if lost else ()),
+        sites=old.sites if lost and not result.sites else new.sites,
+        timing=old.timing,
+        instructions=old.instructions,
+        accepted=old.accepted,
     )
-
-
-def _with_timing(baseline: Baseline, result: Result, settings: Settings, always: bool) -> Baseline:
-    gated = timing.severity(result, settings) == "fail"
-    paired = timing.paired(result, baseline, settings)
-    stored = timing.stored(result, baseline, settings)
-    confirmed = gated and stored is not None and stored.state in ("slower", "faster")
-    if gated and paired and paired.state == "slower":
-        baseline = _accept(baseline, result, "timing", paired.comparison.ratio)
-        confirmed = True
-    if result.timing and (always or confirmed or stored is None):
-        entry = stored_timing(result.timing, build_of(result))
-        baseline = replace(baseline, timing=_put(baseline.timing, entry))
-    return baseline
-
-
-def _with_instructions(
-    baseline: Baseline, result: Result, settings: Settings, always: bool
-) -> Baseline:
-    if result.instructions is None:
-        return baseline
-    paired = instructions.paired(result, baseline, settings)
-    confirmed = instructions.stored(result, baseline, settings) is not None
-    if paired and paired.status == "regression" and paired.baseline and paired.current:
-        baseline = _accept(baseline, result, "instructions", paired.current / paired.baseline)
-    if always or confirmed or not instructions.stored_entry(result, baseline):
-        entry = stored_instructions(result.instructions, build_of(result))
-        baseline = replace(baseline, instructions=_put(baseline.instructions, entry))
-    return baseline
-
-
-def _accept(baseline: Baseline, result: Result, metric: str, ratio: float) -> Baseline:
-    assert result.base
-    acceptance = Acceptance(metric, math.ceil(round(ratio * 100, 6)) / 100, result.base.label)
-    others = [each for each in baseline.accepted if each.metric != metric]
-    return replace(baseline, accepted=tuple(sorted([*others, acceptance], key=lambda a: a.metric)))
-
-
-def _put(entries: tuple[Entry, ...], entry: Entry) -> tuple[Entry, ...]:
-    by_build = {each.build: each for each in entries if not each.build.covers(entry.build)}
-    by_build[entry.build] = entry
-    return tuple(by_build[build] for build in sorted(by_build))

@@ -1,40 +1,85 @@
-"""Prepares the other side of a comparison."""
+"""The base of a comparison: another commit, another Python or both."""
 
 from __future__ import annotations
 
-import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchgate.formats.store import Store
-from torchgate.measure.environ import without_secrets
+from torchgate.measure import building, pairing, passes
+from torchgate.measure.borrowing import Edits
 from torchgate.measure.git import Repository
+from torchgate.measure.launcher import Checkout, Launcher
 from torchgate.measure.options import Options
 from torchgate.measure.process import WorkerError
 from torchgate.measure.progress import Progress
-from torchgate.measure.side import Checkout, Side
 from torchgate.measure.suite import relative_paths, workload_files
 from torchgate.model.baseline import Acceptance, Key
 from torchgate.model.errors import InputError
-from torchgate.model.snapshot import Failure
+from torchgate.model.snapshot import Base, Failure, StoredFigures
 from torchgate.model.workload import Workload
 
 
 @dataclass
-class Opponent:
-    side: Side
+class BaseSuite:
+    launcher: Launcher
     options: Options
     commit: str = ""
+    # The base's own baselines, if they are in the repository.
     store: Store | None = None
+    edits: Edits | None = None
     problem: str = ""
+    # What was opened by the set-up or by imports, which several workloads share.
+    borrowed: list[str] = field(default_factory=list)
     files: dict[str, list[Workload] | Failure] = field(default_factory=dict)
+    # The base's workload for each that it could measure.
+    counterparts: dict[Key, Workload] = field(default_factory=dict)
 
-    def counterpart(self, workload: Workload) -> Workload | str:
+    def measure(
+        self, key: Key, workload: Workload, scratch: str, accepted: tuple[Acceptance, ...]
+    ) -> Base:
+        """Count and trace the base's workload of this name. `accepted` is the head's list."""
+        label = self.commit[:12] or self.options.against_python
+        with self.watch() as opened:
+            other = self._counterpart(workload)
+        self.borrowed += opened
+        if isinstance(other, str):
+            return Base(label, problem=other)
+        installed: dict[str, str] = {}
+        options = replace(self.options, timing=False)
+        with self.watch() as opened:
+            result = passes.measure(self.launcher, other, key[0], options, scratch, None, installed)
+        if result.error:
+            return Base(label, problem=cannot_run(result.error))
+        self.counterparts[key] = other
+        label = self.commit[:12] or f"torch {result.environment.torch}"
+        copies = self.edits.installed_copies(installed) if self.edits else iter(())
+        base = Base(
+            label,
+            result,
+            commit=self.commit,
+            interleaved=pairing.can_interleave(key[0], self.options),
+            borrowed=next(iter([*self.borrowed, *opened]), "") or next(copies, ""),
+        )
+        if self.store is None:
+            return replace(
+                base, accepted=tuple(a for a in accepted if a.against not in ("", label))
+            )
+        with suppress(InputError):  # This change may be the one that repairs the file.
+            if old := self.store.get(key):
+                stored = StoredFigures(old.steps, old.counters, old.fallback_ops, old.cost)
+                return replace(base, accepted=old.accepted, stored=stored)
+        return replace(base, stored=StoredFigures())
+
+    def watch(self) -> AbstractContextManager[list[str]]:
+        return self.edits.watch() if self.edits else nullcontext([])
+
+    def _counterpart(self, workload: Workload) -> Workload | str:
         """The base's workload of this name, wherever it is declared, or why there is none."""
         if self.problem:
             return self.problem
-        root = self.side.checkout.root
+        root = self.launcher.checkout.root
         paths = [p for p in relative_paths(self.options) if (root / p).exists()]
         for file in dict.fromkeys([workload.file, *workload_files(root, paths)]):
             declared = self._declared(file) if (root / file).is_file() else []
@@ -45,19 +90,10 @@ class Opponent:
             return cannot_run(failure)
         return "lacks this workload"
 
-    def accepted(self, key: Key, label: str, own: tuple[Acceptance, ...]) -> tuple[Acceptance, ...]:
-        """What counts as accepted before this change. `own` is the head's list."""
-        if self.store is None:
-            return tuple(each for each in own if each.against not in ("", label))
-        with suppress(InputError):  # This change may be the one that repairs the file.
-            if baseline := self.store.get(key):
-                return baseline.accepted
-        return ()
-
     def _declared(self, file: str) -> list[Workload] | Failure:
         if file not in self.files:
             try:
-                self.files[file] = self.side.declared(file)
+                self.files[file] = self.launcher.declared(file)
             except WorkerError as error:
                 self.files[file] = error.failure
         return self.files[file]
@@ -68,55 +104,38 @@ def cannot_run(failure: Failure) -> str:
 
 
 def prepare(
-    head: Side,
+    head: Launcher,
     options: Options,
     store: Store,
     scratch: Path,
     cleanup: ExitStack,
     progress: Progress,
-) -> Opponent:
-    checkout, commit, base_store = head.checkout, "", None
+) -> BaseSuite:
+    checkout, commit, base_store, edits = head.checkout, "", None, None
     if options.against:
         repository = Repository.require(options.root)
         commit = repository.resolve(options.against)
         tree = cleanup.enter_context(repository.worktree(commit, scratch / "base"))
         checkout = Checkout(tree.root, tree.top, repository.top, head.checkout.src_first)
+        edits = Edits(repository, commit)
         folder = (options.root / store.folder).resolve()
-        inside = folder.is_relative_to(repository.top)
-        base_store = Store(tree.top / folder.relative_to(repository.top) if inside else scratch)
-        if options.base_setup:
-            set_up(options.base_setup, tree.root, progress)
-    launch = head.launch
+        if folder.is_relative_to(repository.top):
+            base_store = Store(tree.top / folder.relative_to(repository.top))
+    python = head.python
     if options.against_python:
-        launch = replace(launch, command=[options.against_python])
-    side = cleanup.enter_context(Side(launch, checkout, head))
-    opponent = Opponent(side, options, commit, base_store)
-    try:
-        side.ready()
-    except WorkerError as error:
-        if options.against_python:
-            raise InputError(f"--against-python: {error.failure.message}") from None
-        opponent.problem = cannot_run(error.failure)
-    if not options.against and side.torch_is_own and head.torch_is_own:
+        python = replace(python, command=[options.against_python])
+    base = BaseSuite(Launcher(python, checkout, head), options, commit, base_store, edits)
+    cleanup.enter_context(base.launcher)
+    with base.watch() as opened:
+        if options.base_setup:
+            building.build(options, checkout.root, progress)
+        try:
+            base.launcher.ready()
+        except WorkerError as error:
+            if options.against_python:
+                raise InputError(f"--against-python: {error.failure.message}") from None
+            base.problem = cannot_run(error.failure)
+    base.borrowed += opened
+    if not options.against and base.launcher.torch_is_own and head.torch_is_own:
         raise InputError("both Pythons import torch from this checkout; add --against REF")
-    return opponent
-
-
-class SetupError(InputError):
-    exit_code = 3
-
-
-def set_up(command: str, folder: Path, progress: Progress) -> None:
-    progress.say(f"setting up: {command}")
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        env=without_secrets(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    progress.echo("set-up")(done.stdout[-4000:].decode(errors="replace"))
-    if done.returncode:
-        raise SetupError(f"the set-up command exited with status {done.returncode}: {command}")
+    return base

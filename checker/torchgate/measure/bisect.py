@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.judge import check, merge
-from torchgate.judge.summary import summarise
-from torchgate.measure import base, git, suite, touched
+from torchgate.measure import base, building, git, suite, touched
 from torchgate.measure.git import GitError, Repository
+from torchgate.measure.launcher import Checkout, Launcher
 from torchgate.measure.options import Options
 from torchgate.measure.progress import Progress
-from torchgate.measure.run import open_side
-from torchgate.measure.session import Session
-from torchgate.measure.side import Checkout, Side
+from torchgate.measure.run import open_launcher
+from torchgate.measure.scheduler import Scheduler
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from torchgate.model.summary import summarise
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,22 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
     good, bad = repository.resolve(good), repository.resolve(bad)
     if good == bad or good != git.text(options.root, "merge-base", good, bad):
         raise InputError("GOOD must be an ancestor of BAD")
-    with open_side(options) as (home, scratch), ExitStack() as cleanup:
+    with open_launcher(options) as (home, scratch), ExitStack() as cleanup:
         old, new = (
             cleanup.enter_context(repository.worktree(commit, Path(scratch, name)))
             for name, commit in (("good", good), ("candidate", bad))
         )
         if options.base_setup:
-            base.set_up(options.base_setup, old.root, progress)
-        side = cleanup.enter_context(_side(home, old, repository))
+            building.build(options, old.root, progress)
+        launcher = cleanup.enter_context(_launcher(home, old, repository))
         trial = _Trial(
-            home, repository, new, base.Opponent(side, options, good), scratch, policy, progress
+            home,
+            repository,
+            new,
+            base.BaseSuite(launcher, options, good),
+            scratch,
+            policy,
+            progress,
         )
         found = trial.judge(options)
         if isinstance(found, str):
@@ -56,16 +62,18 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
         return _search(trial, good, bad, found, replace(options, timing=timed))
 
 
-def _side(home: Side, tree: Repository, repository: Repository) -> Side:
-    return Side(home.launch, Checkout(tree.root, tree.top, repository.top, src_first=True), home)
+def _launcher(home: Launcher, tree: Repository, repository: Repository) -> Launcher:
+    return Launcher(
+        home.python, Checkout(tree.root, tree.top, repository.top, src_first=True), home
+    )
 
 
 @dataclass
 class _Trial:
-    home: Side
+    home: Launcher
     repository: Repository
     tree: Repository
-    opponent: base.Opponent
+    good: base.BaseSuite
     scratch: str
     policy: Policy
     progress: Progress
@@ -73,17 +81,17 @@ class _Trial:
     def judge(self, options: Options) -> list[Finding] | str:
         """The checked-out commit's regressions from GOOD, or why it has to be skipped."""
         options = replace(options, root=self.tree.root)
-        with _side(self.home, self.tree, self.repository) as side:
+        with _launcher(self.home, self.tree, self.repository) as launcher:
             try:
                 if options.base_setup:
-                    base.set_up(options.base_setup, self.tree.root, self.progress)
-                found = suite.discover(side, options, Progress())
+                    building.build(options, self.tree.root, self.progress)
+                found = suite.discover(launcher, options, Progress())
             except InputError as error:
                 return str(error)
-            session = Session(side, options, self.scratch, {}, self.policy, opponent=self.opponent)
-            session.run({key: found.workloads[key] for key in found.selected(options, ())})
+            scheduler = Scheduler(launcher, options, self.scratch, {}, self.policy, base=self.good)
+            scheduler.run({key: found.workloads[key] for key in found.selected(options, ())})
         lines = self.tree.touched_lines(self.tree.lookup("HEAD^") or "HEAD")
-        results = tuple(touched.mark(result, lines) for result in session.results.values())
+        results = tuple(touched.mark(result, lines) for result in scheduler.results.values())
         baselines = {}
         for result in results or found.broken:
             if result.error:

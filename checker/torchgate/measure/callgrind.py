@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from torchgate.measure.launcher import Launcher, Python
 from torchgate.measure.process import WorkerError
-from torchgate.measure.side import Launch, Side, request
+from torchgate.model.messages import CountInstructions
 from torchgate.model.snapshot import Failure, Instructions
 from torchgate.model.workload import Workload
 
@@ -22,7 +23,7 @@ _CLONE = re.compile(r"\.(isra|part|constprop|cold|lto_priv|llvm|localalias)\b.*"
 _OPERATOR = re.compile(r"operator(\(\)|<<=?|>>=?|<=?|>=?|->)")
 
 
-def launch(plain: Launch, scratch: str) -> Launch:
+def under_callgrind(plain: Python, scratch: str) -> Python:
     """The imports run uninstrumented, once. Each fork turns instrumentation on for itself."""
     valgrind = [
         *("valgrind", "--tool=callgrind", "--quiet", "--instr-atstart=no", "--vgdb=no"),
@@ -31,13 +32,13 @@ def launch(plain: Launch, scratch: str) -> Launch:
     ]
     # Idle threads spin for a time that depends on the scheduler.
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    return Launch(
+    return Python(
         [*valgrind, *plain.command], {**plain.environ, **threads}, False, SLOWDOWN * plain.timeout
     )
 
 
-def count(side: Side, workload: Workload, scratch: str) -> Instructions:
-    if not shutil.which("valgrind", path=side.launch.environ.get("PATH")):
+def count(launcher: Launcher, workload: Workload, scratch: str) -> Instructions:
+    if not shutil.which("valgrind", path=launcher.python.environ.get("PATH")):
         advice = "Install it, as with `apt-get install valgrind`, or set instructions=False."
         raise WorkerError(Failure("instructions=True needs valgrind, which is not on PATH", advice))
     if platform.machine() != "x86_64":
@@ -45,14 +46,12 @@ def count(side: Side, workload: Workload, scratch: str) -> Instructions:
             Failure("instructions can be counted on x86-64 only", "Set instructions=False.")
         )
     try:
-        with side.job(workload) as worker:
-            reply = worker.call(
-                "count_instructions", SLOWDOWN * workload.timeout, **request(workload)
-            )
+        with launcher.job(workload) as worker:
+            reply = worker.call(CountInstructions(workload), SLOWDOWN * workload.timeout)
     except WorkerError as error:
         message = f"{error.failure.message} (under Callgrind)"
         raise WorkerError(replace(error.failure, message=message)) from None
-    dumps = sorted(Path(scratch).glob(f"callgrind.{reply['pid']}.*"))
+    dumps = sorted(Path(scratch).glob(f"callgrind.{reply.pid}.*"))
     tables = []
     for dump in dumps:
         with dump.open(errors="replace") as lines:
@@ -62,8 +61,8 @@ def count(side: Side, workload: Workload, scratch: str) -> Instructions:
         advice = "Give --python the interpreter itself, not a script that starts it."
         raise WorkerError(Failure("Callgrind counted no instructions", advice))
     tables[2].subtract(tables[1])
-    functions = {name: round(n / reply["loops"], 1) for name, n in tables[2].most_common()}
-    total = round(tables[2].total() / reply["loops"], 1)
+    functions = {name: round(n / reply.loops, 1) for name, n in tables[2].most_common()}
+    total = round(tables[2].total() / reply.loops, 1)
     return Instructions(total, {name: n for name, n in functions.items() if n})
 
 

@@ -49,6 +49,10 @@ def text(folder: Path, *arguments: str) -> str:
     return run(folder, *arguments).decode(errors="replace").strip()
 
 
+def _paths(listing: bytes) -> list[str]:
+    return [os.fsdecode(each) for each in listing.split(b"\0") if each]
+
+
 @dataclass(frozen=True)
 class Repository:
     """`root` is the project, which may be a folder inside `top`."""
@@ -92,15 +96,26 @@ class Repository:
             return None
 
     def untracked(self, *paths: str) -> list[str]:
-        listed = text(self.root, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
-        return list(filter(None, listed.split("\0")))
+        return _paths(
+            run(self.root, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        )
 
     def changed_files(self, commit: str, *paths: str) -> list[str]:
         """Files that may differ from `commit`, relative to the project."""
-        listed = text(
+        listed = run(
             self.root, "diff-index", "-z", "--name-only", "--relative", commit, "--", *paths
         )
-        return sorted({*filter(None, listed.split("\0")), *self.untracked(*paths)})
+        return sorted({*_paths(listed), *self.untracked(*paths)})
+
+    def tracked_files(self) -> list[str]:
+        """In the whole repository, relative to its top."""
+        return _paths(run(self.top, "ls-files", "-z"))
+
+    def edited_files(self, commit: str) -> list[str]:
+        """Likewise, the files whose content differs from `commit`'s, with the new ones."""
+        counts = _paths(run(self.top, "diff-index", "-z", "--numstat", "--no-renames", commit))
+        new = _paths(run(self.top, "ls-files", "-z", "--others", "--exclude-standard"))
+        return [*(each.split("\t", 2)[2] for each in counts), *new]
 
     def touched_lines(self, commit: str) -> dict[str, list[range]]:
         """Python lines that were edited since `commit`, with those beside a deletion."""

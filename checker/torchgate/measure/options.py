@@ -29,4 +29,5 @@ class Options:
     against: str = ""
     against_python: str = ""
     base_setup: str = ""
+    setup_timeout: float | None = None
     pairing: str = "auto"

@@ -12,14 +12,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from torchgate.model.messages import Fork, Reap, Reply, Request
 from torchgate.model.snapshot import Failure, Location
 from torchgate.model.units import amount
 from torchgate.worker import channel
-from torchgate.worker.channel import Channel, Message
+from torchgate.worker.channel import Channel
 
 BOOT = Path(channel.__file__).with_name("boot.py")
 MAX_OUTPUT = 8 << 20
@@ -80,9 +81,7 @@ class Worker:
         ours, theirs = socket.socketpair()
         output, write_end = os.pipe()
         try:
-            pid = self.call("fork", HOUSEKEEPING_SECONDS, pass_on=(theirs.fileno(), write_end))[
-                "pid"
-            ]
+            pid = self.call(Fork(), HOUSEKEEPING_SECONDS, pass_on=(theirs.fileno(), write_end))
         except BaseException:
             ours.close()
             os.close(output)
@@ -94,19 +93,18 @@ class Worker:
 
     def call(
         self,
-        operation: str,
+        request: Request[Reply],
         timeout: float,
         echo: Echo | None = None,
         pass_on: Sequence[int] = (),
-        **arguments: Any,
-    ) -> Message:
+    ) -> Reply:
         """`echo` gets the start of whatever the worker printed meanwhile."""
         if self.status is not None:
             raise WorkerError(Failure("its parent process had ended"))
         self.busy = True
         try:
             with suppress(OSError):  # The wait finds out why.
-                self.channel.send({"op": operation, **arguments}, pass_on)
+                self.channel.ask(request, pass_on)
             reply = self._wait(timeout)
         finally:
             shown, self.shown, printed, self.printed = self.shown, bytearray(), self.printed, 0
@@ -118,7 +116,7 @@ class Worker:
         self.busy = False
         if "failure" in reply:
             raise WorkerError(msgspec.convert(reply["failure"], Failure))
-        return reply
+        return cast(Reply, msgspec.convert(reply["reply"], request.reply_type()))
 
     def close(self) -> int:
         """End the process and all that it started, and return its exit code."""
@@ -142,10 +140,10 @@ class Worker:
         # After Ctrl-C a reply may be outstanding. The first process then ends all the others.
         with suppress(WorkerError):
             if not self.busy:
-                return int(self.call("reap", HOUSEKEEPING_SECONDS, pid=pid)["status"])
+                return self.call(Reap(pid), HOUSEKEEPING_SECONDS)
         return -signal.SIGKILL
 
-    def _wait(self, timeout: float) -> Message:
+    def _wait(self, timeout: float) -> dict[str, Any]:
         deadline = time.monotonic() + timeout
         poll = select.poll()
         poll.register(self.channel.connection, select.POLLIN)
@@ -161,7 +159,7 @@ class Worker:
                 raise WorkerError(Failure(f"flooded its output with more than {limit}", advice))
             if self.channel.connection.fileno() in ready:
                 try:
-                    return self.channel.receive()[0]
+                    return self.channel.next_answer()
                 except (EOFError, OSError, ValueError):
                     raise self._failure(_ending(self.close())) from None
         # The worker answers this signal with a traceback of where it hangs.

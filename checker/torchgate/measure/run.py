@@ -14,10 +14,10 @@ from pathlib import Path
 from torchgate.formats.store import Store
 from torchgate.measure import base, environ, suite, touched
 from torchgate.measure.git import Repository
+from torchgate.measure.launcher import Checkout, Launcher, Python
 from torchgate.measure.options import Options
 from torchgate.measure.progress import Progress
-from torchgate.measure.session import Session
-from torchgate.measure.side import Checkout, Launch, Side
+from torchgate.measure.scheduler import Scheduler
 from torchgate.model.errors import TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
@@ -27,10 +27,10 @@ SAVE_EVERY_SECONDS = 10
 
 
 @contextmanager
-def open_side(
+def open_launcher(
     options: Options, source: Mapping[str, str] = os.environ
-) -> Iterator[tuple[Side, str]]:
-    """The head's side and a scratch folder. Both are gone afterwards, whatever happens."""
+) -> Iterator[tuple[Launcher, str]]:
+    """The head's launcher and a scratch folder. Both are gone afterwards, whatever happens."""
     if sys.platform != "linux":
         raise TorchgateError("measuring needs Linux; checking a snapshot works anywhere")
     repository = Repository.find(options.root)
@@ -42,9 +42,9 @@ def open_side(
     with tempfile.TemporaryDirectory(prefix="torchgate-", ignore_cleanup_errors=True) as folder:
         scratch = str(Path(folder).resolve())
         variables = environ.for_worker(source, options.platform, scratch)
-        launch = Launch([options.python], variables, timeout=options.timeout or DEFAULT_TIMEOUT)
-        with Side(launch, checkout) as side:
-            yield side, scratch
+        python = Python([options.python], variables, timeout=options.timeout or DEFAULT_TIMEOUT)
+        with Launcher(python, checkout) as launcher:
+            yield launcher, scratch
 
 
 def measure(
@@ -62,22 +62,24 @@ def measure(
     commit = repository.lookup("HEAD") if repository else ""
     base_commit = repository.resolve(ref) if repository and ref else ""
     lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
-    with open_side(options) as (head, scratch), ExitStack() as cleanup:
+    with open_launcher(options) as (head, scratch), ExitStack() as cleanup:
         progress.say("finding workloads")
         found = suite.discover(head, options, progress)
         selected = sorted(found.selected(options, [name for _, name in baselines]))
         own = set(selected[options.shard[0] - 1 :: options.shard[1]])
-        session = Session(head, options, scratch, baselines, policy, progress, to_store=to_store)
-        session.family = max(1, sum(found.workloads[key].timing for key in selected))
+        scheduler = Scheduler(
+            head, options, scratch, baselines, policy, progress, to_store=to_store
+        )
+        scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         if own and (options.against or options.against_python):
-            session.opponent = base.prepare(head, options, store, Path(scratch), cleanup, progress)
+            scheduler.base = base.prepare(head, options, store, Path(scratch), cleanup, progress)
         empty = Snapshot(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
         saved = time.monotonic()
 
         def snapshot() -> Snapshot:
-            results = (touched.mark(result, lines) for result in session.so_far())
+            results = (touched.mark(result, lines) for result in scheduler.so_far())
             return with_results(empty, (*found.broken, *results))
 
         def save_now_and_then() -> None:
@@ -86,9 +88,9 @@ def measure(
                 save(snapshot())
                 saved = time.monotonic()
 
-        session.on_result = save_now_and_then
+        scheduler.on_result = save_now_and_then
         try:
-            session.run({key: each for key, each in found.workloads.items() if key in own})
+            scheduler.run({key: each for key, each in found.workloads.items() if key in own})
         finally:
             save(final := snapshot())
     return final

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.formats.store import refuse_collisions
+from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import Options
 from torchgate.measure.process import WorkerError
 from torchgate.measure.progress import Progress
-from torchgate.measure.side import Side
 from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
-from torchgate.model.names import select, target_of
+from torchgate.model.names import select
 from torchgate.model.snapshot import Result
+from torchgate.model.targets import target_of
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 
@@ -60,27 +61,27 @@ def _python_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def discover(side: Side, options: Options, progress: Progress) -> Suite:
-    files = workload_files(side.checkout.root, relative_paths(options))
+def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
+    files = workload_files(launcher.checkout.root, relative_paths(options))
     declared: list[Workload] = []
     broken: list[Result] = []
     try:
         if files:
-            side.ready()
+            launcher.ready()
         if options.platform:
-            side.platform("xla", {})
+            launcher.platform("xla", {})
     except WorkerError as error:
         return Suite({}, (Result("", "", error=error.failure),), options.platform)
     for file in files:
         try:
-            declared += side.declared(file, progress.echo(file))
+            declared += launcher.declared(file, progress.echo(file))
         except WorkerError as error:
             broken.append(Result(file, "", error=error.failure))
-    platform = side.launch.environ.get("PJRT_DEVICE", "")
+    platform = launcher.python.environ.get("PJRT_DEVICE", "")
     if not platform and any(workload.device == "xla" for workload in declared):
         platform = "CPU"
         with suppress(WorkerError):  # Reported for each workload that needs the device.
-            platform = side.platform("xla", {})
+            platform = launcher.platform("xla", {})
     workloads: dict[Key, Workload] = {}
     for workload in declared:
         own = workload.env.get("PJRT_DEVICE", platform)

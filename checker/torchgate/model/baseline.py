@@ -1,11 +1,13 @@
-"""What a workload is expected to cost. `formats/schemas/baseline.json` describes each field."""
+"""What a workload is expected to cost. `formats/layouts.py` describes its file."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from torchgate.model.fields import Number, Origin, Positive, doc
 
 BASELINE_VERSION = 1
-Number = int | float
 Key = tuple[str, str]  # target, workload
 
 
@@ -56,9 +58,11 @@ class StoredSite:
 
 @dataclass(frozen=True)
 class Acceptance:
+    """An intended regression from the base. It counts only while the base's file lacks it."""
+
     metric: str
-    ratio: float
-    against: str = ""
+    ratio: Annotated[Positive, doc("Head over base, for a time or an instruction count.")] = 1.0
+    against: Annotated[str, doc("The base that it was measured against.")] = ""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Baseline:
     workload: str
     target: str
     source: str = ""
-    origin: str = "workload"
+    origin: Origin = "workload"
     note: str = ""
     device: str = ""
     devices: int = 0
@@ -76,6 +80,7 @@ class Baseline:
     fallback_ops: dict[str, Number] = field(default_factory=dict)
     ranks: dict[int, dict[str, Number]] = field(default_factory=dict)
     cost: dict[str, Number] = field(default_factory=dict)
+    methods: dict[str, int] = field(default_factory=dict)
     graphs: tuple[str, ...] = ()
     sites: tuple[StoredSite, ...] = ()
     timing: tuple[StoredTiming, ...] = ()

@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from torchgate.model.baseline import Number
-from torchgate.model.metrics import DYNAMO_INPUT_SYNC
-from torchgate.model.names import canonical
-from torchgate.model.snapshot import MetricSeries, Window
+from torchgate.model.fields import Number
+from torchgate.model.names import DYNAMO_INPUT_SYNC, canonical
+from torchgate.model.snapshot import MetricSeries, MetricUnit, Window
 
 # count: (metric, 0 for its number of samples or 1 for their sum)
 FROM_METRICS = {
@@ -26,6 +25,10 @@ FROM_COUNTERS = {
 }
 # No counter sees the runs of a graph that Dynamo compiled, but this metric has a sample for each.
 CACHED_GRAPH_RUNS = "RunCachedGraphInputData"
+# The tables of torch_xla's own names. A probe declares each as one figure.
+FALLBACK_OPS, OP_COUNTERS = "fallback_ops", "op_counters"
+# These figures come with the readings, though no count has their name.
+IMPLIED = {FALLBACK_OPS, OP_COUNTERS, "warmup_compiles"}
 _BYTE_METRICS = ("InboundData", "OutboundData")
 _VALUE_METRICS = ("Size", "Count")
 
@@ -37,6 +40,8 @@ class Reading:
     counts: dict[str, Number] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, tuple[int, Number]] = field(default_factory=dict)
+    # Which of the counters are ops that fell back.
+    fallbacks: set[str] = field(default_factory=set)
 
 
 def derive(
@@ -54,7 +59,7 @@ def derive(
     return counts
 
 
-def unit_of(metric: str) -> str:
+def unit_of(metric: str) -> MetricUnit:
     if metric in _BYTE_METRICS:
         return "bytes"
     return "value" if metric.endswith(_VALUE_METRICS) else "ns"

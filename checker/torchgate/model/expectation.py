@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from torchgate.model.baseline import Number
+from torchgate.model.fields import Number
 from torchgate.model.names import fold, spellings
+
+
+def several(patterns: str | Iterable[str] | None) -> tuple[str, ...]:
+    """People give one pattern or a list of them."""
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())
 
 
 @dataclass(frozen=True)

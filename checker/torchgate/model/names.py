@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
-from torchgate.model.baseline import Number
+from torchgate.model.fields import Number
 
 HOST_READ_OP = "aten::_local_scalar_dense"
+DYNAMO_INPUT_SYNC = "DynamoSyncInputExecuteTime"
 _SERVER = re.compile(r"^(Transfer(?:To|From))Server")
 
 
@@ -35,6 +37,13 @@ def select(names: Collection[str], keywords: Iterable[str]) -> set[str]:
             pattern = keyword if "*" in keyword or "?" in keyword else f"*{keyword}*"
             chosen.update(name for name in names if matches_glob(name, pattern))
     return chosen
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """The choice that `word` is likeliest to be a slip for, or nothing."""
+    lowered = {choice.lower(): choice for choice in sorted(choices)}
+    close = difflib.get_close_matches(word.lower(), lowered, 1, cutoff)
+    return lowered[close[0]] if close else ""
 
 
 def canonical(name: str, renames: Mapping[str, str] | None = None) -> str:
@@ -77,16 +86,3 @@ def fold(
         root = canonical(name, renames)
         folded[root] = folded.get(root, 0) + value
     return folded
-
-
-def target_of(device: str, platform: str, variant: str = "") -> str:
-    target = f"xla-{platform.lower()}" if device == "xla" else device
-    return f"{target}.{variant}" if variant else target
-
-
-def without_variant(target: str) -> str:
-    return target.partition(".")[0]
-
-
-def device_of(target: str) -> str:
-    return "xla" if target.startswith("xla-") else without_variant(target)

@@ -1,4 +1,4 @@
-"""The rules that people set for a project. `formats/schemas/policy.json` describes each field."""
+"""What people set for a project. `formats/layouts.py` describes its file."""
 
 from __future__ import annotations
 
@@ -7,25 +7,50 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from torchgate.model.expectation import Expectation
-from torchgate.model.metrics import Tolerance
+from torchgate.model.fields import Number, Severity
 from torchgate.model.names import matches_glob
 
 POLICY_VERSION = 1
 POLICY_FILES = ("torchgate.yml", "torchgate.yaml")
+# Absorbs the rounding of figures that were divided by the number of steps.
+EPSILON = 1e-9
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An increase passes while it is within the relative or the absolute allowance."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    # Up to this amount, half of the baseline is allowed too.
+    slack: float = 0.0
+
+    def allowance(self, baseline: Number) -> float:
+        return max(baseline * self.relative, self.absolute, min(baseline / 2, self.slack))
+
+    def exceeded(self, baseline: Number, current: Number) -> bool:
+        return current - baseline > self.allowance(baseline) + EPSILON
+
+    def instead_of(self, default: Tolerance) -> Tolerance:
+        """A share keeps the default's amount, and a wider share all that the default allows."""
+        if not self.relative:
+            return self
+        slack = default.slack if self.relative >= default.relative else 0
+        return Tolerance(self.relative, default.absolute, slack)
 
 
 @dataclass(frozen=True)
 class Settings:
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
-    severities: dict[str, str] = field(default_factory=dict)
+    severities: dict[str, Severity] = field(default_factory=dict)
     allow_fallbacks: tuple[str, ...] = ()
     expect: tuple[Expectation, ...] = ()
 
     def tolerance(self, *names: str) -> Tolerance | None:
         return _last_match(self.tolerances, names)
 
-    def severity(self, *names: str) -> str | None:
+    def severity(self, *names: str) -> Severity | None:
         return _last_match(self.severities, names)
 
     def overlay(self, other: Settings) -> Settings:

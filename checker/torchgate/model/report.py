@@ -1,46 +1,53 @@
-"""What a check concluded. `formats/schemas/report.json` describes each field."""
+"""What a check concluded."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
 
-from torchgate.model.baseline import Number
+from torchgate.model.fields import Count, NonNegative, Positive, SignedAmount, Version, doc
 from torchgate.model.snapshot import Location
 
 REPORT_VERSION = 1
-EXIT_CODES = {"pass": 0, "fail": 1, "error": 3}
+Verdict = Literal["pass", "fail", "error"]
 # Worst first.
-STATUSES = ("error", "regression", "new", "missing", "inconclusive", "improvement", "note")
-FAILING = ("regression", "new", "missing")
+Status = Literal["error", "regression", "new", "missing", "inconclusive", "improvement", "note"]
+Excuse = Literal["", "base", "accepted", "policy"]
+
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 3}
+STATUSES: tuple[Status, ...] = get_args(Status)
+FAILING: tuple[Status, ...] = ("regression", "new", "missing")
 
 
 @dataclass(frozen=True)
 class Effect:
+    """Another figure that moved for the same cause."""
+
     metric: str
-    baseline: Number
-    current: Number
+    baseline: SignedAmount
+    current: SignedAmount
     message: str
 
 
 @dataclass(frozen=True)
 class Delta:
     function: str
-    instructions: Number
+    instructions: SignedAmount
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two timings side by side, in seconds. Only a paired comparison has an interval."""
+    """Two timings in seconds, and head over base. Only a paired comparison has an interval."""
 
-    method: str
-    base_median: float
-    base_iqr: float
-    head_median: float
-    head_iqr: float
-    ratio: float
-    lower: float | None = None
-    upper: float | None = None
-    pairs: int = 0
+    method: Literal["paired", "stored"]
+    base_median: Positive
+    base_iqr: NonNegative
+    head_median: Positive
+    head_iqr: NonNegative
+    ratio: NonNegative
+    lower: NonNegative | None = None
+    upper: NonNegative | None = None
+    pairs: Count = 0
 
 
 @dataclass(frozen=True)
@@ -48,19 +55,19 @@ class Finding:
     workload: str
     target: str
     rule: str
-    status: str
+    status: Status
     message: str
     metric: str = ""
-    baseline: Number | None = None
-    current: Number | None = None
+    baseline: SignedAmount | None = None
+    current: SignedAmount | None = None
     advice: str = ""
-    locations: tuple[Location, ...] = ()
+    locations: Annotated[tuple[Location, ...], doc("The likeliest first.")] = ()
     details: tuple[str, ...] = ()
     effects: tuple[Effect, ...] = ()
-    deltas: tuple[Delta, ...] = ()
+    deltas: Annotated[tuple[Delta, ...], doc("Instructions by function, largest first.")] = ()
     timing: Comparison | None = None
-    excuse: str = ""
-    accept: str = ""
+    excuse: Annotated[Excuse, doc("Why a slowdown is only a note.")] = ""
+    accept: Annotated[str, doc("The command that accepts it.")] = ""
 
 
 @dataclass(frozen=True)
@@ -74,14 +81,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Report:
-    version: int
-    verdict: str
-    findings: tuple[Finding, ...]
+    version: Version
+    verdict: Verdict
+    findings: Annotated[tuple[Finding, ...], doc("Worst first.")]
     workloads: tuple[Row, ...] = ()
     commit: str = ""
-    prefix: str = ""
+    prefix: Annotated[str, doc("The project root's path in its repository.")] = ""
 
 
-def verdict_of(findings: tuple[Finding, ...]) -> str:
+def verdict_of(findings: tuple[Finding, ...]) -> Verdict:
     statuses = {finding.status for finding in findings}
     return "error" if "error" in statuses else "fail" if statuses & set(FAILING) else "pass"

@@ -1,32 +1,52 @@
-"""What a run measured. `formats/schemas/snapshot.json` describes each field."""
+"""What a run measured."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
-from torchgate.model.baseline import Acceptance, Number
+from torchgate.model.baseline import Acceptance
+from torchgate.model.fields import (
+    Amount,
+    Count,
+    NonNegative,
+    Origin,
+    Positive,
+    PositiveAmount,
+    PositiveCount,
+    SignedAmount,
+    SignedCount,
+    Version,
+    doc,
+    limits,
+)
+from torchgate.model.targets import MAX_TARGET, TARGET_PATTERN
 
 SNAPSHOT_VERSION = 1
+MetricUnit = Literal["ns", "bytes", "value"]
+Samples = Annotated[tuple[Positive, ...], doc("Seconds per step."), limits(minItems=1)]
 
 
 @dataclass(frozen=True)
 class Location:
-    file: str
-    line: int
+    file: Annotated[str, doc("Relative to the project root.")]
+    line: Count
     function: str = ""
-    source: str = ""
-    note: str = ""
-    touched: bool = False
+    source: Annotated[str, doc("The text of the line.")] = ""
+    note: Annotated[str, doc("How the line relates to the finding, such as 'called from'.")] = ""
+    touched: Annotated[bool, doc("Whether the change under test edited this line.")] = False
 
 
 @dataclass(frozen=True)
 class Environment:
-    machine: str = ""
+    machine: Annotated[str, doc("The machine class.")] = ""
     python: str = ""
-    torch: str = ""
-    device: str = ""
-    devices: int = 0
-    packages: dict[str, str] = field(default_factory=dict)
+    torch: Annotated[str, doc("torch's build, such as 2.9.0+cu128.")] = ""
+    device: Annotated[str, doc("The device's kind.")] = ""
+    devices: Count = 0
+    packages: Annotated[dict[str, str], doc("Versions of the packages that were imported.")] = (
+        field(default_factory=dict)
+    )
     xla_flags: str = ""
 
 
@@ -34,21 +54,27 @@ class Environment:
 class MetricSeries:
     """A torch_xla metric: how many samples each step added, and their sum."""
 
-    unit: str
-    samples: tuple[int, ...]
-    totals: tuple[Number, ...]
+    unit: MetricUnit
+    samples: tuple[Count, ...]
+    totals: tuple[SignedAmount, ...]
 
 
 @dataclass(frozen=True)
 class Window:
     """Figures for consecutive steps. An entry of a series covers `span` steps."""
 
-    steps: int = 0
-    span: int = 1
-    counts: dict[str, tuple[Number, ...]] = field(default_factory=dict)
-    fallback_ops: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    counters: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    metrics: dict[str, MetricSeries] = field(default_factory=dict)
+    steps: Count = 0
+    span: PositiveCount = 1
+    counts: Annotated[dict[str, tuple[Amount, ...]], doc("Such as compiles and host_syncs.")] = (
+        field(default_factory=dict)
+    )
+    fallback_ops: dict[str, tuple[Count, ...]] = field(default_factory=dict)
+    counters: Annotated[dict[str, tuple[SignedCount, ...]], doc("Every counter that moved.")] = (
+        field(default_factory=dict)
+    )
+    metrics: Annotated[dict[str, MetricSeries], doc("Every metric that moved.")] = field(
+        default_factory=dict
+    )
 
 
 @dataclass(frozen=True)
@@ -57,15 +83,15 @@ class Site:
 
     at: Location
     op: str
-    shape: str
-    depth: int
-    figures: dict[str, Number]
+    shape: Annotated[str, doc("A digest of the line's ops and shapes.")]
+    depth: Annotated[Count, doc("0 where the op was called, more for callers.")]
+    figures: dict[str, Amount]
     related: dict[str, Location] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Clue:
-    """A probe's own explanation of a metric, such as the guard that failed."""
+    """A probe's own explanation of a figure, such as the guard that failed."""
 
     metric: str
     text: str
@@ -73,32 +99,42 @@ class Clue:
 
 
 @dataclass(frozen=True)
+class Overhead:
+    """What moved during so many calls of one fallback op, or of the other host syncs."""
+
+    calls: PositiveCount
+    figures: dict[str, Amount]
+
+
+@dataclass(frozen=True)
 class Round:
     """Seconds per step from one process, and per pass of the reference loop between them."""
 
-    samples: tuple[float, ...]
-    reference: tuple[float, ...] = ()
+    samples: Samples
+    reference: tuple[Positive, ...] = ()
 
 
 @dataclass(frozen=True)
 class Timing:
-    median: float
-    iqr: float
-    rounds: tuple[Round, ...]
+    median: Positive
+    iqr: NonNegative
+    rounds: Annotated[tuple[Round, ...], doc("One for each process."), limits(minItems=1)]
 
 
 @dataclass(frozen=True)
 class Pair:
     """Seconds per step from one base process and one head process."""
 
-    base: tuple[float, ...]
-    head: tuple[float, ...]
+    base: Samples
+    head: Samples
 
 
 @dataclass(frozen=True)
 class Instructions:
-    total: Number
-    functions: dict[str, Number] = field(default_factory=dict)
+    """Instructions for one step."""
+
+    total: PositiveAmount
+    functions: dict[str, SignedAmount] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,41 +146,77 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class StoredFigures:
+    """The figures in the base's own baseline file. They are empty if it has no file."""
+
+    steps: Count = 0
+    counters: dict[str, SignedAmount] = field(default_factory=dict)
+    fallback_ops: dict[str, Amount] = field(default_factory=dict)
+    cost: dict[str, Amount] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Base:
     """The same workload on the other side of a comparison."""
 
     label: str
-    # Empty when only the Python differs.
-    commit: str = field(default="", kw_only=True)
+    commit: Annotated[str, doc("Empty when only the Python differs.")] = field(
+        default="", kw_only=True
+    )
     result: Result | None = None
-    problem: str = ""
+    problem: Annotated[str, doc("Why the base gave no result.")] = ""
     pairs: tuple[Pair, ...] = ()
-    interleaved: bool = True
-    family: int = 1
-    accepted: tuple[Acceptance, ...] = ()
+    interleaved: Annotated[bool, doc("False when whole processes took turns.")] = True
+    family: Annotated[PositiveCount, doc("How many workloads share the risk of a false alarm.")] = 1
+    accepted: Annotated[tuple[Acceptance, ...], doc("What the base's baseline had accepted.")] = ()
+    stored: StoredFigures | None = None
+    borrowed: Annotated[str, doc("What the base used of the change, if anything.")] = ""
 
 
 @dataclass(frozen=True)
 class Result:
-    name: str
-    target: str
+    """One workload. A file that failed to load has an empty target."""
+
+    name: Annotated[str, limits(maxLength=1000)]
+    target: Annotated[
+        str,
+        doc("What really ran, with any variant: cpu, xla-tpu.v6e-8."),
+        limits(pattern=f"^({TARGET_PATTERN})?$", maxLength=MAX_TARGET),
+    ]
     at: Location | None = None
-    origin: str = "workload"
-    rank: int = 0
-    ranks: int = 1
+    origin: Annotated[Origin, doc("What made the measurement.")] = "workload"
+    rank: Count = 0
+    ranks: Annotated[int, limits(minimum=1, maximum=100_000)] = 1
     environment: Environment = field(default_factory=Environment)
     warmup: Window = field(default_factory=Window)
     steady: Window = field(default_factory=Window)
-    totals: dict[str, Number] = field(default_factory=dict)
-    cost: dict[str, Number] = field(default_factory=dict)
-    graphs: tuple[str, ...] = ()
+    totals: Annotated[dict[str, Amount], doc("Figures for the whole run.")] = field(
+        default_factory=dict
+    )
+    cost: Annotated[dict[str, Amount], doc("Estimates for one steady step.")] = field(
+        default_factory=dict
+    )
+    graphs: Annotated[tuple[str, ...], doc("Hashes of the steady steps' graphs.")] = ()
     sites: tuple[Site, ...] = ()
     clues: tuple[Clue, ...] = ()
-    unavailable: dict[str, str] = field(default_factory=dict)
+    unavailable: Annotated[dict[str, str], doc("Probes that gave nothing, and why.")] = field(
+        default_factory=dict
+    )
     timing: Timing | None = None
     instructions: Instructions | None = None
     base: Base | None = None
     error: Failure | None = None
+    unmeasured: Annotated[dict[str, str], doc("Each of their figures, with its probe.")] = field(
+        default_factory=dict
+    )
+    skipped: Annotated[tuple[str, ...], doc("Those of them that were left out on request.")] = ()
+    methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")] = (
+        field(default_factory=dict)
+    )
+    earlier: Annotated[
+        dict[str, dict[str, Amount]], doc("By revision: what an older method would have given.")
+    ] = field(default_factory=dict)
+    overheads: dict[str, Overhead] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -153,23 +225,27 @@ class Result:
 
 @dataclass(frozen=True)
 class Selection:
-    """Which part of a suite a run set out to measure."""
+    """Which part of a suite a run set out to measure. Recordings and imports have none."""
 
-    paths: tuple[str, ...] = ()
-    keywords: tuple[str, ...] = ()
-    devices: tuple[str, ...] = ()
-    platform: str = ""
+    paths: Annotated[tuple[str, ...], doc("Empty for the whole suite.")] = ()
+    keywords: Annotated[tuple[str, ...], doc("-k")] = ()
+    devices: Annotated[tuple[str, ...], doc("--device")] = ()
+    platform: Annotated[str, doc("XLA's platform.")] = ""
     variant: str = ""
-    shard: int = 1
-    shards: int = 1
-    declared: tuple[tuple[str, str], ...] = ()
+    shard: PositiveCount = 1
+    shards: Annotated[int, limits(minimum=1, maximum=1000)] = 1
+    declared: Annotated[
+        tuple[tuple[str, str], ...], doc("Target and name of every workload, before any filter.")
+    ] = ()
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    version: int
+    version: Version
     workloads: tuple[Result, ...]
-    commit: str = ""
-    base_commit: str = ""
-    environment: Environment = field(default_factory=Environment)
+    commit: Annotated[str, doc("The commit that was checked out.")] = ""
+    base_commit: Annotated[str, doc("The commit that the change was compared with.")] = ""
+    environment: Annotated[Environment, doc("All the workloads' environments in one.")] = field(
+        default_factory=Environment
+    )
     selection: Selection | None = None

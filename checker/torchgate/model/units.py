@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
-from torchgate.model.baseline import Number
+from torchgate.model.fields import Number
 from torchgate.model.report import Comparison
+
+KIB = 1024
+Unit = Literal["count", "bytes", "flops", "seconds"]
 
 _TIME = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _BYTES = ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"))
@@ -26,7 +30,9 @@ def duration(seconds: float, noise: float | None = None, digits: int = 3) -> str
     return f"{_digits(round(seconds / scale, 9), digits)} {unit}"
 
 
-def amount(value: Number, unit: str = "count") -> str:
+def amount(value: Number, unit: Unit = "count") -> str:
+    if unit == "seconds":
+        return duration(value)
     for scale, suffix in {"bytes": _BYTES, "flops": _FLOPS}.get(unit, ()):
         if value >= scale:
             return f"{_digits(value / scale, 3)} {suffix}"

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from torchgate.model import units
-from torchgate.model.baseline import Number
+from torchgate.model.fields import Number
 from torchgate.model.report import Delta
 from torchgate.model.samples import quantile
 
@@ -43,15 +43,13 @@ def _image(axes: Any) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _formatter(unit: str) -> FuncFormatter:
-    if unit == "seconds":
-        return FuncFormatter(lambda value, _: units.duration(value))
+def _formatter(unit: units.Unit) -> FuncFormatter:
     return FuncFormatter(lambda value, _: units.amount(value, unit))
 
 
 @rc_context(_STYLE)
 def steps(
-    title: str, unit: str, warmup: Sequence[Number], steady: Sequence[Number], span: int
+    title: str, unit: units.Unit, warmup: Sequence[Number], steady: Sequence[Number], span: int
 ) -> str:
     axes = _axes(title)
     colours = [BASE] * len(warmup) + [HEAD] * len(steady)
@@ -95,7 +93,7 @@ def deltas(changes: Sequence[Delta]) -> str:
 
 
 @rc_context(_STYLE)
-def trend(title: str, unit: str, points: Sequence[tuple[str, Number]]) -> str:
+def trend(title: str, unit: units.Unit, points: Sequence[tuple[str, Number]]) -> str:
     axes = _axes(f"{title}, by commit")
     axes.plot([value for _, value in points], marker="o", markersize=4, color=HEAD)
     ticks = sorted({0, len(points) // 2, len(points) - 1})

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import jinja2
 
 from torchgate.model import units
-from torchgate.model.baseline import Baseline, Number
-from torchgate.model.metrics import METRICS
+from torchgate.model.baseline import Baseline
+from torchgate.model.fields import Number
 from torchgate.model.report import Comparison, Report
 from torchgate.model.snapshot import Result
 from torchgate.report import charts
 from torchgate.report.outline import headline, invitation, sections
+from torchgate.rules import FIGURES
 
 Excerpts = Mapping[tuple[str, int], Sequence[tuple[int, str]]]
 MAX_CHARTS = 4
@@ -43,7 +44,7 @@ def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> s
         invitation=invitation,
         excerpts=excerpts,
         units=units,
-        metrics=METRICS,
+        metrics=FIGURES,
         delta_chart=charts.deltas,
         exhibits=[(each, list(_charts(each, timings.get(each.result.key)))) for each in exhibits],
     )
@@ -51,9 +52,9 @@ def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> s
 
 def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, str]]:
     result = exhibit.result
-    moving = [m for m in METRICS.values() if any(result.steady.counts.get(m.id, ()))]
+    moving = [m for m in FIGURES.values() if any(result.steady.counts.get(m.name, ()))]
     for metric in moving[:MAX_CHARTS]:
-        series = result.warmup.counts.get(metric.id, ()), result.steady.counts[metric.id]
+        series = result.warmup.counts.get(metric.name, ()), result.steady.counts[metric.name]
         yield (
             f"{metric.label} in each step",
             charts.steps(metric.label, metric.unit, *series, result.steady.span),
@@ -71,21 +72,21 @@ def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, 
         yield f"trend of {label}", charts.trend(label, unit, points)
 
 
-def _trends(exhibit: Exhibit) -> Iterator[tuple[str, str, list[tuple[str, Number]]]]:
+def _trends(exhibit: Exhibit) -> Iterator[tuple[str, units.Unit, list[tuple[str, Number]]]]:
     """Only the figures that changed at some commit."""
     machine = exhibit.result.environment.machine
-    series = {
+    series: dict[tuple[str, units.Unit], list[tuple[str, Number]]] = {
         ("stored time", "seconds"): [
             (commit, entry.median)
             for commit, baseline in exhibit.history
             for entry in [e for e in baseline.timing if e.build.machine == machine][-1:]
         ]
     }
-    for metric in METRICS.values():
+    for metric in FIGURES.values():
         series[metric.label, metric.unit] = [
-            (commit, figures[metric.id])
+            (commit, figures[metric.name])
             for commit, baseline in exhibit.history
-            if metric.id in (figures := baseline.counters | baseline.cost)
+            if metric.name in (figures := baseline.counters | baseline.cost)
         ]
     for (label, unit), points in series.items():
         if len({value for _, value in points}) > 1:

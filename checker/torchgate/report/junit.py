@@ -6,8 +6,7 @@ import re
 from xml.etree import ElementTree
 
 from torchgate.model.report import FAILING, Finding, Report
-from torchgate.report.outline import Entry
-from torchgate.report.text import inert, lines
+from torchgate.report.text import alone, inert
 
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
@@ -42,5 +41,4 @@ def render(report: Report) -> str:
 
 
 def _text(findings: list[Finding], mark: str) -> str:
-    entries = (Entry(each, ((each.workload, each.target),)) for each in findings)
-    return "\n".join(line for entry in entries for line in lines(entry, mark))
+    return "\n".join(line for each in findings for line in alone(each, mark))

@@ -57,6 +57,10 @@ def lines(entry: Entry, mark: str) -> list[str]:
     return [inert(line) for line in (f"{mark} {head}", *body)]
 
 
+def alone(finding: Finding, mark: str) -> list[str]:
+    return lines(Entry(finding, ((finding.workload, finding.target),)), mark)
+
+
 def explanation(finding: Finding) -> Iterator[str]:
     for at in finding.locations if finding.rule != "edit" else ():
         yield f"{at.note} {at.file}:{at.line}   {at.source}".strip()

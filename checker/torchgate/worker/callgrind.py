@@ -10,10 +10,9 @@ import time
 
 import torch
 
-from torchgate.model.workload import Workload
+from torchgate.model.messages import CountInstructions, Dumped
 from torchgate.worker import checkout, loading
-from torchgate.worker.channel import Message
-from torchgate.worker.device import Device
+from torchgate.worker.backends import backend_for
 from torchgate.worker.registry import Step
 from torchgate.worker.timer import repeater, silence
 
@@ -25,21 +24,21 @@ _DUMP, _ZERO, _START = _CALLGRIND, _CALLGRIND + 1, _CALLGRIND + 4
 SLOW_STEP_SECONDS = 0.005
 
 
-def count_instructions(workload: Message) -> Message:
+def count_instructions(request: CountInstructions) -> Dumped:
     """Dump `loops` steps and then twice as many: the difference has no harness in it."""
-    spec = Workload(**workload)
-    device = Device(spec.device)
+    spec = request.workload
+    backend = backend_for(spec.device)
     definition = loading.find(spec)
     torch.set_num_threads(1)
     page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
     page.write(_CLIENT_REQUEST)
     address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-    request = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)
+    tell = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)
     dump, zero, start = ((ctypes.c_uint64 * 6)(code) for code in (_DUMP, _ZERO, _START))
 
-    def body(step: Step) -> Message:
-        run = repeater(step, device.sync)
-        device.settle()
+    def body(step: Step) -> Dumped:
+        run = repeater(step, backend.sync)
+        backend.settle()
         run(spec.warmup + 2)
         began = time.perf_counter()
         run(1)
@@ -48,14 +47,14 @@ def count_instructions(workload: Message) -> Message:
         run(2 * loops)
         gc.collect()
         gc.disable()
-        request(start)
+        tell(start)
         for times in (loops, loops, 2 * loops):
-            request(zero)
+            tell(zero)
             run(times)
-            request(dump)
-        return {"loops": loops, "pid": os.getpid()}
+            tell(dump)
+        return Dumped(loops, os.getpid())
 
     silence()
-    reply: Message = definition.use(device.handle, body)
+    reply: Dumped = definition.use(backend.handle, body)
     checkout.verify()
     return reply

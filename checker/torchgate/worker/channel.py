@@ -1,38 +1,60 @@
-"""The private line between the checker and a worker, which prints cannot corrupt."""
+"""The private line between the checker and a worker, which prints cannot corrupt.
+
+Requests are pickled, since a worker has no library to rebuild them from JSON. Replies are JSON,
+since the checker must run nothing that a workload wrote.
+"""
 
 from __future__ import annotations
 
 import json
+import pickle
 import socket
 from collections.abc import Sequence
 from typing import Any
 
-Message = dict[str, Any]
+from torchgate.model.messages import Request
+from torchgate.model.snapshot import Failure
+
+_HEADER = 4
 
 
 class Channel:
-    """One JSON object a line, strictly request then reply, with optional file descriptors."""
+    """Strictly request then reply, with optional file descriptors."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.set_inheritable(False)
         self.connection = connection
 
-    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        data = json.dumps(message).encode() + b"\n"
+    def ask(self, request: Request[Any], descriptors: Sequence[int] = ()) -> None:
+        self._send(pickle.dumps(request, protocol=4), descriptors)
+
+    def next_request(self) -> tuple[Request[Any], list[int]]:
+        data, descriptors = self._receive()
+        return pickle.loads(data), descriptors
+
+    def answer(self, reply: object) -> None:
+        key = "failure" if isinstance(reply, Failure) else "reply"
+        self._send(json.dumps({key: reply}, default=vars).encode())
+
+    def next_answer(self) -> dict[str, Any]:
+        return dict(json.loads(self._receive()[0]))
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _send(self, body: bytes, descriptors: Sequence[int] = ()) -> None:
+        data = len(body).to_bytes(_HEADER, "big") + body
         sent = socket.send_fds(self.connection, [data], descriptors) if descriptors else 0
         if sent < len(data):
             self.connection.sendall(data[sent:])
 
-    def receive(self) -> tuple[Message, list[int]]:
+    def _receive(self) -> tuple[bytes, list[int]]:
         data = bytearray()
         descriptors: list[int] = []
-        while not data.endswith(b"\n"):
+        while len(data) < _HEADER + int.from_bytes(data[:_HEADER], "big"):
             chunk, received, _, _ = socket.recv_fds(self.connection, 1 << 16, 2)
             if not chunk:
                 raise EOFError
             data += chunk
             descriptors += received
-        return json.loads(data), descriptors
-
-    def close(self) -> None:
-        self.connection.close()
+        return bytes(data[_HEADER:]), descriptors

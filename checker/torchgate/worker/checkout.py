@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from torchgate.model.messages import Enter, ListInstalled
 from torchgate.worker import environment, frames
-from torchgate.worker.channel import Message
 
 
 class SourceLoader(SourceFileLoader):
@@ -67,21 +67,24 @@ class Finder:
         return spec
 
 
-def enter(root: str, top: str, other: str, src_first: bool) -> Message:
-    """`root` is the project, `top` its repository, and `other` a repository to stay out of."""
+def enter(request: Enter) -> None:
+    root = request.root
     os.chdir(root)
-    frames.set_project(root, top)
-    finder = Finder(top, other)
+    frames.set_project(root, request.top)
+    finder = Finder(request.top, request.other)
     sys.meta_path[:] = [finder, *(each for each in sys.meta_path if not isinstance(each, Finder))]
     source = [os.path.join(root, "src")]
     rest = [finder.moved(entry) for entry in sys.path]
-    ordered = [root, *source, *rest] if src_first else [root, *rest, *source]
+    ordered = [root, *source, *rest] if request.src_first else [root, *rest, *source]
     sys.path[:] = dict.fromkeys(ordered)
     if "PYTHONPATH" in os.environ:
         entries = os.environ["PYTHONPATH"].split(os.pathsep)
         os.environ["PYTHONPATH"] = os.pathsep.join(map(finder.moved, entries))
     importlib.invalidate_caches()
-    return {}
+
+
+def installed(_: ListInstalled) -> dict[str, str]:
+    return {name: file for name, file in environment.module_files() if not frames.is_user(file)}
 
 
 def has_modules_in(top: str) -> bool:

@@ -8,69 +8,42 @@ import importlib.util
 import os
 import random
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
+from torchgate.model.messages import Load, Loaded, Preload
 from torchgate.model.workload import Workload
-from torchgate.worker import checkout, environment, frames, registry
-from torchgate.worker.channel import Message
+from torchgate.worker import checkout, environment, frames, frameworks, registry
 from torchgate.worker.frames import Refusal
 
-INSTALL_XLA = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
 
+def preload(request: Preload) -> bool:
+    frameworks.load("torch", "Install it: pip install torch")
+    from torchgate.worker.backends import backend_class
 
-def preload(package: str, top: str, probes: bool) -> Message:
-    """Import a framework for all later forks, and say whether `top` holds any of its code."""
-    try:
-        importlib.import_module(package)
-    except (ImportError, OSError) as error:
-        raise _unusable(package, error) from error
-    if package == "torch_xla":
-        # A persistent compile cache would hide compiles.
-        runtime = importlib.import_module("torch_xla.runtime")
-        runtime.initialize_cache = lambda *_, **__: None  # type: ignore[attr-defined]
-    if probes:
+    backend_class(request.device).preload()
+    if request.probes:
         for module in ("torch._dynamo", "torch.utils.flop_counter", "torchgate.worker.passes"):
             if importlib.util.find_spec(module):
                 importlib.import_module(module)
-    own = checkout.has_modules_in(top)
+    own = checkout.has_modules_in(request.top)
     environment.mark_preloaded()
     gc.freeze()
-    return {"own": own}
+    return own
 
 
-def _unusable(package: str, error: Exception) -> Refusal:
-    if isinstance(error, ModuleNotFoundError) and error.name == package:
-        remedy = INSTALL_XLA if package == "torch_xla" else "Install it: pip install torch"
-        return Refusal(
-            f"{package} is not installed in {sys.executable}",
-            f"{remedy}, or name another Python with --python.",
-        )
-    if "libpython" in str(error):
-        return Refusal(
-            f"{package} needs Python's shared library: {error}",
-            "Install libpython for this Python, or add its folder to LD_LIBRARY_PATH.",
-        )
-    if package == "torch_xla":
-        return Refusal(
-            f"torch_xla does not load beside torch {sys.modules['torch'].__version__}: {error}",
-            f"{INSTALL_XLA}.",
-        )
-    return Refusal(f"{package} does not load: {error}", f"Reinstall {package}.")
-
-
-def load(file: str) -> Message:
+def load(request: Load) -> Loaded:
     """List a file's workloads, and say whether this process can still be forked."""
+    from torchgate.worker.backends import holds_device
+
     threads = _threads()
     seed()
-    definitions = _definitions(file)
+    definitions = _definitions(request.file)
     checkout.verify()
     environment.packages()  # Cached for the forks.
     gc.freeze()
-    return {
-        "workloads": [asdict(replace(each.workload, file=file)) for each in definitions],
-        "forkable": _threads() <= threads and not _holds_device(),
-    }
+    workloads = tuple(replace(each.workload, file=request.file) for each in definitions)
+    return Loaded(workloads, _threads() <= threads and not holds_device())
 
 
 def find(workload: Workload) -> registry.Definition:
@@ -117,10 +90,3 @@ def _definitions(file: str) -> list[registry.Definition]:
 
 def _threads() -> int:
     return len(os.listdir("/proc/self/task"))
-
-
-def _holds_device() -> bool:
-    xla = sys.modules.get("torch_xla")
-    if xla and xla._XLAC._xla_runtime_is_initialized():
-        return True
-    return bool(sys.modules["torch"].cuda.is_initialized())

@@ -7,32 +7,24 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType, TracebackType
 from urllib.parse import quote
 
-import torch
-
-from torchgate.model.counts import CACHED_GRAPH_RUNS, FROM_METRICS, Reading
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Failure, Result, Round, Snapshot
 from torchgate.model.workload import check_count, check_name
-from torchgate.worker import environment, frames, ranks, timer
-from torchgate.worker.device import Device
-from torchgate.worker.meter import Meter
-from torchgate.worker.probes.ledger import Ledger
-from torchgate.worker.probes.lines import Lines
-from torchgate.worker.probes.reads import Reads
+from torchgate.worker import backends, environment, frames, timer
+from torchgate.worker.observer import Observer
+from torchgate.worker.probes.counter_lines import CounterLines
+from torchgate.worker.probes.probe import Pass
+from torchgate.worker.ranks import Rank
 from torchgate.worker.thinning import Thinned
 
-MAX_ENTRIES = 64
+MAX_READINGS = 64
 MAX_SAMPLES = 32
-# Source lines are followed for this many steady steps, which are then not timed.
-LOCATED_STEPS = 8
-# These move on the device's thread, after the step that caused them has returned.
-_LATE = ("ExecuteComputation", "ExecuteReplicated", "CreateDataHandles")
 
 
 def record(
@@ -62,134 +54,80 @@ class Recorder:
         self.name = name
         self.path = path
         self.warmup = warmup
-        self.device = device or ""
+        self.device = device
         self.variant = variant
         self.per_rank = per_rank
-        self.rank = ranks.Rank()
-        self.steps = 0
-        self.cleanup = ExitStack()
-        self.ledger = Ledger()
-        self.lines: Lines | None = None
-        self.reads: Reads | None = None
-        self.early: Thinned[Reading] = Thinned(MAX_ENTRIES)
-        self.steady: Thinned[Reading] = Thinned(MAX_ENTRIES)
+        self.rank = Rank()
         self.times: Thinned[tuple[float, float]] = Thinned(MAX_SAMPLES)
+
+    @property
+    def steps(self) -> int:
+        return self.observer.steps
 
     def __enter__(self) -> Recorder:
         caller = sys._getframe(1)
         frames.adopt(caller)
         self.at = frames.location((caller.f_code.co_filename, caller.f_lineno, ""))
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        # The device may not have started yet, and is settled by the end of the first step.
-        guess = self.device or ("xla" if "torch_xla" in sys.modules else ranks.device_in_use())
-        self.meter = Meter(guess, self.cleanup, every_metric=False)
-        self.last = self._read()
-        self.early.offer(self.last)
+        # The device may not have started yet, and is known by the end of the first step.
+        guess = backends.backend_for(self.device) if self.device else backends.in_use(True)
+        self.observer = Observer(guess, Pass.RECORD, self.warmup, max_readings=MAX_READINGS)
+        self.observer.__enter__().start()
         if not self.warmup:
-            self._settle(guess)
-            self._start_steady(caller)
-        self.began = time.perf_counter()
+            self._find_rank()
+        self._begin(caller)
         return self
 
     def step(self) -> None:
         """Mark the end of one iteration."""
-        elapsed = time.perf_counter() - self.began
-        self.steps += 1
-        if self.steps == 1 and self.warmup:
-            self._settle(ranks.device_in_use())
-        if self.steps < self.warmup:
-            self.early.offer(self._read())
-        elif self.steps == self.warmup:
-            self._start_steady(sys._getframe(1))
-        else:
-            self._steady_step(elapsed)
-        self.began = time.perf_counter()
+        elapsed, observer = time.perf_counter() - self.began, self.observer
+        steady = observer.step.steady
+        if steady and not observer.intruding:
+            self.times.offer((elapsed, timer.reference() if self.times.wants_next else 0))
+        if not self.steps and self.warmup:
+            self._find_device()
+        # Ranks that share their counters read them together, and only twice.
+        observer.end(read=not (steady and self.rank.threads > 1))
+        self._begin(sys._getframe(1))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
-        with self.cleanup:
-            if self.lines:
-                self.lines.stop()
-            if not self.device:
-                self._settle(ranks.device_in_use())
+        try:
+            if not self.steps and self.warmup:
+                self._find_device()
             if failed or self.steps <= self.warmup:
                 self.rank.leave(self.name)
             elif self.rank.threads > 1:
-                self.last = self._read_together()
-        self._write(self._result(error if failed else None))
+                with self.rank.together(self.name):
+                    self.observer.read()
+            result = self._result(error if failed else None)
+        finally:
+            self.observer.__exit__()
+        self._write(result)
 
-    def _settle(self, device: str) -> None:
-        self.device = self.device or device
-        if self.device != "xla" and self.meter.xla:
-            self.meter.xla = None
-            self.early.items[0] = self._read()
+    def _find_device(self) -> None:
+        if not self.device:
+            self.observer.use(backends.in_use())
+        self._find_rank()
+
+    def _find_rank(self) -> None:
         if self.per_rank:
-            self.rank = ranks.current(self.device)
+            self.rank = self.observer.backend.rank()
+        if self.rank.threads > 1:
+            self.observer.drop(CounterLines)
 
-    def _start_steady(self, caller: FrameType) -> None:
-        self.meter.start_steady()
-        guard, counters = self.meter.guard, self.meter.xla
-        if self.device != "xla":
-            self.reads = guard(
-                "host_syncs", Reads, self.device, self.ledger, self.cleanup, torch.compiler.disable
-            )
-        self.last = self._read_together() if self.rank.threads > 1 else self._read()
-        if self.warmup:
-            self.early.items.append(replace(self.last, counts=self._before_reads(self.last)))
-        self.steady.offer(self.last)
-        if self.reads:
-            self.reads.active = True
-        elif counters and self.rank.threads == 1:
-            fallbacks = counters.executed_fallbacks
-            self.lines = Lines(
-                counters, self.ledger, FROM_METRICS, fallbacks, torch.compiler.disable
-            )
-            guard("lines", self.lines.start, caller)
-
-    def _before_reads(self, reading: Reading) -> dict[str, float]:
-        """Host syncs on an eager device are counted from the steady steps on."""
-        return {n: v for n, v in reading.counts.items() if not (self.reads and n == "host_syncs")}
-
-    def _steady_step(self, elapsed: float) -> None:
-        if self.rank.threads == 1:
-            self.last = self._read()
-            self.steady.offer(self.last)
-        if self.lines and self.lines.active:
-            if self.steps == self.warmup + LOCATED_STEPS:
-                self.lines.stop()
-        else:
-            self.times.offer((elapsed, timer.reference() if self.times.wants_next else 0))
-
-    def _read(self) -> Reading:
-        reading = self.meter.read()
-        if self.meter.xla:
-            for name in _LATE:
-                reading.counters.pop(name, None)
-            lazy = sum(
-                reading.counters.get(name, 0) for name in ("CachedCompile", "UncachedCompile")
-            )
-            reading.counts["executions"] = lazy + reading.metrics.get(CACHED_GRAPH_RUNS, (0, 0))[0]
-        if self.reads:
-            reading.counts["host_syncs"] = self.reads.totals["host_syncs"]
-        return reading
-
-    def _read_together(self) -> Reading:
-        self.rank.meet(self.name)
-        reading = self._read()
-        self.rank.meet(self.name)
-        return reading
+    def _begin(self, caller: FrameType) -> None:
+        meeting = self.steps == self.warmup and self.rank.threads > 1
+        with self.rank.together(self.name) if meeting else nullcontext():
+            self.observer.begin(caller)
+        self.began = time.perf_counter()
 
     def _result(self, error: BaseException | None) -> Result:
-        device = Device(self.device)
+        backend, rank = self.observer.backend, self.rank
         result = Result(
-            self.name,
-            device.target(self.variant),
-            self.at,
-            "record",
-            self.rank.index,
-            self.rank.count,
+            self.name, backend.target(self.variant), self.at, "record", rank.index, rank.count
         )
         if error is not None:
             return replace(result, error=Failure(f"raised {error!r:.300} in step {self.steps + 1}"))
@@ -198,17 +136,10 @@ class Recorder:
                 f"recorded {self.steps} steps, but needs more than its warm-up of {self.warmup}"
             )
             return replace(result, error=Failure(message, "Call step() once in each iteration."))
-        steps, readings = self.steps - self.warmup, self.steady.items
-        if readings[-1] is not self.last:
-            readings.append(self.last)
-        span = steps if self.rank.threads > 1 else self.steady.stride
-        result = self.meter.fill(result, self.early.items, readings, steps, span)
         samples, references = zip(*self.times.items, strict=True) if self.times.items else ((), ())
         return replace(
-            result,
-            warmup=replace(result.warmup, steps=self.warmup, span=self.early.stride),
-            environment=environment.describe(*device.kind_and_count(), indirect=False),
-            sites=self.ledger.sites(steps),
+            self.observer.finish(result),
+            environment=environment.describe(*backend.identity(), indirect=False),
             timing=timing_of([Round(samples, references)]) if samples else None,
         )
 
@@ -218,7 +149,8 @@ class Recorder:
             path = path.with_name(f"{path.stem}.rank{result.rank}{path.suffix}")
         snapshot = Snapshot(SNAPSHOT_VERSION, (result,), _commit(), environment=result.environment)
         temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-        temporary.write_text(json.dumps(asdict(snapshot)) + "\n", encoding="utf-8")
+        text = json.dumps(snapshot, default=vars, ensure_ascii=False)
+        temporary.write_text(text + "\n", encoding="utf-8", errors="replace")
         temporary.replace(path)
 
 

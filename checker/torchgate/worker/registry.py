@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, TypeVar, overload
 
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+from torchgate.worker import frames
 
 Step = Callable[[], object]
 Body = Callable[[Step], Any]
@@ -95,6 +96,27 @@ def _use(setup: Callable[..., Any], arguments: dict[str, Any], device: Any, body
     if not callable(step):
         raise TypeError(f"a workload must return its step function, not {type(step).__name__}")
     return body(step)
+
+
+def refuse_unstarted(step: Step, result: object) -> None:
+    """Calling a generator function or an `async def` runs none of its body."""
+    if inspect.iscoroutine(result) and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
+        result.close()
+        kind = "a coroutine"
+    elif inspect.isasyncgen(result):
+        kind = "an asynchronous generator"
+    elif (
+        inspect.isgenerator(result)
+        and inspect.getgeneratorstate(result) == inspect.GEN_CREATED
+        and (inspect.isgeneratorfunction(step) or frames.is_user(result.gi_code.co_filename))
+    ):
+        kind = "a generator"
+    else:
+        return
+    raise frames.Refusal(
+        f"its step returns {kind}, whose code has not run",
+        "Make the step a plain function that does the work, as with asyncio.run() or list().",
+    )
 
 
 def _importing_frame() -> FrameType:

@@ -9,23 +9,26 @@ import signal
 import socket
 import sys
 import traceback
-from dataclasses import asdict
+from typing import Any
 
+from torchgate.model import messages
 from torchgate.model.snapshot import Failure
-from torchgate.worker import family, frames
-from torchgate.worker.channel import Channel, Message
+from torchgate.worker import descendants, frames
+from torchgate.worker.channel import Channel
 
 # Imported on first use, since most of these need torch and the checkout to be in place.
-OPERATIONS = {
-    "enter": "checkout",
-    "preload": "loading",
-    "load": "loading",
-    "describe": "device",
-    "count": "passes",
-    "trace": "passes",
-    "sample": "timer",
-    "interleave": "timer",
-    "count_instructions": "callgrind",
+HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
+    messages.Enter: ("checkout", "enter"),
+    messages.ListInstalled: ("checkout", "installed"),
+    messages.Preload: ("loading", "preload"),
+    messages.Load: ("loading", "load"),
+    messages.OpenDevice: ("passes", "open_device"),
+    messages.Count: ("passes", "count"),
+    messages.Trace: ("passes", "trace"),
+    messages.Sample: ("timer", "sample"),
+    messages.Interleave: ("timer", "interleave"),
+    messages.CountInstructions: ("callgrind", "count_instructions"),
+    messages.Shell: ("descendants", "run_shell"),
 }
 
 
@@ -33,18 +36,17 @@ class Server:
     def __init__(self, descriptor: int) -> None:
         self.channel = Channel(socket.socket(fileno=descriptor))
         self.children: set[int] = set()
-        family.adopt_orphans()
+        descendants.adopt_orphans()
 
     def serve(self) -> None:
         while True:
-            request, descriptors = self.channel.receive()
-            operation = request.pop("op")
-            if operation == "fork":
+            request, descriptors = self.channel.next_request()
+            if isinstance(request, messages.Fork):
                 self._fork(*descriptors)
-            elif operation == "reap":
-                self.channel.send({"status": self._reap(request["pid"])})
+            elif isinstance(request, messages.Reap):
+                self.channel.answer(self._reap(request.pid))
             else:
-                self.channel.send(self._run(operation, request))
+                self.channel.answer(self._run(request))
 
     def _fork(self, connection: int, output: int) -> None:
         pid = os.fork()
@@ -52,10 +54,10 @@ class Server:
             self.children.add(pid)
             os.close(connection)
             os.close(output)
-            self.channel.send({"pid": pid})
+            self.channel.answer(pid)
             return
         os.setsid()
-        family.adopt_orphans()
+        descendants.adopt_orphans()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -65,19 +67,18 @@ class Server:
 
     def _reap(self, pid: int) -> int:
         self.children.remove(pid)
-        status = family.end(pid)
-        family.end_children(spare=self.children)
+        status = descendants.end(pid)
+        descendants.end_children(spare=self.children)
         return status
 
-    def _run(self, operation: str, request: Message) -> Message:
-        if operation == "interleave":
-            request["channel"] = self.channel
+    def _run(self, request: messages.Request[Any]) -> object:
+        module, function = HANDLERS[type(request)]
+        more = [self.channel] if isinstance(request, messages.Interleave) else []
         try:
-            module = importlib.import_module(f"torchgate.worker.{OPERATIONS[operation]}")
-            reply: Message = getattr(module, operation)(**request)
+            handler = getattr(importlib.import_module(f"torchgate.worker.{module}"), function)
+            return handler(request, *more)
         except BaseException as error:  # A workload may raise SystemExit too.
-            return {"failure": asdict(explain(error))}
-        return reply
+            return explain(error)
 
 
 def explain(error: BaseException) -> Failure:
@@ -116,5 +117,5 @@ def main(descriptor: int) -> None:
 
 
 def _leave() -> None:
-    family.end_children()
+    descendants.end_children()
     os._exit(0)

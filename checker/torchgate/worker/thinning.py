@@ -15,6 +15,7 @@ class Thinned(Generic[T]):
         self.stride = 1
         self.seen = 0
         self.items: list[T] = []
+        self.last: T
 
     @property
     def wants_next(self) -> bool:
@@ -27,3 +28,7 @@ class Thinned(Generic[T]):
                 del self.items[1::2]
                 self.stride *= 2
         self.seen += 1
+        self.last = item
+
+    def with_last(self) -> list[T]:
+        return self.items if self.items[-1] is self.last else [*self.items, self.last]

@@ -9,16 +9,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
-import torch
-
+from torchgate.model.messages import Block, Interleave, Sample
+from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
 from torchgate.worker import checkout, loading
-from torchgate.worker.channel import Channel, Message
-from torchgate.worker.device import Device
+from torchgate.worker.backends import Backend, backend_for
+from torchgate.worker.channel import Channel
 from torchgate.worker.registry import Step
 
+T = TypeVar("T")
 BLOCK_SECONDS = 0.001
 MIN_SAMPLES = 5
 MAX_SAMPLES = 400
@@ -48,11 +49,11 @@ def repeater(step: Step, sync: Callable[[], None] | None) -> Callable[[int], Non
 
 
 class Timer:
-    def __init__(self, step: Step, device: Device, warmup: int) -> None:
-        self.run = repeater(step, device.sync)
-        device.settle()
+    def __init__(self, step: Step, backend: Backend, warmup: int) -> None:
+        self.run = repeater(step, backend.sync)
+        backend.settle()
         self.run(warmup)
-        if device.platform == "CPU":
+        if backend.platform == "CPU":
             _pin()
         self.loops = 1
         while (elapsed := self.block(self.loops) * self.loops) < BLOCK_SECONDS / 2:
@@ -70,10 +71,8 @@ class Timer:
         return float(f"{elapsed / loops:.5g}")
 
 
-def sample(workload: Message, seconds: float, budget: float) -> Message:
-    """Sample for `seconds`, or a slow step until there are enough samples or `budget` is spent."""
-
-    def body(timer: Timer) -> Message:
+def sample(request: Sample) -> Round:
+    def body(timer: Timer) -> Round:
         samples: list[float] = []
         references: list[float] = []
         start = time.perf_counter()
@@ -81,37 +80,35 @@ def sample(workload: Message, seconds: float, budget: float) -> Message:
             samples.append(timer.block(timer.loops))
             # The first pass refills the caches that the step emptied.
             references.append(float(f"{min(reference(), reference()):.5g}"))
-            if time.perf_counter() - start > (seconds if len(samples) >= MIN_SAMPLES else budget):
+            limit = request.seconds if len(samples) >= MIN_SAMPLES else request.budget
+            if time.perf_counter() - start > limit:
                 break
-        return {"samples": samples, "reference": references}
+        return Round(tuple(samples), tuple(references))
 
-    return _with_timer(workload, body)
+    return _with_timer(request.workload, body)
 
 
-def interleave(workload: Message, channel: Channel) -> Message:
+def interleave(request: Interleave, channel: Channel) -> None:
     """Run one block for each request, taking turns with the other side's process."""
 
-    def body(timer: Timer) -> Message:
-        channel.send({"loops": timer.loops})
-        while loops := channel.receive()[0]["loops"]:
-            channel.send({"seconds": timer.block(loops)})
-        return {}
+    def body(timer: Timer) -> None:
+        channel.answer(timer.loops)
+        while isinstance(block := channel.next_request()[0], Block):
+            channel.answer(timer.block(block.loops))
 
-    return _with_timer(workload, body)
+    _with_timer(request.workload, body)
 
 
-def _with_timer(workload: Message, body: Callable[[Timer], Message]) -> Message:
-    spec = Workload(**workload)
-    device = Device(spec.device)
-    definition = loading.find(spec)
-    if device.type == "cpu":
-        torch.set_num_threads(1)
+def _with_timer(workload: Workload, body: Callable[[Timer], T]) -> T:
+    backend = backend_for(workload.device)
+    definition = loading.find(workload)
+    backend.prepare_timing()
     # After a counting pass, Dynamo's caches would hold guards that this set-up fails.
     dynamo: Any = sys.modules.get("torch._dynamo")
     if dynamo:
         dynamo.reset()
     silence()
-    reply: Message = definition.use(device.handle, lambda s: body(Timer(s, device, spec.warmup)))
+    reply: T = definition.use(backend.handle, lambda s: body(Timer(s, backend, workload.warmup)))
     checkout.verify()
     return reply
 

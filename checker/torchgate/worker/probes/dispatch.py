@@ -6,34 +6,132 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from torchgate.worker import frames
 from torchgate.worker.frames import Stack
-from torchgate.worker.probes.op import Op, tensors
+from torchgate.worker.op import Op, tensors
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.probe import Probe, Step
 
 MAX_NODES = 500_000
+Place = tuple[Stack, bool]  # the user's stack, and whether it is under torch.compile
 
 
-class Dispatch(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(
-        self, before: Callable[[], None], after: Callable[[Op], None], decompose: bool
-    ) -> None:
-        super().__init__()
-        self.before = before
-        self.after = after
-        self.decompose = decompose
+class Dispatch(Probe):
+    """Hands each op to the other probes. Ops can only be seen with torch.compile off."""
+
+    name = "ops"
+    # Without autograd, as in inference mode, composite ops such as linear arrive whole.
+    decomposes = True
+    # The one that other threads' ops go to.
+    current: ClassVar[Dispatch | None] = None
+
+    def start(self) -> None:
         self.thread = threading.get_ident()
-        self.forward: dict[int, tuple[Stack, bool]] = {}
-        self.stacks: dict[tuple[Stack, bool], tuple[Stack, bool]] = {}
+        self.forward: dict[tuple[Mode, int], Place] = {}
+        self.places: dict[Place, Place] = {}
         # Looked up here, so that their absence fails the probe and not the workload.
         self.current_node = torch._C._current_autograd_node
         self.next_node_number = torch._C._autograd._get_sequence_nr
+        self.install()
+
+    def install(self) -> None:
+        if self.watch.hints.compiled:
+            self.cleanup.enter_context(torch.compiler.set_stance("force_eager"))
+        follow_threads()
+        Dispatch.current = self
+        self.cleanup.callback(setattr, Dispatch, "current", None)
+        self.mode = self.cleanup.enter_context(Mode(self))
+
+    def begin(self, step: Step) -> None:
+        self.forward.clear()
+
+    def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.decomposes and _is_composite(func):
+            _push_mode(mode)
+            try:
+                return func.decompose(*args, **kwargs)
+            finally:
+                _pop_mode()
+        return self.observe(mode, func, _name(func), args, kwargs)
+
+    def observe(
+        self, mode: Mode, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self.watch.before_op()
+        result = func(*args, **kwargs)
+        inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
+        backward = self.current_node() is not None
+        place = self._place(mode)
+        op = Op(func, name, args, kwargs, inputs, outputs, result, *place, backward, not mode.probe)
+        self.watch.after_op(op)
+        return result
+
+    def _place(self, mode: Mode) -> Place:
+        """For a backward op, that of its forward op. Each thread numbers its own nodes."""
+        node = self.current_node()
+        if node is not None and (found := self.forward.get((mode, node._sequence_nr()))):
+            return found
+        # A frame that held itself would be a cycle, and keep the op's tensors alive.
+        frame = sys._getframe(1)
+        stack = frames.user_stack(frame)
+        if threading.get_ident() != self.thread and not stack:
+            frame = sys._current_frames()[self.thread]
+            stack = frames.user_stack(frame)
+        place = stack, _under_compile(frame)
+        if node is None:
+            if len(self.forward) >= MAX_NODES:
+                self.forward.clear()
+            place = self.places.setdefault(place, place)
+            self.forward.setdefault((mode, self.next_node_number() - 1), place)
+        return place
+
+
+class LazyDispatch(Dispatch):
+    """XLA lowers composite ops whole, and einsum without dispatching it."""
+
+    decomposes = False
+
+    def install(self) -> None:
+        super().install()
+        wrap(self.cleanup, torch, "einsum", self._einsum)
+
+    def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _as_without_mode(super().dispatch(mode, func, args, kwargs), args)
+
+    def _einsum(self, einsum: Callable[..., Any], *args: Any) -> Any:
+        return self.observe(self.mode, einsum, "aten::einsum", args, {})
+
+
+class DispatchBesideCompile(Dispatch):
+    """Leaves torch.compile on, and so sees only the ops that run outside its kernels."""
+
+    decomposes = False
+
+    def install(self) -> None:
+        class Shielded(Mode):
+            __torch_dispatch__ = torch.compiler.disable(Mode.__torch_dispatch__)
+
+            @classmethod
+            def ignore_compile_internals(cls) -> bool:
+                return True
+
+        self.cleanup.enter_context(Shielded(self))
+
+
+class Mode(TorchDispatchMode):  # type: ignore[misc]
+    """Without a probe it is another thread's, which may outlive any one probe."""
+
+    def __init__(self, probe: Dispatch | None) -> None:
+        super().__init__()
+        self.probe = probe
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,62 +140,30 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        # Without autograd, as in inference mode, composite ops such as linear arrive whole.
-        if self.decompose and _is_composite(func):
-            with self:
-                return func.decompose(*args, **kwargs)
-        return _as_without_mode(self.observe(func, _name(func), args, kwargs), args)
-
-    def observe(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.before()
-        result = func(*args, **kwargs)
-        inputs = tensors((*args, *kwargs.values()))
-        self.after(
-            Op(
-                func,
-                name,
-                args,
-                kwargs,
-                inputs,
-                tensors([result]),
-                result,
-                *self.where(),
-                self.current_node() is not None,
-            )
+        probe = self.probe or Dispatch.current
+        return (
+            probe.dispatch(self, func, args, kwargs or {}) if probe else func(*args, **kwargs or {})
         )
-        return result
-
-    def where(self) -> tuple[Stack, bool]:
-        """The user's stack, or for a backward op that of its forward op, and if it is compiled."""
-        node = self.current_node()
-        if node is not None and (found := self.forward.get(node._sequence_nr())):
-            return found
-        # A frame that held itself would be a cycle, and keep the op's tensors alive.
-        frame = sys._getframe(1)
-        if threading.get_ident() != self.thread:
-            frame = sys._current_frames()[self.thread]
-        place = frames.user_stack(frame), _under_compile(frame)
-        if node is None:
-            if len(self.forward) >= MAX_NODES:
-                self.forward.clear()
-            place = self.stacks.setdefault(place, place)
-            self.forward.setdefault(self.next_node_number() - 1, place)
-        return place
 
 
-class BesideCompile(Dispatch):
-    """Leaves torch.compile on, and so sees only the ops that run outside its kernels."""
+@cache
+def follow_threads() -> None:
+    """A dispatch mode belongs to one thread, so each that starts from now on gets its own."""
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
+    def start(original: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+        run = thread.run
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        return super().__torch_dispatch__(func, types, args, kwargs)
+        def run_observed() -> None:
+            _push_mode(Mode(None))
+            try:
+                run()
+            finally:
+                _pop_mode()
+
+        thread.run = run_observed  # type: ignore[method-assign]
+        original(thread)
+
+    wrap(ExitStack(), threading.Thread, "start", start)
 
 
 def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:

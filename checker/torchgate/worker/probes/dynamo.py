@@ -5,25 +5,28 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
-from torchgate.model.baseline import Number
+from torchgate.model.counts import Reading
+from torchgate.model.fields import Number
 from torchgate.model.snapshot import Clue
 from torchgate.worker import frames
 from torchgate.worker.frames import Stack
-from torchgate.worker.guard import Guard, wrap
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.probe import Measured, Probe
 
 MAX_CLUES = 20
 
 
-class DynamoSignals:
-    def __init__(self, cleanup: ExitStack, guard: Guard) -> None:
+class DynamoSignals(Probe):
+    name = "dynamo"
+    figures = {"dynamo_recompiles": 1, "graph_breaks": 1, "recompile_limit_hits": 1}
+
+    def start(self) -> None:
         from torch._dynamo import convert_frame, exc, utils
 
-        self.guard = guard
+        cleanup = self.cleanup
         self.counters = utils.counters
-        self.steady = False
         self.frames = 0
         self.recompiles = 0
         self.latest: tuple[str, Stack] = ("", ())
@@ -37,7 +40,10 @@ class DynamoSignals:
         # A break inside a loop skips the whole frame and never reaches graph_break_reasons.
         wrap(cleanup, exc.Unsupported, "__init__", self._unsupported)
 
-    def summary(self) -> tuple[dict[str, Number], tuple[Clue, ...]]:
+    def read(self, reading: Reading) -> None:
+        reading.counts["dynamo_recompiles"] = self.recompiles
+
+    def finish(self, steps: int) -> Measured:
         """A break counts once for each line, however often its function is compiled."""
         # Dynamo takes an error that it recovers from out of its counters again.
         reported = {message for category in self.counters.values() for message in category}
@@ -51,12 +57,16 @@ class DynamoSignals:
             *_clues("dynamo_recompiles", [(t, s) for s, t in self.guards.items()]),
             *_clues("graph_breaks", [(_brief(t), s) for t, s in breaks.values()]),
         ]
-        return {"graph_breaks": len(breaks), "recompile_limit_hits": len(self.limits)}, tuple(clues)
+        totals: dict[str, Number] = {
+            "graph_breaks": len(breaks),
+            "recompile_limit_hits": len(self.limits),
+        }
+        return Measured(totals=totals, clues=tuple(clues))
 
     def _recompile(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         reasons = original(*arguments, **keywords)
         if not keywords.get("skip_logging"):
-            self.guard("dynamo", self._note_guard, arguments, reasons)
+            self.watch.attempt(self, self._note_guard, arguments, reasons)
         return reasons
 
     def _note_guard(self, arguments: tuple[Any, ...], reasons: list[str]) -> None:
@@ -68,13 +78,13 @@ class DynamoSignals:
             frames.user_stack(sys._getframe())[:3] or own,
         )
         self.recompiles += 1
-        if self.steady:
+        if self.watch.step.steady:
             self.guards.setdefault(self.latest[1], self.latest[0])
 
     def _compile(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         answer = original(*arguments, **keywords)
         self.frames += 1
-        if self.guard("dynamo", lambda: answer[0]):
+        if self.watch.attempt(self, lambda: answer[0]):
             self.limits.setdefault(self.latest[1], self.latest[0])
         return answer
 
@@ -82,7 +92,7 @@ class DynamoSignals:
         self, original: Callable[..., None], error: Any, *arguments: Any, **keywords: Any
     ) -> None:
         original(error, *arguments, **keywords)
-        self.guard("dynamo", self._note_break, error)
+        self.watch.attempt(self, self._note_break, error)
 
     def _note_break(self, error: Any) -> None:
         if error.real_stack:

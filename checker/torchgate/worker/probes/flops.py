@@ -1,12 +1,53 @@
-"""FLOPs of one dispatched op: matmuls, convolutions and the attention kernels made of them."""
+"""FLOPs of the dispatched ops: matmuls, convolutions and the attention kernels made of them."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from torchgate.worker.probes.op import Op, tensors
+from torchgate.worker.line_costs import Naming
+from torchgate.worker.op import Op, dtype_name, tensors
+from torchgate.worker.probes.dispatch import Dispatch
+from torchgate.worker.probes.probe import Measured, Probe
+
+
+class Flops(Probe):
+    """Revision 1 left out the ops of threads that the workload starts."""
+
+    name = "flops"
+    figures = {"flops": 2}
+    needs = (Dispatch,)
+
+    def start(self) -> None:
+        self.totals: Counter[str] = Counter(flops=0)
+        self.in_first_thread: Counter[str] = Counter(flops=0)
+
+    def after_op(self, op: Op) -> None:
+        watch = self.watch
+        if watch.step.steady and (flops := flops_of(op)) and op.touches(watch.device):
+            part = f"flops.{dtype_name(op.inputs[0].dtype)}"
+            for totals in (self.totals, *[self.in_first_thread] * (not op.threaded)):
+                totals["flops"] += flops
+                totals[part] += flops
+            watch.lines.add_per_step(op.stack, part, flops)
+            watch.lines.name(op.stack, op.name, Naming.FLOPS, flops)
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(
+            cost={name: total / steps for name, total in self.totals.items()},
+            earlier={"1": {name: total / steps for name, total in self.in_first_thread.items()}},
+        )
+
+
+class TracedFlops(Flops):
+    """On a lazy device the graphs give the FLOPs. What they have beyond these was done twice."""
+
+    figures = {"traced_flops": 1}
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(cost={"traced_flops": self.totals["flops"] / steps})
 
 
 def _product(left: int) -> Callable[[Op], int]:

@@ -8,64 +8,61 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-from torchgate.model.baseline import Number
-from torchgate.model.metrics import DYNAMO_INPUT_SYNC
-from torchgate.worker import frames
-from torchgate.worker.probes import hlo
-from torchgate.worker.probes.ledger import Ledger
+from torchgate.worker import frames, hlo
+from torchgate.worker.probes.probe import Probe, Step
 
 _FRAME = re.compile(r"  (\S+) \((.*):(\d+)\)$")
-MAX_HASHES = 16
 
 
-class Graphs:
-    """Must be made before the XLA runtime starts, which reads these variables once."""
+@cache
+def dump_folder(scratch: str) -> Path:
+    """The first call must come before the XLA runtime starts, which reads these variables once."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    os.environ["XLA_SAVE_TENSORS_FILE"] = str(folder / "executed")
+    os.environ["XLA_SAVE_TENSORS_FMT"] = "hlo"
+    flags = f'--xla_dump_to="{folder / "dump"}" --xla_dump_hlo_as_text'
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
+    return folder
 
-    def __init__(self, scratch: str, ledger: Ledger) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        self.ledger = ledger
+
+class Graphs(Probe):
+    name = "graphs"
+
+    def start(self) -> None:
+        self.folder = dump_folder(self.watch.scratch)
         self.known: dict[str, hlo.Graph] = {}
         self.steady: Counter[str] = Counter()
-        self.constants: Counter[float] = Counter()
-        os.environ["XLA_SAVE_TENSORS_FILE"] = str(self.folder / "executed")
-        os.environ["XLA_SAVE_TENSORS_FMT"] = "hlo"
-        flags = f'--xla_dump_to="{self.folder / "dump"}" --xla_dump_hlo_as_text'
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
+        # The graphs of the last step, each with the stack that ran it.
+        self.latest: list[tuple[hlo.Graph, list[frames.Frame]]] = []
 
-    def collect(self, steady: bool) -> None:
+    def begin(self, step: Step) -> None:
+        if not step.index:
+            self._collect(steady=False)
+
+    def end(self, step: Step) -> None:
+        self._collect(step.steady)
+
+    def constants(self) -> Counter[float]:
+        return sum((graph.constants for graph, _ in self.latest), Counter())
+
+    def steady_runs(self) -> list[tuple[hlo.Graph, int]]:
+        return [(self.known[digest], count) for digest, count in self.steady.items()]
+
+    def _collect(self, steady: bool) -> None:
         """Take in the graphs that ran since the last call, and delete their files."""
         new = []
-        self.constants = Counter()
+        self.latest = []
         for digest, stack, text in self._executed():
             if digest not in self.known:
                 self.known[digest] = hlo.read_traced(text)
                 new.append(self.known[digest])
-            self.constants += self.known[digest].constants
+            self.latest.append((self.known[digest], stack))
             if steady:
                 self.steady[digest] += 1
-                self._attribute(stack)
         self._read_dumps(new)
-
-    def cost(self, steps: int) -> dict[str, Number]:
-        runs = [(self.known[digest], count) for digest, count in self.steady.items()]
-        totals: Counter[str] = Counter(flops=0, output_bytes=0)
-        for graph, count in runs:
-            totals["output_bytes"] += count * graph.output_bytes
-            for dtype, flops in graph.flops.items():
-                totals.update({"flops": count * flops, f"flops.{dtype}": count * flops})
-        peaks = {"largest_graph": max((graph.size for graph, _ in runs), default=0)}
-        if all(graph.aliased is not None for graph, _ in runs):
-            totals["aliased_inputs"] = sum(n * len(graph.aliased or ()) for graph, n in runs)
-            totals["aliased_bytes"] = sum(n * sum(graph.aliased or ()) for graph, n in runs)
-            totals["collectives"] = sum(n * (graph.collectives or 0) for graph, n in runs)
-        if all(graph.memory is not None for graph, _ in runs):
-            peaks["compiled_memory"] = max((graph.memory or 0 for graph, _ in runs), default=0)
-        return {name: total / steps for name, total in totals.items()} | peaks
-
-    def hashes(self) -> tuple[str, ...]:
-        return tuple(digest[:12] for digest in list(self.steady)[:MAX_HASHES])
 
     def _executed(self) -> Iterator[tuple[str, list[frames.Frame], list[str]]]:
         for path in self.folder.glob("executed*"):
@@ -85,15 +82,6 @@ class Graphs:
                     else:
                         text.append(line)
             path.unlink()
-
-    def _attribute(self, stack: list[frames.Frame]) -> None:
-        names = [frame[2] for frame in stack]
-        if "compile_wrapper" in names:
-            stack = stack[names.index("compile_wrapper") :]
-        user = frames.keep_user(stack)
-        self.ledger.add(user, "executions", 1)
-        if names[:1] == ["optimized_mod"]:
-            self.ledger.add(user, DYNAMO_INPUT_SYNC, 1)
 
     def _read_dumps(self, new: list[hlo.Graph]) -> None:
         """Dumps carry no hash, but are numbered in the order in which graphs were compiled."""

@@ -11,37 +11,49 @@ from typing import Any
 
 import torch
 
+from torchgate.model.fields import Number
 from torchgate.worker.frames import Stack
-from torchgate.worker.probes.ledger import Ledger
-from torchgate.worker.probes.op import Op
+from torchgate.worker.line_costs import Naming
+from torchgate.worker.op import Op
+from torchgate.worker.probes.dispatch import Dispatch
+from torchgate.worker.probes.probe import Measured, Probe
 
 
-class Memory:
-    def __init__(self, device: str) -> None:
-        self.device = device
+class Memory(Probe):
+    """Revision 1 left out the tensors of threads that the workload starts."""
+
+    name = "memory"
+    figures = {"peak_memory": 2}
+    needs = (Dispatch,)
+
+    def start(self) -> None:
+        # An entry goes when its storage does, before another can have the same id.
         self.storages: dict[int, tuple[Stack, int, Any]] = {}
         self.by_stack: Counter[Stack] = Counter()
         self.live = 0
-        self.steady = False
         self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
+        self.threaded = False
 
     def start_steady(self) -> None:
-        self.steady = True
         self.peak, self.at_peak = self.live, None
 
-    def on_op(self, op: Op) -> None:
+    def after_op(self, op: Op) -> None:
         for tensor in op.outputs:
             plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-            if plain and tensor.device.type == self.device and tensor.layout == torch.strided:
+            if plain and tensor.device.type == self.watch.device and tensor.layout == torch.strided:
                 self._hold(tensor.untyped_storage(), op.stack)
-        if self.steady and self.live > self.peak:
+                self.threaded |= op.threaded
+        if self.watch.step.steady and self.live > self.peak:
             self.peak, self.at_peak = self.live, None
 
-    def charge(self, ledger: Ledger) -> int:
-        for stack, held in (self.by_stack if self.at_peak is None else self.at_peak).items():
-            ledger.add(stack, "peak_memory", held)
-        return self.peak
+    def finish(self, steps: int) -> Measured:
+        for stack, held in dict(self.by_stack if self.at_peak is None else self.at_peak).items():
+            if held:
+                self.watch.lines.add(stack, "peak_memory", held)
+                self.watch.lines.name(stack, "set-up", Naming.SET_UP)
+        cost: dict[str, Number] = {"peak_memory": self.peak}
+        return Measured(cost=cost, earlier={} if self.threaded else {"1": cost})
 
     def _hold(self, storage: Any, stack: Stack) -> None:
         key = id(storage)

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Mapping
+from typing import ClassVar
 
-from torchgate.model.baseline import Number
-from torchgate.model.counts import CACHED_GRAPH_RUNS, FROM_METRICS, Reading, derive
-from torchgate.worker.guard import wrap
+from torchgate.model.counts import (
+    CACHED_GRAPH_RUNS,
+    FROM_COUNTERS,
+    FROM_METRICS,
+    IMPLIED,
+    Reading,
+    derive,
+)
+from torchgate.model.fields import Number
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.probe import Probe
 
 # Reading a metric copies its 1,024 latest samples, so a running program reads as few as it can.
 # Each transfer adds one sample to its byte metric too, which can so stand in for its timed one.
@@ -16,23 +24,28 @@ _LEAN_SOURCES = FROM_METRICS | {
     "host_syncs": ("InboundData", 0),
     "transfers_to_device": ("OutboundData", 0),
 }
+# These move on the device's thread, after the step that caused them has returned.
+_LATE = ("ExecuteComputation", "ExecuteReplicated", "CreateDataHandles")
+# One of these moves on the host for each lazy graph that is run.
+LAUNCHES = ("CachedCompile", "UncachedCompile")
 
 
-class XlaCounters:
+class CounterSource(Probe):
     """Every openxla compile clears the counters, so their values are banked just before."""
 
-    def __init__(self, cleanup: ExitStack, every_metric: bool = True) -> None:
+    name = "xla_counters"
+    sources: ClassVar[Mapping[str, tuple[str, int]]] = FROM_METRICS
+
+    def start(self) -> None:
         import torch_xla
         from torch_xla.debug import metrics
 
         self.api = metrics
-        self.every_metric = every_metric
-        self.sources = FROM_METRICS if every_metric else _LEAN_SOURCES
-        self.fallbacks: set[str] = set()
+        self.fallbacks = {name for name in self.watch.hints.moved if "::" in name}
         self.banked_counters: Counter[str] = Counter()
         self.banked_metrics: dict[str, tuple[int, Number]] = {}
-        wrap(cleanup, torch_xla._XLAC, "_clear_xla_counters", self._bank_counters)
-        wrap(cleanup, torch_xla._XLAC, "_clear_xla_metrics", self._bank_metrics)
+        wrap(self.cleanup, torch_xla._XLAC, "_clear_xla_counters", self._bank_counters)
+        wrap(self.cleanup, torch_xla._XLAC, "_clear_xla_metrics", self._bank_metrics)
 
     def counter(self, name: str) -> int:
         return self.banked_counters[name] + int(self.api.counter_value(name) or 0)
@@ -46,14 +59,7 @@ class XlaCounters:
         self.fallbacks.update(self.api.executed_fallback_ops())
         return self.fallbacks
 
-    def read(self) -> Reading:
-        counters = self._counters()
-        lean = {CACHED_GRAPH_RUNS, *(name for name, _ in self.sources.values())}
-        names = self._metric_names() if self.every_metric else lean
-        metrics = {name: self.metric(name) for name in names}
-        return Reading(derive(counters, metrics, self.sources), counters, metrics)
-
-    def _counters(self) -> dict[str, int]:
+    def counters(self) -> dict[str, int]:
         names = {*self.api.counter_names(), *self.banked_counters}
         self.executed_fallbacks().update(name for name in names if name.startswith("aten::"))
         return {name: self.counter(name) for name in names}
@@ -62,9 +68,40 @@ class XlaCounters:
         return {*self.api.metric_names(), *self.banked_metrics}
 
     def _bank_counters(self, clear: Callable[[], None]) -> None:
-        self.banked_counters = Counter(self._counters())
+        self.banked_counters = Counter(self.counters())
         clear()
 
     def _bank_metrics(self, clear: Callable[[], None]) -> None:
         self.banked_metrics = {name: self.metric(name) for name in self._metric_names()}
         clear()
+
+
+class XlaCounters(CounterSource):
+    figures = dict.fromkeys((*FROM_METRICS, *FROM_COUNTERS, *sorted(IMPLIED)), 1)
+
+    def read(self, reading: Reading) -> None:
+        counters = self.counters()
+        metrics = {name: self.metric(name) for name in self._wanted_metrics()}
+        reading.counts.update(derive(counters, metrics, self.sources))
+        reading.counters.update(counters)
+        reading.metrics.update(metrics)
+        reading.fallbacks.update(self.fallbacks)
+
+    def _wanted_metrics(self) -> Collection[str]:
+        return self._metric_names()
+
+
+class LeanCounters(XlaCounters):
+    """For a program that torchgate neither syncs nor may slow down."""
+
+    sources = _LEAN_SOURCES
+
+    def read(self, reading: Reading) -> None:
+        super().read(reading)
+        for name in _LATE:
+            reading.counters.pop(name, None)
+        lazy = sum(reading.counters.get(name, 0) for name in LAUNCHES)
+        reading.counts["executions"] = lazy + reading.metrics[CACHED_GRAPH_RUNS][0]
+
+    def _wanted_metrics(self) -> Collection[str]:
+        return {CACHED_GRAPH_RUNS, *(name for name, _ in self.sources.values())}

@@ -1,0 +1,109 @@
+"""How baselines and policies are laid out in their files, where people may type into them."""
+
+from __future__ import annotations
+
+from typing import Annotated, TypedDict
+
+from torchgate.model.baseline import Acceptance
+from torchgate.model.fields import (
+    Amount,
+    Count,
+    Origin,
+    PositiveAmount,
+    PositiveCount,
+    Severity,
+    SignedAmount,
+    Version,
+    doc,
+    limits,
+)
+
+# Another YAML reader takes a bare 3.11 for a number.
+Scalar = str | float
+Time = Annotated[Scalar, doc("A time such as 2.19 us. A bare number is in seconds.")]
+Digits = Annotated[int | str, limits(pattern="^[0-9]{1,9}$")]
+Patterns = list[str] | str
+
+
+class _Build(TypedDict):
+    machine: str
+    python: Scalar
+    torch: Scalar
+
+
+class _Median(_Build):
+    median: Time
+
+
+class TimingEntry(_Median, total=False):
+    iqr: Time
+    low: Annotated[Scalar, doc("The 5th percentile, as a share of the median.")]
+    reference: Time
+
+
+class _Total(_Build):
+    total: PositiveAmount
+
+
+class InstructionsEntry(_Total, total=False):
+    functions: dict[str, SignedAmount]
+
+
+class RecordedWith(TypedDict, total=False):
+    """The device, and package versions."""
+
+    devices: Digits
+
+
+class _Versioned(TypedDict):
+    version: Version
+
+
+class BaselineFile(_Versioned, total=False):
+    workload: str
+    source: Annotated[str, doc("The file that declares the workload.")]
+    origin: Annotated[Origin, doc("What made the measurement.")]
+    note: Annotated[str, doc("Free text that survives updates.")]
+    recorded_with: RecordedWith | dict[str, Scalar]
+    steps: Count
+    counters: Annotated[dict[str, SignedAmount], doc("Totals over the steady steps.")]
+    fallback_ops: dict[str, Amount]
+    ranks: Annotated[
+        dict[Digits, dict[str, Amount]], doc("Counts in which a rank is below the worst one.")
+    ]
+    cost: Annotated[dict[str, Amount], doc("Estimates for one step.")]
+    methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")]
+    graphs: list[Scalar]
+    sites: Annotated[list[str], doc("FILE:FUNCTION OP, then any KEY=VALUE.")]
+    timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]
+    instructions: list[InstructionsEntry]
+    accepted: Acceptance | list[Acceptance]
+
+
+ExpectationEntry = TypedDict(
+    "ExpectationEntry",
+    {
+        "changed": Annotated[str, doc("Some counter that matches this expression changes.")],
+        "unchanged": Annotated[str, doc("No counter that matches changes.")],
+        "counters": Annotated[str, doc("Each counter that matches changes by at_most or less.")],
+        "at_most": Amount,
+        "except": Patterns,
+    },
+    total=False,
+)
+
+
+class SettingsEntry(TypedDict, total=False):
+    tolerances: Annotated[
+        dict[str, Scalar], doc("By figure, rule or counter: 10%, 2, 64 KiB or 50 ns.")
+    ]
+    severities: Annotated[dict[str, Severity], doc("By figure, rule or counter.")]
+    allow_fallbacks: Annotated[Patterns, doc("Ops, or globs of ops, that may fall back.")]
+    expect: list[ExpectationEntry]
+
+
+class PolicyFile(SettingsEntry, total=False):
+    version: Version
+    required_targets: Annotated[Patterns, doc("Targets that must have been measured.")]
+    renames: Annotated[dict[str, str], doc("Old counter name: new name.")]
+    workloads: Annotated[dict[str, SettingsEntry], doc("By workload glob. Later entries win.")]

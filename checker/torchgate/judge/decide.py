@@ -1,0 +1,153 @@
+"""Gives each figure its status. Nothing that comes later can change one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from torchgate.judge.methods import Aligned, align
+from torchgate.model.baseline import Baseline
+from torchgate.model.fields import Number, Severity
+from torchgate.model.policy import EPSILON
+from torchgate.model.summary import summarise
+from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF
+from torchgate.rules.builds import fresh_acceptances
+from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.rule import Case, FigureRule
+
+
+class Status(Enum):
+    FAILED = auto()
+    # It would fail, but the base has all of it.
+    INHERITED = auto()
+    # Beyond its tolerance, with a severity of note.
+    NOTED = auto()
+    # Beyond its tolerance, by no more than a change that passed can bring.
+    COVERED = auto()
+    # Within its tolerance, or ignored by the policy.
+    TOLERATED = auto()
+    IMPROVED = auto()
+
+
+@dataclass(frozen=True)
+class Decision:
+    rule: FigureRule
+    change: Change
+    status: Status
+    # What is left of the change once others' allowances are taken off.
+    own: Number
+    covered_by: str = ""
+    # Whether the change is from the base, because the baseline would have let it pass.
+    from_base: bool = False
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A figure that did not move has no decision."""
+
+    decisions: dict[str, Decision]
+    # What the baseline holds and this run lacks, with how much that matters.
+    lost: dict[str, Severity]
+    aligned: Aligned
+    # The base's figures, if they show that the change itself made a failing figure worse.
+    base: Baseline | None = None
+
+    @property
+    def fails(self) -> bool:
+        failed = any(each.status is Status.FAILED for each in self.decisions.values())
+        return failed or "fail" in self.lost.values()
+
+
+def decide(case: Case, baseline: Baseline) -> Decided:
+    """Judge a result against its baseline and, if another commit was measured, against that."""
+    current = summarise(case.result)
+    aligned = align(baseline, current, case)
+    decisions = compare(aligned.sides)
+    decided = Decided(decisions, _lost(aligned.sides, case), aligned)
+    if not (case.base and case.result.base and case.result.base.commit):
+        return decided
+    base = summarise(case.base)
+    step = align(base, current, case).sides
+    added = compare(step)
+    had = compare(align(baseline, base, replace(case, result=case.base)).sides)
+    for name, decision in decisions.items():
+        # Not even a tolerated rise is excused, or each change could add one more.
+        grew = name in added and added[name].change.worse and added[name].own > EPSILON
+        inherited = name in had and had[name].change.worse and not grew
+        if decision.status is Status.FAILED and inherited and case.base_can_excuse:
+            decisions[name] = replace(decision, status=Status.INHERITED)
+    for name, decision in added.items():
+        failed = name in decisions and decisions[name].status is Status.FAILED
+        if decision.status is Status.FAILED and not (failed or _is_intended(name, case, baseline)):
+            decisions[name] = replace(decision, from_base=True)
+    order = {rule: place for place, rule in enumerate(FIGURE_RULES)}
+    ordered = dict(sorted(decisions.items(), key=lambda item: order[item[1].rule]))
+    moved = any(each.from_base or name in had for name, each in ordered.items())
+    return replace(decided, decisions=ordered, base=base if moved else None)
+
+
+def compare(sides: BeforeAfter) -> dict[str, Decision]:
+    """Causes come first, so that one which passes can allow for what it brings."""
+    old, new = sides.old, sides.new
+    if (sides.before, old.fallback_ops, old.steps) == (sides.after, new.fallback_ops, new.steps):
+        return {}
+    decisions: dict[str, Decision] = {}
+    allowed: dict[str, Number] = defaultdict(int)
+    allowed_by: dict[str, str] = {}
+    for rule in FIGURE_RULES:
+        for change in rule.changes(sides):
+            name = change.figure.name
+            own = change.size - (allowed[name] if change.worse else 0)
+            status = _status(change, own)
+            decisions[name] = Decision(rule, change, status, own, allowed_by.get(name, ""))
+            if status is not Status.FAILED and own > 0:
+                for other, most in rule.brings(change, own, sides).items():
+                    allowed[other] += most
+                    if most:
+                        allowed_by.setdefault(other, name)
+    return decisions
+
+
+def _status(change: Change, own: Number) -> Status:
+    limit = change.tolerated + EPSILON
+    if change.size <= limit or change.figure.severity == "ignore":
+        return Status.TOLERATED
+    if not change.worse:
+        return Status.IMPROVED
+    if own <= limit:
+        return Status.COVERED
+    return Status.FAILED if change.figure.severity == "fail" else Status.NOTED
+
+
+def _lost(sides: BeforeAfter, case: Case) -> dict[str, Severity]:
+    """Losing a figure is as serious as its rise would be, unless the policy or a flag says less."""
+    lost: dict[str, Severity] = {}
+    result = case.result
+    for name in FIGURES:
+        if name in sides.before and name not in sides.after:
+            asked = result.unmeasured.get(name) in result.skipped
+            severities = (
+                sides.configured(FIGURES[name], RULE_OF[name].id).severity,
+                "note" if asked else case.settings.severity(PROBE) or "fail",
+            )
+            lost[name] = min(severities, key=("ignore", "note", "fail").index)
+    return lost
+
+
+def _is_intended(name: str, case: Case, baseline: Baseline) -> bool:
+    """Whether the change accepts a rise from the base, or its baseline leaves the figure out."""
+    if name in fresh_acceptances(case.result, baseline):
+        return True
+    if name in RULE_OF and not RULE_OF[name].is_stored(name, baseline):
+        return True
+    stored = case.result.base.stored if case.result.base else None
+    if stored is None:
+        return False
+    earlier = replace(baseline, **vars(stored))
+    if not (stored.counters or stored.cost) or (
+        name in RULE_OF and not RULE_OF[name].is_stored(name, earlier)
+    ):
+        return True
+    raised = compare(align(earlier, baseline, case).sides).get(name)
+    return raised is not None and raised.change.worse

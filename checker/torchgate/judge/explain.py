@@ -1,0 +1,144 @@
+"""Turns decisions into findings: one for each cause, with its effects and its lines.
+
+A figure only ever joins a finding that is at least as serious, so the verdict stays as decided.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torchgate.judge.decide import Decided, Decision, Status
+from torchgate.judge.locate import Locator
+from torchgate.model.report import Effect, Excuse, Finding
+from torchgate.model.snapshot import Location
+from torchgate.model.units import amount, plural
+from torchgate.rules import FIGURES
+from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.rule import Reach
+
+_FROM_BASE = "Compared with the base, which does better than the baseline."
+
+
+@dataclass
+class _Group:
+    cause: Decision
+    effects: list[Decision] = field(default_factory=list)
+
+
+def explain(decided: Decided) -> Iterator[Finding]:
+    def having(*statuses: Status) -> list[Decision]:
+        return [each for each in decided.decisions.values() if each.status in statuses]
+
+    sides = decided.aligned.sides
+    stored = Locator(sides.result, sides.old)
+    for group in _groups(having(Status.INHERITED), sides, stored):
+        yield _finding(group, stored)
+    # Lines that the base added are not this change's.
+    locator = Locator(sides.result, decided.base) if decided.base else stored
+    groups = _groups(having(Status.FAILED, Status.NOTED), sides, locator)
+    for group in groups:
+        name = group.cause.change.figure.name
+        group.effects += [each for each in having(Status.COVERED) if each.covered_by == name]
+    better = having(Status.IMPROVED)
+    if failing := [group for group in groups if group.cause.status is Status.FAILED]:
+        failing[0].effects += better
+    elif better:
+        groups.append(_Group(better[0], better[1:]))
+    yield from (_finding(group, locator) for group in groups)
+
+
+def _groups(decisions: list[Decision], sides: BeforeAfter, locator: Locator) -> list[_Group]:
+    groups: list[_Group] = []
+    for decision in decisions:
+        causes = [group.cause for group in groups]
+        candidates = (
+            group
+            for group in groups
+            if decision.rule.kind in group.cause.rule.explains
+            and (decision.status is not Status.FAILED or group.cause.status is Status.FAILED)
+            and _follows(decision.change, group.cause, causes, sides, locator)
+        )
+        if group := next(candidates, None):
+            group.effects.append(decision)
+        else:
+            groups.append(_Group(decision))
+    return groups
+
+
+def _follows(
+    effect: Change, cause: Decision, causes: list[Decision], sides: BeforeAfter, locator: Locator
+) -> bool:
+    """Whether an effect that `cause` can set off is its doing, rather than other lines'."""
+    figure, reach = effect.figure, cause.rule.reach
+    local = reach is Reach.OWN_LINES
+    if local and (clues := [each for each in locator.clues(figure.name) if each.locations]):
+        lines = locator.lines_of(cause.change.figure)
+        return not lines or all((c.locations[0].file, c.locations[0].line) in lines for c in clues)
+    # A sync changes how the step's work is cut into graphs, but adds no work to other lines.
+    by_line = local and figure.scope == "step"
+    if reach is Reach.ANYWHERE or (not by_line and effect.size <= figure.apart_above):
+        return True
+    counted = figure.scope == "steps" and figure.unit == "count"
+    if local and counted and not locator.result.sites:
+        bounds = (
+            each.rule.brings(each.change, each.change.size, sides)
+            for each in causes
+            if not each.from_base
+        )
+        return effect.size <= sum(bound.get(figure.name, 0) for bound in bounds)
+    lines = {
+        line
+        for each in ([cause] if by_line else causes)
+        for line in locator.lines_of(each.change.figure)
+    }
+    elsewhere = sum(
+        each.excess
+        for each in locator.suspects(figure)
+        if not each.site.depth and (each.site.at.file, each.site.at.line) not in lines
+    )
+    return elsewhere <= (0 if counted else effect.size / 2)
+
+
+def _finding(group: _Group, locator: Locator) -> Finding:
+    cause, result = group.cause, locator.result
+    change, rule, figure = cause.change, cause.rule, cause.change.figure
+    excuse: Excuse = "base" if cause.status is Status.INHERITED else ""
+    minor = cause.status is Status.NOTED and figure == FIGURES.get(figure.name)
+    if cause.status is Status.NOTED and not minor:
+        excuse = "policy"
+    places: tuple[Location, ...] = ()
+    details: tuple[str, ...] = ()
+    if change.worse and not minor:
+        places = locator.locations(figure, rule.first_lines(change, locator))
+        clues = list(dict.fromkeys(clue.text for clue in locator.clues(figure.name)))[:3]
+        details = (*[_FROM_BASE] * cause.from_base, *clues, *rule.details(change, locator))
+    during = {"steps": f" in {plural(result.steady.steps, 'step')}", "step": " per step", "run": ""}
+    return Finding(
+        result.name,
+        result.target,
+        rule.id,
+        "regression"
+        if cause.status is Status.FAILED
+        else "note"
+        if change.worse
+        else "improvement",
+        f"{rule.headline(change, result)}, {_movement(change)}{during[figure.scope]}",
+        figure.name,
+        change.before,
+        change.after,
+        advice=rule.advice if change.worse else "",
+        locations=places,
+        details=details,
+        effects=tuple(_effect(each.change) for each in group.effects),
+        excuse=excuse,
+    )
+
+
+def _effect(change: Change) -> Effect:
+    message = f"{change.figure.label} {_movement(change)}"
+    return Effect(change.figure.name, change.before, change.after, message)
+
+
+def _movement(change: Change) -> str:
+    return " → ".join(amount(n, change.figure.unit) for n in (change.before, change.after))

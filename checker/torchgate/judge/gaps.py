@@ -1,0 +1,71 @@
+"""Findings about what could not be compared: lost figures, older methods and renamed counters."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from torchgate.judge.methods import Aligned
+from torchgate.model.fields import Severity
+from torchgate.model.names import canonical
+from torchgate.model.report import Finding, Status
+from torchgate.model.snapshot import Result
+from torchgate.rules import PROBE
+from torchgate.rules.figure import BeforeAfter
+
+_LOST = (
+    "What was not measured has not passed. To stop gating a figure, delete it from the baseline, "
+    "or set `severities: {probe: note}` in the policy."
+)
+
+
+def unmeasured(result: Result, lost: Mapping[str, Severity]) -> Iterator[Finding]:
+    """One finding for each probe that gave nothing, and one for what no probe accounts for."""
+    by_probe: dict[str, list[str]] = defaultdict(list, {probe: [] for probe in result.unavailable})
+    for name, severity in lost.items():
+        if severity != "ignore":
+            by_probe[result.unmeasured.get(name, "")].append(name)
+    for probe, names in by_probe.items():
+        fails = any(lost[name] == "fail" for name in names)
+        reason = result.unavailable.get(probe, "")
+        if fails or not probe:
+            message = f"the baseline holds {_listed(names)}, which this run did not measure"
+            message += f": {reason}" if reason else " by the same method"
+        else:
+            message = f"the {probe} probe is unavailable, so its figures are not judged: {reason}"
+        status: Status = "error" if fails else "note"
+        advice = _LOST if fails else ""
+        yield Finding(result.name, result.target, PROBE, status, message, probe, advice=advice)
+
+
+def older_methods(aligned: Aligned) -> Iterator[Finding]:
+    result = aligned.sides.result
+    for names, outcome in (
+        (aligned.outdated, "so that is not judged"),
+        (aligned.differing, "which misses some of this step's work"),
+    ):
+        if names:
+            message = f"an older method measured the baseline's {_listed(names)}, {outcome}"
+            advice = "Run `torchgate update` to gate by today's method."
+            yield Finding(result.name, result.target, "method", "note", message, advice=advice)
+
+
+def renamed(sides: BeforeAfter) -> Iterator[Finding]:
+    """Counters that the two sides spell differently."""
+    before, after = ({*each.counters, *each.fallback_ops} for each in (sides.old, sides.new))
+    pairs = []
+    for root in sorted({canonical(name, sides.renames) for name in before ^ after}):
+        was, now = (
+            " + ".join(sorted(name for name in names if canonical(name, sides.renames) == root))
+            for names in (before, after)
+        )
+        if was and now:
+            pairs.append(f"{was} is now {now}")
+    if pairs:
+        message = f"renamed counters: {', '.join(pairs)}"
+        yield Finding(sides.result.name, sides.result.target, "rename", "note", message)
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,121 @@
+"""Notes on names and patterns that match nothing, and so gate nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from torchgate.judge.merge import Run
+from torchgate.model.baseline import Baseline, Key
+from torchgate.model.expectation import Expectation
+from torchgate.model.names import matches_glob, nearest, select, spellings
+from torchgate.model.policy import Policy, Settings
+from torchgate.model.report import Finding
+from torchgate.model.summary import family, raw_counters
+from torchgate.model.targets import has_op_counters
+from torchgate.rules import SETTINGS, STORED
+
+RULE = "policy"
+_GLOB_STAR = re.compile(r"(^|(?<=[\w:]))\*")
+_NAMESPACES = ("aten", "xla", "torchvision")
+# An op that never runs has no counter, so only a name this close to a real one is called a slip.
+_SLIP = 0.9
+
+
+def unmatched(run: Run, baselines: Mapping[Key, Baseline], policy: Policy) -> Iterator[Finding]:
+    keywords = (*run.keywords, *(word for each in run.selections for word in each.keywords))
+    yield from () if run.broken else unmatched_keywords(keywords, run.names)
+    for key in filter(baselines.__contains__, run.results):
+        yield from _unknown_figures(baselines[key])
+    scopes = [("*", "", policy.project)]
+    for glob, settings in policy.workloads.items():
+        if any(matches_glob(name, glob) for name in run.names):
+            scopes.append((glob, f"workloads.{glob}.", settings))
+        elif not run.broken:
+            yield _note(f"the policy's workloads: {glob!r} matches no workload", glob, run.names)
+    for glob, place, settings in scopes:
+        if settings != Settings():
+            yield from _entries(place, settings, _counters(run, baselines, glob, policy))
+
+
+def unmatched_keywords(keywords: Iterable[str], names: Collection[str]) -> Iterator[Finding]:
+    for keyword in dict.fromkeys(keywords):
+        if not select(names, [keyword]):
+            yield _note(f"-k {keyword!r} matches no workload", keyword, names)
+
+
+def _unknown_figures(baseline: Baseline) -> Iterator[Finding]:
+    """torch_xla's own counters have a namespace or a capital, so any other is a figure."""
+    plain = [name for name in baseline.counters if name.islower() and "::" not in name]
+    for section, names in (("counters", plain), ("cost", baseline.cost)):
+        for name in names:
+            if family(name) not in STORED:
+                message = f"the baseline's {section}: {name!r} is no figure, so it is not judged"
+                yield _note(message, name, STORED, baseline.key)
+
+
+def _counters(
+    run: Run, baselines: Mapping[Key, Baseline], glob: str, policy: Policy
+) -> set[str] | None:
+    """The counters that these workloads have had, or None if none has counters at all."""
+    keys = [
+        k for k in {*run.results, *baselines} if has_op_counters(k[0]) and matches_glob(k[1], glob)
+    ]
+    names: set[str] = set()
+    for key in keys:
+        for result in run.results.get(key, ()):
+            names.update(raw_counters(result))
+        if key in baselines:
+            names.update(baselines[key].counters, baselines[key].fallback_ops)
+    return {each for name in names for each in spellings(name, policy.renames)} if names else None
+
+
+def _entries(place: str, settings: Settings, counters: set[str] | None) -> Iterator[Finding]:
+    known = {*SETTINGS, *(counters or ())}
+    globs: dict[str, Iterable[str]] = {
+        "tolerances": settings.tolerances,
+        "severities": settings.severities,
+        "allow_fallbacks": settings.allow_fallbacks,
+    }
+    for section, patterns in globs.items():
+        for pattern in patterns:
+            # Another job may measure the target that has such a counter.
+            elsewhere = counters is None and ("::" in pattern or not pattern.islower())
+            if not elsewhere and not any(matches_glob(name, pattern) for name in known):
+                message = f"the policy's {place}{section}: {pattern!r} matches nothing"
+                as_glob = pattern.replace(".*", "*").replace(".+", "*")
+                yield _note(message, pattern, known, fix=as_glob, why="it is a glob")
+    for expectation in settings.expect if counters is not None else ():
+        pattern = expectation.pattern
+        if not any(re.fullmatch(pattern, n) for n in known) and _is_slip(expectation, known):
+            message = f"the policy's {place}expect: {pattern!r} matches no counter"
+            as_regex = _GLOB_STAR.sub(".*", pattern)
+            yield _note(message, pattern, known, fix=as_regex, why="it is a regular expression")
+
+
+def _is_slip(expectation: Expectation, known: Collection[str]) -> bool:
+    """`unchanged` is meant to match nothing, and `changed` then fails, so both need a sign."""
+    pattern = expectation.pattern
+    if expectation.at_most or _GLOB_STAR.search(pattern) or nearest(pattern, known, _SLIP):
+        return True
+    namespaces = {*_NAMESPACES, *(name.partition("::")[0] for name in known if "::" in name)}
+    written = re.match(r"(\w+)(:*)", pattern)
+    if not written or not written[2]:
+        return False
+    similar = nearest(written[1], namespaces, 0.65)
+    return written[2] != "::" or similar not in ("", written[1])
+
+
+def _note(
+    message: str,
+    typed: str,
+    choices: Iterable[str],
+    key: Key = ("", ""),
+    fix: str = "",
+    why: str = "",
+) -> Finding:
+    if fix and fix != typed:
+        message += f"; {why}, so did you mean {fix!r}?"
+    elif close := nearest(typed, choices, cutoff=0.3):
+        message += f"; the nearest is {close!r}"
+    return Finding(key[1], key[0], RULE, "note", message, typed)

@@ -1,0 +1,147 @@
+"""Judges one workload, over all its ranks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torchgate.judge import gaps
+from torchgate.judge.decide import decide
+from torchgate.judge.explain import explain
+from torchgate.judge.locate import Locator
+from torchgate.model.baseline import Baseline
+from torchgate.model.policy import Policy
+from torchgate.model.report import Finding, Row
+from torchgate.model.snapshot import Failure, Result
+from torchgate.model.summary import for_rank, slowest
+from torchgate.rules import RESULT_RULES
+from torchgate.rules.rule import Case, ResultRule
+
+
+def case_of(result: Result, baseline: Baseline | None, policy: Policy) -> Case:
+    own = for_rank(baseline, result.rank) if baseline and baseline.ranks else baseline
+    settings = policy.settings(result.name)
+    return Case(result, own, settings, policy.renames, base_can_excuse(result, baseline))
+
+
+def judge(
+    ranks: Sequence[Result], baseline: Baseline | None, policy: Policy
+) -> tuple[list[Finding], Row]:
+    whole = case_of(slowest(ranks), baseline, policy)
+    result = whole.result
+    timings = filter(None, (rule.comparison(whole) for rule in RESULT_RULES))
+    row = Row(result.name, result.target, next(timings, None))
+    if problem := obstacle(ranks, baseline):
+        return [problem], row
+    findings = list(_about_base(result))
+    if baseline is None:
+        places = (result.at,) if result.at else ()
+        new = Finding(result.name, result.target, "baseline", "new", "has no baseline")
+        findings.append(replace(new, advice="Record one and commit it.", locations=places))
+    if len(ranks) == 1:
+        findings += _one_rank(whole)
+    else:
+        findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
+    return findings + list(rulings(whole, [r for r in RESULT_RULES if not r.by_rank])), row
+
+
+def rulings(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:
+    for ruling in (ruling for rule in rules for ruling in rule.judge(case)):
+        if ruling.located_by:
+            locator = Locator(case.result, Baseline(case.result.name, case.result.target))
+            yield replace(ruling.finding, locations=locator.locations(ruling.located_by))
+        else:
+            yield ruling.finding
+
+
+def obstacle(ranks: Sequence[Result], baseline: Baseline | None) -> Finding | None:
+    """Why a workload can be neither judged nor stored."""
+    if failed := [each for each in ranks if each.error]:
+        return failure(failed[0])
+    result, now = ranks[0], ranks[0].environment
+    if baseline is None or (
+        (not now.device or baseline.device.lower() in ("", now.device.lower()))
+        and (not now.devices or baseline.devices in (0, now.devices))
+    ):
+        return None
+    return Finding(
+        result.name,
+        result.target,
+        "device",
+        "error",
+        f"ran on {now.devices} × {now.device}, but its baseline is for "
+        f"{baseline.devices} × {baseline.device}",
+        advice="Keep the two setups apart with --variant NAME. If the old one is gone, delete its "
+        "baseline file and update.",
+    )
+
+
+def failure(result: Result) -> Finding:
+    error = result.error or Failure("has no target")
+    lines = error.detail.splitlines()[-12:]
+    while lines[1:] and lines[0].startswith("    "):
+        del lines[0]
+    return Finding(
+        result.name,
+        result.target,
+        "workload",
+        "error",
+        error.message,
+        advice=error.advice,
+        locations=error.locations,
+        details=tuple(lines),
+    )
+
+
+def package_changes(result: Result, baseline: Baseline | None) -> list[str]:
+    old, new = baseline.packages if baseline else {}, result.environment.packages
+    return [
+        f"{name} {old[name]} → {new[name]}"
+        for name in sorted(old)
+        if new.get(name, old[name]) != old[name]
+    ]
+
+
+def base_can_excuse(result: Result, baseline: Baseline | None) -> bool:
+    """Only other code on the baseline's packages shows that a regression was already there."""
+    base = result.base
+    if base is None or base.result is None or not base.commit or base.borrowed:
+        return False
+    return not any(package_changes(side, baseline) for side in (result, base.result))
+
+
+def _one_rank(case: Case) -> Iterator[Finding]:
+    if case.baseline is None:
+        yield from gaps.unmeasured(case.result, {})
+    else:
+        decided = decide(case, case.baseline)
+        yield from gaps.unmeasured(case.result, decided.lost)
+        yield from explain(decided) if decided.decisions else ()
+        yield from gaps.older_methods(decided.aligned)
+        yield from gaps.renamed(decided.aligned.sides)
+    yield from rulings(case, [rule for rule in RESULT_RULES if rule.by_rank])
+
+
+def _over_ranks(cases: Sequence[Case]) -> Iterator[Finding]:
+    groups: dict[tuple[str, str, str], dict[int, Finding]] = defaultdict(dict)
+    for case in cases:
+        for finding in _one_rank(case):
+            groups[finding.rule, finding.metric, finding.status][case.result.rank] = finding
+    for group in groups.values():
+        worst = max(group.values(), key=lambda finding: finding.current or 0)
+        names = ", ".join(map(str, list(group)[:16]))
+        where = (
+            "On every rank." if len(group) == len(cases) else f"On rank {names} of {len(cases)}."
+        )
+        yield replace(worst, details=(where, *worst.details))
+
+
+def _about_base(result: Result) -> Iterator[Finding]:
+    if result.base and result.base.problem:
+        message = f"judged against the stored baseline, since the base {result.base.problem}"
+        yield Finding(result.name, result.target, "base", "note", message)
+    if result.base and result.base.borrowed:
+        message = f"the base excuses nothing, since it {result.base.borrowed}"
+        advice = "Install the project with `pip install -e`, and open its files by relative paths."
+        yield Finding(result.name, result.target, "base", "note", message, advice=advice)

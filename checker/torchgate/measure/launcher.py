@@ -1,0 +1,200 @@
+"""Starts workers for one Python and one checkout, with forks ready at each stage of import.
+
+    interpreter (torch) ─▶ checkout ─▶ [torch_xla] ─▶ workload file ─▶ one process for each pass
+
+Only the last of these ever holds a device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchgate.measure.process import Echo, Worker, WorkerError
+from torchgate.model.messages import Enter, Load, OpenDevice, Preload
+from torchgate.model.targets import framework_of
+from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+
+Env = tuple[tuple[str, str], ...]
+IMPORT_SECONDS = 1800
+MAX_OPEN_FILES = 12
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """`root` is the project, `top` its repository, and `other` a repository to stay out of."""
+
+    root: Path
+    top: Path
+    other: Path | None = None
+    src_first: bool = False
+
+
+@dataclass(frozen=True)
+class Python:
+    """How to start the Python that is measured."""
+
+    command: Sequence[str]
+    environ: Mapping[str, str]
+    # Importing the probes ahead takes seconds, which a process that only times can save.
+    probes: bool = True
+    timeout: float = DEFAULT_TIMEOUT
+
+
+class Launcher:
+    def __init__(self, python: Python, checkout: Checkout, sibling: Launcher | None = None) -> None:
+        """A `sibling` with the same Python lends its interpreter, so both share its bias."""
+        self.python = python
+        self.checkout = checkout
+        self.sibling = sibling if sibling and sibling.python == python else None
+        self.torch_is_own = False
+        self.stages: dict[tuple[Any, ...], Worker | WorkerError] = {}
+        self.files: dict[tuple[Env, str, str], Worker | None] = {}
+        self.platforms: dict[tuple[Env, str], str | WorkerError] = {}
+
+    @property
+    def shares_interpreter(self) -> bool:
+        return self.sibling is not None and not self.sibling.torch_is_own
+
+    def like(self, python: Python, sibling: Launcher | None = None) -> Launcher:
+        return Launcher(python, self.checkout, sibling)
+
+    def ready(self) -> None:
+        """Raise the one failure that every file would share, such as a missing torch."""
+        self._framework((), "cpu")
+
+    def declared(self, file: str, echo: Echo | None = None) -> list[Workload]:
+        framework = "xla" if b"xla" in (self.checkout.root / file).read_bytes() else "cpu"
+        broken = None
+        try:
+            self._framework((), framework)
+        except WorkerError as error:
+            broken, framework = error, "cpu"
+        try:
+            return self._load((), framework, file, echo)
+        except WorkerError as error:
+            if broken and ("torch_xla" in error.failure.detail or "_XLAC" in error.failure.message):
+                raise broken from None
+            raise
+
+    def platform(self, device: str, env: Mapping[str, str]) -> str:
+        """Open the device once in a throwaway process, so that its absence has one message."""
+        key = tuple(sorted(env.items())), device
+        if key not in self.platforms:
+            try:
+                with self._framework(key[0], framework_of(device)).fork(
+                    self.checkout.root
+                ) as worker:
+                    self.platforms[key] = worker.call(OpenDevice(device), IMPORT_SECONDS)
+            except WorkerError as error:
+                self.platforms[key] = error
+        if isinstance(found := self.platforms[key], WorkerError):
+            raise found
+        return found
+
+    def job(self, workload: Workload) -> Worker:
+        """A new process with cold caches."""
+        return self.prepare(workload).fork(self.checkout.root)
+
+    def prepare(self, workload: Workload) -> Worker:
+        """The process with as many of the workload's imports done as it is safe to fork."""
+        env, framework = tuple(sorted(workload.env.items())), framework_of(workload.device)
+        key = env, framework, workload.file
+        parent = self.files.get(key)
+        if not workload.pytest and (
+            key not in self.files or (parent and parent.status is not None)
+        ):
+            self._load(*key)
+        return self.files.get(key) or self._framework(env, framework)
+
+    def close(self) -> None:
+        for worker in reversed([*self.stages.values(), *self.files.values()]):
+            if isinstance(worker, Worker):
+                worker.close()
+        self.stages.clear()
+        self.files.clear()
+
+    def __enter__(self) -> Launcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _load(
+        self, env: Env, framework: str, file: str, echo: Echo | None = None
+    ) -> list[Workload]:
+        while len(self.files) >= MAX_OPEN_FILES:
+            if oldest := self.files.pop(next(iter(self.files))):
+                oldest.close()
+        worker = self._framework(env, framework).fork(self.checkout.root)
+        try:
+            reply = worker.call(Load(file), self.python.timeout, echo)
+        except BaseException:
+            worker.close()
+            raise
+        # A file that starts threads or a device on import is imported anew for each pass.
+        self.files[env, framework, file] = worker if reply.forkable else None
+        if not reply.forkable:
+            worker.close()
+        return list(reply.workloads)
+
+    def _stage(
+        self, key: tuple[Any, ...], start: Callable[[], Worker], prepare: Callable[[Worker], object]
+    ) -> Worker:
+        found = self.stages.get(key)
+        if found is None or (isinstance(found, Worker) and found.status is not None):
+            try:
+                self.stages[key] = found = start()
+                prepare(found)
+            except WorkerError as error:
+                if isinstance(found, Worker):
+                    found.close()
+                self.stages[key] = found = error
+        if isinstance(found, WorkerError):
+            raise found
+        return found
+
+    def _interpreter(self, env: Env) -> Worker:
+        """Each `env` has its own, since torch and torch_xla read some variables on import."""
+        if self.sibling:
+            shared = self.sibling._interpreter(env)
+            if self.shares_interpreter:
+                return shared
+
+        def prepare(worker: Worker) -> None:
+            self._enter(worker)
+            self.torch_is_own = self._preload(worker, "cpu")
+
+        environ = {**self.python.environ, **dict(env)}
+        return self._stage(
+            (env,), lambda: Worker.start(self.python.command, environ, self.checkout.root), prepare
+        )
+
+    def _framework(self, env: Env, framework: str) -> Worker:
+        root = self.checkout.root
+        if framework != "cpu":
+            return self._stage(
+                (env, framework),
+                lambda: self._framework(env, "cpu").fork(root),
+                lambda worker: self._preload(worker, framework),
+            )
+        return self._stage((env, "cpu"), lambda: self._interpreter(env).fork(root), self._enter)
+
+    def _enter(self, worker: Worker) -> None:
+        own = self.checkout
+        request = Enter(str(own.root), str(own.top), str(own.other or ""), own.src_first)
+        worker.call(request, IMPORT_SECONDS)
+
+    def _preload(self, worker: Worker, framework: str) -> bool:
+        try:
+            return worker.call(
+                Preload(framework, str(self.checkout.top), self.python.probes), IMPORT_SECONDS
+            )
+        except WorkerError as error:
+            if error.failure.advice:
+                raise
+            message = f"importing torch for {framework} {error.failure.message}"
+            advice = "Install torch and torch_xla in matching versions."
+            raise WorkerError(replace(error.failure, message=message, advice=advice)) from None

@@ -1,0 +1,98 @@
+"""Runs the passes of one workload with one Python and one checkout."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import replace
+
+from torchgate.measure.launcher import Launcher
+from torchgate.measure.options import ROUND_SECONDS, Options
+from torchgate.measure.process import Echo, Worker, WorkerError
+from torchgate.model.messages import Count, Counted, ListInstalled, Sample, Trace
+from torchgate.model.passes import combined
+from torchgate.model.samples import timing_of
+from torchgate.model.snapshot import Failure, Location, Result, Round
+from torchgate.model.targets import is_host
+from torchgate.model.workload import Workload
+
+# Tracing runs Python for every op, and may run the step once more with torch.compile off.
+TRACE_SLOWDOWN = 4
+_TRACE = "trace"
+
+
+def blank(launcher: Launcher, workload: Workload, target: str) -> Result:
+    path = str(launcher.checkout.root / workload.file)
+    linecache.checkcache(path)
+    at = Location(
+        workload.file, workload.line, source=linecache.getline(path, workload.line).strip()
+    )
+    return Result(workload.name, target, at, "pytest" if workload.pytest else "workload")
+
+
+def measure(
+    launcher: Launcher,
+    workload: Workload,
+    target: str,
+    options: Options,
+    scratch: str,
+    echo: Echo | None = None,
+    installed: dict[str, str] | None = None,
+) -> Result:
+    """`installed` is filled with the modules that were imported from outside the checkout."""
+    empty = blank(launcher, workload, target)
+    try:
+        if not is_host(target):
+            launcher.platform(workload.device, workload.env)
+        with launcher.job(workload) as worker:
+            counted = worker.call(Count(workload, target), workload.timeout, echo)
+            result = replace(counted.result, at=empty.at, origin=empty.origin)
+            if installed is not None:
+                installed |= worker.call(ListInstalled(), workload.timeout)
+            if workload.timing and options.timing:
+                # The same process has the step's graphs compiled already.
+                result = replace(result, timing=timing_of([sample(worker, workload, options)]))
+    except WorkerError as error:
+        return replace(empty, error=error.failure)
+    if not options.trace:
+        return replace(_untraced(result, counted, "--no-trace was given"), skipped=(_TRACE,))
+    try:
+        with launcher.job(workload) as worker:
+            request = Trace(workload, counted.hints, scratch)
+            return combined(result, worker.call(request, TRACE_SLOWDOWN * workload.timeout))
+    except WorkerError as error:
+        return _untraced(result, counted, f"under tracing, the workload {error.failure.message}")
+
+
+def _untraced(result: Result, counted: Counted, reason: str) -> Result:
+    return replace(
+        result,
+        unavailable=result.unavailable | {_TRACE: reason},
+        unmeasured=result.unmeasured | dict.fromkeys(counted.traceable, _TRACE),
+    )
+
+
+def sample(worker: Worker, workload: Workload, options: Options) -> Round:
+    request = Sample(workload, min(ROUND_SECONDS, options.budget), options.budget)
+    try:
+        return worker.call(request, workload.timeout + options.budget)
+    except WorkerError as error:
+        raise WorkerError(while_timing(error.failure)) from None
+
+
+def with_another_round(
+    launcher: Launcher, workload: Workload, result: Result, options: Options
+) -> Result:
+    assert result.timing
+    try:
+        with launcher.job(workload) as worker:
+            rounds = [*result.timing.rounds, sample(worker, workload, options)]
+    except WorkerError as error:
+        return replace(result, error=error.failure)
+    return replace(result, timing=timing_of(rounds))
+
+
+def while_timing(failure: Failure) -> Failure:
+    advice = "Timing calls the step many times. If it cannot repeat, set timing=False."
+    return replace(
+        failure, message=f"{failure.message} (while timing)", advice=failure.advice or advice
+    )

@@ -1,0 +1,149 @@
+"""What the checker asks of a worker. Each request names the type of its reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_args
+
+from torchgate.model.snapshot import Result, Round
+from torchgate.model.workload import Workload
+
+Reply = TypeVar("Reply")
+
+
+class Request(Generic[Reply]):
+    @classmethod
+    def reply_type(cls) -> Any:
+        return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the counting pass found, and so what is worth following when tracing."""
+
+    compiled: bool = False
+    # The counts and fallback ops that moved.
+    moved: tuple[str, ...] = ()
+    compiling_steps: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    workloads: tuple[Workload, ...]
+    forkable: bool
+
+
+@dataclass(frozen=True)
+class Counted:
+    result: Result
+    hints: Hints
+    # The figures that tracing would add.
+    traceable: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Dumped:
+    """Callgrind's dumps are named after `pid`. The last two differ by `loops` steps."""
+
+    loops: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class Fork(Request[int]):
+    """Comes with the child's socket and output. The reply is its process id."""
+
+
+@dataclass(frozen=True)
+class Reap(Request[int]):
+    """End a child and all that it started. The reply is its exit code."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Enter(Request[None]):
+    """`root` is the project, `top` its repository, and `other` a repository to stay out of."""
+
+    root: str
+    top: str
+    other: str
+    src_first: bool
+
+
+@dataclass(frozen=True)
+class Preload(Request[bool]):
+    """Import what `device` needs for all later forks. The reply is whether `top` holds any."""
+
+    device: str
+    top: str
+    probes: bool
+
+
+@dataclass(frozen=True)
+class Load(Request[Loaded]):
+    file: str
+
+
+@dataclass(frozen=True)
+class OpenDevice(Request[str]):
+    """The reply is the platform."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class Count(Request[Counted]):
+    workload: Workload
+    target: str
+
+
+@dataclass(frozen=True)
+class Trace(Request[Result]):
+    workload: Workload
+    hints: Hints
+    scratch: str
+
+
+@dataclass(frozen=True)
+class ListInstalled(Request[dict[str, str]]):
+    """The reply is the file of each imported module that is not in the checkout."""
+
+
+@dataclass(frozen=True)
+class Sample(Request[Round]):
+    """Sample for `seconds`, or a slow step until there are enough samples or `budget` is spent."""
+
+    workload: Workload
+    seconds: float
+    budget: float
+
+
+@dataclass(frozen=True)
+class Interleave(Request[int]):
+    """Set up, reply with the steps that fill a block, and then take `Block`s until `Stop`."""
+
+    workload: Workload
+
+
+@dataclass(frozen=True)
+class Block(Request[float]):
+    loops: int
+
+
+@dataclass(frozen=True)
+class Stop(Request[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class CountInstructions(Request[Dumped]):
+    workload: Workload
+
+
+@dataclass(frozen=True)
+class Shell(Request[int]):
+    """Run a command with its output in the file `log`. The reply is its exit code."""
+
+    command: str
+    log: str

@@ -1,0 +1,27 @@
+"""Joins what two passes over one workload measured."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchgate.model.snapshot import Result
+
+
+def combined(first: Result, second: Result) -> Result:
+    return replace(
+        first,
+        steady=replace(first.steady, counts=first.steady.counts | second.steady.counts),
+        totals=first.totals | second.totals,
+        cost=dict(sorted((first.cost | second.cost).items())),
+        graphs=second.graphs or first.graphs,
+        sites=second.sites or first.sites,
+        clues=first.clues + second.clues,
+        unavailable=first.unavailable | second.unavailable,
+        unmeasured=first.unmeasured | second.unmeasured,
+        methods=first.methods | second.methods,
+        earlier={
+            revision: first.earlier.get(revision, {}) | second.earlier.get(revision, {})
+            for revision in first.earlier | second.earlier
+        },
+        overheads=first.overheads | second.overheads,
+    )

@@ -1,0 +1,179 @@
+"""Reduces a result to what a baseline stores."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from torchgate.model.baseline import (
+    Baseline,
+    Build,
+    StoredInstructions,
+    StoredSite,
+    StoredTiming,
+)
+from torchgate.model.counts import FROM_METRICS
+from torchgate.model.fields import Number
+from torchgate.model.names import canonical, fold
+from torchgate.model.samples import LOW, quantile
+from torchgate.model.snapshot import Clue, Instructions, Result, Site, Timing
+
+# Tensors and buffers are freed on other threads, at no fixed step.
+_VOLATILE = ("Destroy", "Release")
+_COUNTED = {count: source for count, (source, part) in FROM_METRICS.items() if part == 0}
+MAX_FUNCTIONS = 300
+
+
+def build_of(result: Result) -> Build:
+    environment = result.environment
+    return Build(environment.machine, environment.python, environment.torch)
+
+
+def raw_counters(result: Result) -> dict[str, Number]:
+    """Every counter's rise over the steady steps, and every metric's number of samples."""
+    steady = result.steady
+    series = {name: metric.samples for name, metric in steady.metrics.items()}
+    return _sums(series | steady.counters | steady.counts | steady.fallback_ops)
+
+
+def summarise(result: Result) -> Baseline:
+    """Everything that repeats exactly: all but timing and instructions."""
+    steady = result.steady
+    counters = {
+        name: total
+        for name, total in raw_counters(result).items()
+        if name not in steady.fallback_ops
+        and not name.startswith(_VOLATILE)
+        and (name not in steady.metrics or canonical(name) in _COUNTED.values())
+    }
+    if "compiles" in result.warmup.counts:
+        counters["warmup_compiles"] = sum(result.warmup.counts["compiles"])
+    sites = (*result.sites, *map(clue_site, located_clues(result)))
+    return Baseline(
+        workload=result.name,
+        target=result.target,
+        source=result.at.file if result.at else "",
+        origin=result.origin,
+        device=result.environment.device,
+        devices=result.environment.devices,
+        packages=result.environment.packages,
+        steps=steady.steps,
+        counters=counters | result.totals,
+        fallback_ops=_sums(steady.fallback_ops),
+        cost=result.cost,
+        methods=result.methods,
+        graphs=result.graphs,
+        sites=tuple(map(stored_site, sites)),
+    )
+
+
+def figures_of(summary: Baseline, renames: Mapping[str, str]) -> dict[str, Number]:
+    """Counters under their canonical names, and costs."""
+    figures = fold(summary.counters, renames) | summary.cost
+    for count, source in _COUNTED.items():
+        if source in figures:
+            figures.setdefault(count, figures[source])
+    return figures
+
+
+def family(name: str) -> str:
+    """`flops.bf16` is a part of `flops`, and is measured, kept and lost with it."""
+    return name.partition(".")[0]
+
+
+def summarise_ranks(ranks: Sequence[Result]) -> Baseline:
+    """The worst of each count, and for each rank the counts in which it does better."""
+    each = [summarise(result) for result in ranks]
+    if len(each) == 1:
+        return each[0]
+    counters = _worst(own.counters for own in each)
+    fallback_ops = _worst(own.fallback_ops for own in each)
+    lower = {}
+    for result, own in zip(ranks, each, strict=True):
+        counts = own.counters | own.fallback_ops
+        lower[result.rank] = {
+            name: counts.get(name, 0)
+            for name, worst in (counters | fallback_ops).items()
+            if counts.get(name, 0) != worst
+        }
+    sites = {(site.place, site.code, site.op): site for own in each for site in own.sites}
+    return replace(
+        each[0],
+        counters=counters,
+        fallback_ops=fallback_ops,
+        ranks={rank: counts for rank, counts in lower.items() if counts},
+        sites=tuple(sites.values()),
+    )
+
+
+def for_rank(baseline: Baseline, rank: int) -> Baseline:
+    own = baseline.ranks.get(rank, {})
+    return replace(
+        baseline,
+        counters={name: own.get(name, value) for name, value in baseline.counters.items()},
+        fallback_ops={name: own.get(name, value) for name, value in baseline.fallback_ops.items()},
+    )
+
+
+def slowest(ranks: Sequence[Result]) -> Result:
+    return max(ranks, key=lambda result: result.timing.median if result.timing else 0)
+
+
+def located_clues(result: Result) -> list[Clue]:
+    return [clue for clue in result.clues if clue.locations]
+
+
+def clue_site(clue: Clue) -> Site:
+    return Site(clue.locations[0], clue.metric, _digest(re.sub(r"\d+", "", clue.text)), 0, {})
+
+
+def stored_site(site: Site) -> StoredSite:
+    code = _digest(re.sub(r"\s+#\s.*|\s", "", site.at.source))
+    place = f"{site.at.file}:{site.at.function}"
+    return StoredSite(place, site.op, code, site.shape, site.figures)
+
+
+def floor_of(timing: Timing) -> tuple[float, float | None]:
+    """The low quantiles of the step and of the reference loop, each in its best round."""
+    low = min(quantile(each.samples, LOW) for each in timing.rounds)
+    references = [quantile(each.reference, LOW) for each in timing.rounds if each.reference]
+    return low, min(references, default=None)
+
+
+def stored_timing(timing: Timing, build: Build) -> StoredTiming:
+    low, reference = floor_of(timing)
+    median = _rounded(timing.median, 3)
+    return StoredTiming(
+        build,
+        median,
+        _rounded(timing.iqr, 2),
+        _rounded(low / median, 3),
+        reference and _rounded(reference, 3),
+    )
+
+
+def stored_instructions(instructions: Instructions, build: Build) -> StoredInstructions:
+    largest = sorted(instructions.functions.items(), key=lambda item: -item[1])[:MAX_FUNCTIONS]
+    functions: dict[str, Number] = {name: round(n) for name, n in largest if round(n) > 0}
+    return StoredInstructions(build, round(instructions.total), functions)
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"[:6]
+
+
+def _sums(series: Mapping[str, Sequence[Number]]) -> dict[str, Number]:
+    return {name: sum(values) for name, values in series.items()}
+
+
+def _worst(tables: Iterable[dict[str, Number]]) -> dict[str, Number]:
+    worst: dict[str, Number] = {}
+    for table in tables:
+        worst |= {name: max(value, worst.get(name, value)) for name, value in table.items()}
+    return worst

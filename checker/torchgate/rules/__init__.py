@@ -1,0 +1,70 @@
+"""One file for each rule. Pure, and the standard library only."""
+
+from __future__ import annotations
+
+from torchgate.model.units import Unit
+from torchgate.rules.aliasing import Aliasing
+from torchgate.rules.collectives import Collectives
+from torchgate.rules.counter import Counter
+from torchgate.rules.download import Download
+from torchgate.rules.dtype import Dtype
+from torchgate.rules.dynamo_input_sync import DynamoInputSync
+from torchgate.rules.dynamo_recompile import DynamoRecompile
+from torchgate.rules.execution import Execution
+from torchgate.rules.expectation import Expectation
+from torchgate.rules.fallback import Fallback
+from torchgate.rules.flops import Flops
+from torchgate.rules.graph_break import GraphBreak
+from torchgate.rules.graph_outputs import GraphOutputs
+from torchgate.rules.graph_size import GraphSize
+from torchgate.rules.host_sync import HostSync
+from torchgate.rules.idle import Idle
+from torchgate.rules.instructions import Instructions
+from torchgate.rules.memory import Memory
+from torchgate.rules.not_compiled import NotCompiled
+from torchgate.rules.op_count import OpCount
+from torchgate.rules.recompile import Recompile
+from torchgate.rules.recompile_limit import RecompileLimit
+from torchgate.rules.rule import FigureRule, ResultRule, Rule
+from torchgate.rules.timing import Timing
+from torchgate.rules.upload import Upload
+from torchgate.rules.warmup import Warmup
+
+# Causes come before their effects: a finding is named after the first figure that rose.
+_DECLARING: tuple[FigureRule, ...] = (
+    RecompileLimit(),
+    DynamoRecompile(),
+    GraphBreak(),
+    Fallback(),
+    HostSync(),
+    Recompile(),
+    DynamoInputSync(),
+    NotCompiled(),
+    Dtype(),
+    Upload(),
+    Download(),
+    Execution(),
+    Collectives(),
+    Flops(),
+    Aliasing(),
+    OpCount(),
+    GraphOutputs(),
+    GraphSize(),
+    Memory(),
+    Warmup(),
+)
+# A count with a line to fix says more than a time, so times come last.
+RESULT_RULES: tuple[ResultRule, ...] = (Idle(), Expectation(), Timing(), Instructions())
+
+FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}
+RULE_OF = {figure.name: rule for rule in _DECLARING for figure in rule.figures}
+FIGURE_RULES = (*_DECLARING, Counter(FIGURES))
+RULES: dict[str, Rule] = {rule.id: rule for rule in (*FIGURE_RULES, *RESULT_RULES)}
+# Every name that a baseline may hold, beside torch_xla's own counters.
+STORED = {*FIGURES, *(name for rule in _DECLARING for name in rule.reads)}
+# The id of the finding about a figure that was not measured. The policy can set its severity.
+PROBE = "probe"
+SETTINGS: dict[str, Unit] = {
+    PROBE: "count",
+    **{name: unit for rule in RULES.values() for name, unit in rule.settings().items()},
+}

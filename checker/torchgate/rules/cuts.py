@@ -1,0 +1,60 @@
+"""What a host sync or a fallback itself costs, by stopping the device in the middle of a step.
+
+An allowance for either covers this much. docs/rules.md states each bound.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from torchgate.model.fields import Number
+from torchgate.model.names import DYNAMO_INPUT_SYNC
+from torchgate.model.snapshot import Result
+from torchgate.rules.figure import BeforeAfter
+
+
+def overhead(result: Result, names: Sequence[str], calls: Number) -> dict[str, Number]:
+    """What was seen to move during a cause's calls, scaled to all `calls` of them."""
+    seen = [result.overheads[name] for name in names if name in result.overheads]
+    scale = calls / sum(each.calls for each in seen) if seen else 0
+    return {
+        figure: math.ceil(scale * sum(each.figures.get(figure, 0) for each in seen))
+        for figure in {figure for each in seen for figure in each.figures}
+    }
+
+
+def costs(
+    sides: BeforeAfter,
+    calls: Number,
+    traffic: Mapping[str, Number],
+    warmup: Sequence[Number],
+    steady: Sequence[Number],
+) -> dict[str, Number]:
+    """The bounds for so many more `calls`, which move `traffic` and occur as in the series."""
+    steps = sides.new.steps or 1
+    read, written = (traffic[name] / steps for name in ("bytes_from_device", "bytes_to_device"))
+    # A graph that stops early keeps only the value that is read, so the next one redoes the rest.
+    repeated = sides.rise("flops") - sides.rise("traced_flops")
+    if not sides.has("traced_flops"):
+        repeated = sides.after.get("flops", 0) - sides.after.get("traced_flops", math.inf)
+    repeated = min(max(repeated, 0), sides.before.get("flops", 0) * calls / steps)
+    return {
+        **traffic,
+        "compiles": _first_compiles(sides.result, warmup, steady),
+        "warmup_compiles": math.ceil(calls / steps) + 1,
+        DYNAMO_INPUT_SYNC: calls,
+        **dict.fromkeys(("traced_ops", "dispatched_ops", "collectives"), calls / steps),
+        **dict.fromkeys(("flops", "wide_flops"), repeated),
+        **dict.fromkeys(("output_bytes", "aliased_bytes"), read),
+        "compiled_memory": read + written,
+    }
+
+
+def _first_compiles(result: Result, warmup: Sequence[Number], steady: Sequence[Number]) -> Number:
+    """The pieces of a graph are compiled once, in the first step that is cut so often."""
+    compiles, most = result.steady.counts.get("compiles", ()), max(steady, default=0)
+    # The very first step has graphs of its own, as when an optimizer makes its state.
+    if not most or len(compiles) != len(steady) or max(warmup[1:], default=0) >= most:
+        return 0
+    return min(compiles[steady.index(most)], math.ceil(most / result.steady.span) + 1)

@@ -1,0 +1,21 @@
+"""A guard of a compiled function fails in the steady steps."""
+
+from __future__ import annotations
+
+from torchgate.rules.figure import Figure
+from torchgate.rules.rule import (
+    CUTS,
+    FigureRule,
+    Kind,
+)
+
+
+class DynamoRecompile(FigureRule):
+    id = "dynamo-recompile"
+    advice = (
+        "Keep the value in the failed guard constant, pass it as a tensor, or mark the dimension "
+        "with torch._dynamo.mark_dynamic."
+    )
+    figures = (Figure("dynamo_recompiles", "Dynamo recompiles"),)
+    kind = Kind.GUARDS
+    explains = CUTS | {Kind.UNCOMPILED, Kind.SYNCS}

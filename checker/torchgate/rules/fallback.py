@@ -1,0 +1,81 @@
+"""An op without an XLA lowering runs on the host. Each op is a figure of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from torchgate.model.counts import FALLBACK_OPS
+from torchgate.model.fields import Number
+from torchgate.model.names import HOST_READ_OP, fold, matches_glob, spellings
+from torchgate.model.snapshot import Result
+from torchgate.model.units import KIB
+from torchgate.rules import cuts
+from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.rule import (
+    CUTS,
+    FigureRule,
+    Kind,
+    Reach,
+)
+
+# What one call may cost where no probe saw it, as in an imported log.
+_UNSEEN_CALL = {
+    "host_syncs": 1,
+    "executions": 1,
+    "transfers_to_device": 1,
+    "bytes_from_device": 4 * KIB,
+    "bytes_to_device": 4 * KIB,
+}
+
+
+def _on_its_lines(result: Result, names: Sequence[str]) -> dict[str, Number]:
+    """A snapshot that has no overheads still tells what the op's lines transferred."""
+    own = [s.figures for s in result.sites if not s.depth and s.figures.keys() & set(names)]
+    transfers = ("transfers_to_device", "bytes_from_device", "bytes_to_device") if own else ()
+    return {name: sum(figures.get(name, 0) for figures in own) for name in transfers}
+
+
+class Fallback(FigureRule):
+    id = "fallback"
+    advice = (
+        "This op has no XLA lowering, so each call stops the device and runs on the host. Use ops "
+        "that lower, or list it under allow_fallbacks in the policy."
+    )
+    figures = (Figure(FALLBACK_OPS, "CPU fallbacks"),)
+    explains = CUTS | {Kind.SYNCS}
+    reach = Reach.OWN_LINES
+
+    def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        if FALLBACK_OPS in sides.result.unmeasured:
+            return
+        before, after = (fold(each.fallback_ops, sides.renames) for each in (sides.old, sides.new))
+        for op in sorted(before.keys() | after.keys()):
+            # `.item()` shows as a fallback, but is judged as the host sync that it is.
+            if op == HOST_READ_OP and sides.has("host_syncs"):
+                continue
+            known = tuple(spellings(op, sides.renames))
+            figure = sides.configured(Figure(op, op, sites=known), self.id, FALLBACK_OPS, *known)
+            allowed = sides.settings.allow_fallbacks
+            if any(matches_glob(name, pattern) for name in known for pattern in allowed):
+                figure = replace(figure, severity="note")
+            yield from sides.growth(figure, before.get(op, 0), after.get(op, 0))
+
+    def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+        if not change.worse:
+            return {}
+        result, known = sides.result, change.figure.sites
+        traffic = {name: size * most for name, most in _UNSEEN_CALL.items()}
+        traffic |= _on_its_lines(result, known) | cuts.overhead(result, known, change.after)
+        # The calls that were there already pay for their own syncs.
+        for name in ("host_syncs", "executions", "transfers_to_device"):
+            traffic[name] = min(
+                traffic[name], size * max(math.ceil(traffic[name] / change.after), 1)
+            )
+        op = next(name for name in known if name in result.steady.fallback_ops)
+        series = result.warmup.fallback_ops.get(op, ()), result.steady.fallback_ops[op]
+        return cuts.costs(sides, size, traffic, *series)
+
+    def headline(self, change: Change, result: Result) -> str:
+        return f"{change.figure.name} falls back to the CPU{'' if change.worse else ' less often'}"

@@ -1,0 +1,62 @@
+"""The host waits for a value from the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from torchgate.model.fields import Number
+from torchgate.model.units import KIB
+from torchgate.rules import cuts
+from torchgate.rules.figure import BeforeAfter, Change, Figure, rescaled
+from torchgate.rules.rule import (
+    CUTS,
+    FigureRule,
+    Kind,
+    Reach,
+)
+
+# A sync reads a value small enough to log, and may send it back as a Python number.
+_ONE_SYNC = {
+    "executions": 1,
+    "bytes_from_device": 64 * KIB,
+    "transfers_to_device": 1,
+    "bytes_to_device": 8,
+}
+
+
+def _joined(syncs: Number, sides: BeforeAfter) -> dict[str, Number]:
+    """Removing a sync joins two graphs, into one that is no larger than both together."""
+    if not sides.has("executions"):
+        return {}
+    executions = rescaled(sides.before["executions"], sides.old.steps, sides.new.steps)[0]
+    joins = max(min(syncs, executions - sides.after["executions"]), 0) // (sides.new.steps or 1)
+    bounds = {}
+    for name, together in (("largest_graph", "joined_ops"), ("compiled_memory", "joined_memory")):
+        largest = sides.before.get(name, 0)
+        bounds[name] = max(min(joins * largest, sides.before.get(together, math.inf) - largest), 0)
+    return bounds
+
+
+class HostSync(FigureRule):
+    id = "host-sync"
+    advice = (
+        "The host waits here for the device. Keep the value as a tensor (torch.where instead of "
+        "if), and read it rarely and after the step."
+    )
+    figures = (Figure("host_syncs", "host syncs", apart_above=0),)
+    reads = ("traced_flops", "joined_ops", "joined_memory")
+    kind = Kind.SYNCS
+    explains = CUTS
+    reach = Reach.OWN_LINES
+
+    def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+        if not change.worse:
+            return _joined(size, sides)
+        result, name = sides.result, change.figure.name
+        traffic = {figure: size * most for figure, most in _ONE_SYNC.items()}
+        seen = cuts.overhead(result, [name], change.after)
+        for figure in seen.keys() & {"executions", "bytes_from_device"}:
+            traffic[figure] = min(traffic[figure], seen[figure])
+        series = result.warmup.counts.get(name, ()), result.steady.counts.get(name, ())
+        return cuts.costs(sides, size, traffic, *series)

@@ -1,0 +1,122 @@
+"""The step runs more instructions. The finding names the functions behind that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from torchgate.model import snapshot
+from torchgate.model.baseline import Baseline, StoredInstructions
+from torchgate.model.fields import Number
+from torchgate.model.policy import Settings, Tolerance
+from torchgate.model.report import Delta, Finding
+from torchgate.model.snapshot import Result
+from torchgate.model.summary import MAX_FUNCTIONS, build_of, stored_instructions
+from torchgate.rules import builds
+from torchgate.rules.rule import Case, ResultRule, Ruling
+
+TOLERANCE = Tolerance(0.02)
+# The same code counts about 0.1% differently in another process.
+NOISE = Tolerance(0.002)
+MAX_DELTAS = 20
+
+
+class Instructions(ResultRule):
+    id = "instructions"
+    advice = "Start with the functions that grew the most."
+
+    def judge(self, case: Case) -> Iterable[Ruling]:
+        result, sides = case.result, (case.result, case.baseline, case.settings)
+        if not result.instructions or case.settings.severity(self.id) == "ignore":
+            return ()
+        found = stored(*sides)
+        if before := on_base(result):
+            added = NOISE.exceeded(before.total, result.instructions.total)
+            return map(
+                Ruling, builds.weigh(paired(*sides), found, case.base_can_excuse and not added)
+            )
+        if case.baseline and not stored_entry(result, case.baseline):
+            found = builds.not_comparable(result, self.id)
+        return [Ruling(found)] if found else ()
+
+    def update(self, case: Case, new: Baseline, always: bool) -> Baseline:
+        result = case.result
+        if result.instructions is None:
+            return new
+        found = paired(result, new, case.settings)
+        confirmed = stored(result, new, case.settings) is not None
+        if found and found.status == "regression" and found.baseline and found.current:
+            new = builds.accept(new, result, self.id, found.current / found.baseline)
+        if always or confirmed or not stored_entry(result, new):
+            entry = stored_instructions(result.instructions, build_of(result))
+            new = replace(new, instructions=builds.with_entry(new.instructions, entry))
+        return new
+
+
+def stored_entry(result: Result, baseline: Baseline | None) -> StoredInstructions | None:
+    return builds.entry_for(result, baseline.instructions if baseline else ())
+
+
+def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Finding | None:
+    entry = stored_entry(result, baseline)
+    return _compare(result, entry, settings, 1.0) if entry else None
+
+
+def on_base(result: Result) -> snapshot.Instructions | None:
+    return result.base.result.instructions if result.base and result.base.result else None
+
+
+def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Finding | None:
+    before = on_base(result)
+    accepted = builds.accepted_ratio(result, baseline, "instructions")
+    return _compare(result, before, settings, accepted) if before else None
+
+
+def _compare(
+    result: Result,
+    before: snapshot.Instructions | StoredInstructions,
+    settings: Settings,
+    accepted: float,
+) -> Finding | None:
+    after = result.instructions
+    tolerance = settings.tolerance("instructions") or TOLERANCE
+    if after is None:
+        return None
+    worse = tolerance.exceeded(before.total, after.total)
+    if not worse and not tolerance.exceeded(after.total, before.total):
+        return None
+    found = Finding(
+        result.name,
+        result.target,
+        "instructions",
+        "improvement",
+        f"{'more' if worse else 'fewer'} instructions, {before.total:,.0f} → {after.total:,.0f} "
+        f"per step, {after.total / before.total - 1:+.1%}",
+        "instructions",
+        before.total,
+        after.total,
+        deltas=deltas(before.functions, after.functions, isinstance(before, StoredInstructions)),
+    )
+    if not worse:
+        return found
+    if not tolerance.exceeded(before.total * accepted, after.total):
+        return replace(found, status="note", excuse="accepted")
+    if settings.severity("instructions") == "note":
+        return replace(found, status="note", excuse="policy")
+    places = (replace(result.at, note="observed at"),) if result.at else ()
+    return replace(found, status="regression", advice=Instructions.advice, locations=places)
+
+
+def deltas(
+    before: Mapping[str, Number], after: Mapping[str, Number], is_stored: bool
+) -> tuple[Delta, ...]:
+    """A baseline keeps only its largest functions, so one that it lacks may have been small."""
+    cut = min(before.values()) if is_stored and len(before) >= MAX_FUNCTIONS else 0
+    changes = {
+        name: round(after.get(name, 0) - before.get(name, min(cut, after.get(name, 0))))
+        for name in before.keys() | after.keys()
+    }
+    ranked = sorted(
+        (name for name in changes if changes[name]), key=lambda n: (-abs(changes[n]), n)
+    )
+    return tuple(Delta(name, changes[name]) for name in ranked[:MAX_DELTAS])

@@ -1,0 +1,37 @@
+"""The step needs more memory at its peak."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchgate.model.policy import Tolerance
+from torchgate.model.snapshot import Result
+from torchgate.model.units import KIB
+from torchgate.rules import op_counters
+from torchgate.rules.figure import Change, Figure
+from torchgate.rules.rule import (
+    Evidence,
+    FigureRule,
+    Kind,
+)
+
+_LOOSE = Tolerance(0.15, 4 * KIB, slack=8 * KIB * KIB)
+
+
+class Memory(FigureRule):
+    id = "memory"
+    advice = "Look for larger intermediates, or tensors that stay referenced for longer."
+    figures = (
+        Figure(
+            "compiled_memory", "compiled memory", "bytes", "step", _LOOSE, sites=("result_bytes",)
+        ),
+        Figure("peak_memory", "peak memory", "bytes", "step", _LOOSE, related="kept"),
+    )
+    kind = Kind.SIZE
+    explains = frozenset({Kind.SIZE})
+
+    def headline(self, change: Change, result: Result) -> str:
+        return f"{'more' if change.worse else 'less'} {change.figure.label}"
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        return op_counters.largest_rises(evidence)

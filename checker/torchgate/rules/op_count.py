@@ -1,0 +1,36 @@
+"""The host dispatches many more ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchgate.model.policy import Tolerance
+from torchgate.rules import op_counters
+from torchgate.rules.figure import Change, Figure
+from torchgate.rules.rule import (
+    Evidence,
+    FigureRule,
+    Kind,
+)
+
+
+class OpCount(FigureRule):
+    id = "op-count"
+    advice = "Each op costs host time on every step. Replace Python loops with batched ops."
+    figures = tuple(
+        Figure(
+            f"{how}_ops",
+            f"{how} ops",
+            "count",
+            "step",
+            Tolerance(0.25, 12),
+            sites=("ops",),
+            related="loop",
+        )
+        for how in ("traced", "dispatched")
+    )
+    kind = Kind.SIZE
+    explains = frozenset({Kind.SIZE})
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        return op_counters.largest_rises(evidence)

@@ -1,0 +1,148 @@
+"""Compares a time with the base's processes or a stored figure, and says when to measure more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torchgate.model import stats
+from torchgate.model.baseline import Baseline, StoredTiming
+from torchgate.model.fields import Severity
+from torchgate.model.policy import Settings, Tolerance
+from torchgate.model.report import Comparison
+from torchgate.model.samples import LOW, median_and_iqr, quantile
+from torchgate.model.snapshot import Result
+from torchgate.model.summary import floor_of
+from torchgate.model.targets import is_host, is_stand_in
+from torchgate.rules.builds import accepted_ratio, entry_for
+
+PAIRED_TOLERANCE = Tolerance(0.02)
+STORED_TOLERANCE = Tolerance(0.12)
+# For a time that could not be measured again: a recording or an import.
+UNCONFIRMED_TOLERANCE = Tolerance(0.25)
+# Two checkouts of the same code differ by this much, since their paths lay memory out differently.
+NOISE = 1.005
+MIN_SAMPLES = 5
+ROUNDS_TO_STORE = 3
+MAX_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["same", "slower", "faster", "accepted", "unclear"]
+    comparison: Comparison
+    settled: bool = True
+    reason: str = ""
+
+
+def severity(result: Result, settings: Settings) -> Severity:
+    """CPU kernel time says little about a TPU, and a recording does not wait for its device."""
+    unwaited = result.origin == "record" and not is_host(result.target)
+    return settings.severity("timing") or (
+        "note" if unwaited or is_stand_in(result.target) else "fail"
+    )
+
+
+def stored_entry(result: Result, baseline: Baseline | None) -> StoredTiming | None:
+    return entry_for(result, baseline.timing if baseline else ())
+
+
+def adds_time(paired: Outcome, stored: Outcome | None) -> bool:
+    """Whether the pairs show that the change itself is behind some of a slower stored time."""
+    pairs = paired.comparison
+    if pairs.lower is not None and pairs.lower > NOISE:
+        return True
+    # Undecided pairs that lean the same way do not show that the base had it.
+    return bool(stored and paired.state == "unclear" and pairs.ratio**2 > stored.comparison.ratio)
+
+
+def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
+    base = result.base
+    if base is None or not base.pairs:
+        return None
+    before = median_and_iqr([sample for pair in base.pairs for sample in pair.base])
+    after = median_and_iqr([sample for pair in base.pairs for sample in pair.head])
+    found = stats.estimate(base.pairs, base.interleaved, base.family)
+    if found is None:
+        comparison = Comparison("paired", *before, *after, after[0] / before[0], pairs=1)
+        return Outcome("unclear", comparison, False, "One pair gives no interval.")
+    comparison = Comparison(
+        "paired", *before, *after, found.ratio, found.lower, found.upper, len(base.pairs)
+    )
+    limit = _limit(settings.tolerances.get("timing") or PAIRED_TOLERANCE, before[0])
+    allowed = limit * accepted_ratio(result, baseline, "timing")
+    if found.lower > allowed:
+        return Outcome("slower", comparison)
+    if found.upper < 1 / limit:
+        return Outcome("faster", comparison)
+    if allowed > limit and found.ratio > limit:
+        return Outcome("accepted", comparison, found.clearing < allowed)
+    if found.clearing < allowed:
+        return Outcome("same", comparison, found.clearing > 1 / limit)
+    reason = f"The interval includes the tolerance, ×{allowed:.3g}. A larger --budget narrows it."
+    return Outcome("unclear", comparison, False, reason)
+
+
+def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
+    """Compare low quantiles, and discount what the reference loop shows the machine to add."""
+    timing, entry = result.timing, stored_entry(result, baseline)
+    if timing is None or entry is None:
+        return None
+    low, reference = floor_of(timing)
+    ratio = low / (entry.median * entry.low) if entry.low else timing.median / entry.median
+    machine = reference / entry.reference if reference and entry.reference else 1.0
+    comparison = Comparison("stored", entry.median, entry.iqr, timing.median, timing.iqr, ratio)
+    default = STORED_TOLERANCE if len(timing.rounds) > 1 else UNCONFIRMED_TOLERANCE
+    limit = _stored_limit(settings, default, entry.median)
+    suspect = _stored_limit(settings, STORED_TOLERANCE, entry.median)
+    settled = 1 / suspect <= min(ratio, ratio / machine) and max(ratio, ratio / machine) <= suspect
+    if ratio > limit and sum(len(each.samples) for each in timing.rounds) < MIN_SAMPLES:
+        return Outcome("unclear", comparison, False, "There are too few samples.")
+    if min(ratio, ratio / machine) > limit:
+        return Outcome("slower", comparison, settled)
+    if max(ratio, ratio / machine) < 1 / limit:
+        return Outcome("faster", comparison, settled)
+    if max(ratio, ratio / machine) > limit:
+        reason = f"The machine itself ran at ×{machine:.2f}. Use --against to cancel that out."
+        return Outcome("unclear", comparison, settled, reason)
+    return Outcome("same", comparison, settled)
+
+
+def wants_pair(result: Result, baseline: Baseline | None, settings: Settings) -> bool:
+    pairs = len(result.base.pairs) if result.base else 0
+    if pairs not in stats.LOOKS:
+        return pairs < stats.LOOKS[-1]
+    outcome = paired(result, baseline, settings)
+    undecided = outcome is not None and not outcome.settled and pairs < stats.LOOKS[-1]
+    return undecided and severity(result, settings) == "fail"
+
+
+def wants_round(result: Result, baseline: Baseline | None, settings: Settings, store: bool) -> bool:
+    """`store` says that this timing may become a baseline."""
+    rounds = len(result.timing.rounds) if result.timing else 0
+    if not rounds or severity(result, settings) != "fail":
+        return False
+    outcome = stored(result, baseline, settings)
+    if outcome:
+        return not outcome.settled and rounds < MAX_ROUNDS
+    return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
+
+
+def _calm(result: Result) -> bool:
+    """Slow phases differ from each other, so two best rounds that agree saw the machine's best."""
+    rounds = result.timing.rounds if result.timing else ()
+    best, second = sorted(quantile(each.reference, LOW) for each in rounds)[:2]
+    return second < 1.05 * best
+
+
+def _limit(tolerance: Tolerance, seconds: float) -> float:
+    return 1 + tolerance.allowance(seconds) / seconds
+
+
+def _stored_limit(settings: Settings, default: Tolerance, seconds: float) -> float:
+    """A tight `timing` tolerance is meant for pairs. Only `stored_timing` can tighten this one."""
+    if own := settings.tolerances.get("stored_timing"):
+        return _limit(own, seconds)
+    return max(
+        _limit(default, seconds), _limit(settings.tolerances.get("timing") or default, seconds)
+    )

@@ -1,0 +1,40 @@
+"""One file for each kind of device: how it opens, syncs and names itself, and its probes."""
+
+from __future__ import annotations
+
+import torch
+
+from torchgate.worker.backends.accelerator import Accelerator
+from torchgate.worker.backends.backend import Backend
+from torchgate.worker.backends.cpu import Cpu
+from torchgate.worker.backends.torchtpu import TorchTpu
+from torchgate.worker.backends.xla import Xla
+
+__all__ = ["Backend", "backend_class", "backend_for", "holds_device", "in_use"]
+
+_BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "xla": Xla, "tpu": TorchTpu}
+
+
+def backend_class(device: str) -> type[Backend]:
+    return _BACKENDS.get(device, Accelerator)
+
+
+def backend_for(device: str) -> Backend:
+    return backend_class(device)(device)
+
+
+def in_use(or_imported: bool = False) -> Backend:
+    """The device that a running program has started, or will start by the look of its imports."""
+    for device, kind in _BACKENDS.items():
+        if kind.started() or (or_imported and kind.imported()):
+            return kind(device)
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None or not issubclass(backend_class(accelerator.type), Accelerator):
+        return Cpu("cpu")
+    started = getattr(torch.get_device_module(accelerator.type), "is_initialized", lambda: True)
+    return backend_for(accelerator.type if started() else "cpu")
+
+
+def holds_device() -> bool:
+    """Whether this process has started a runtime that a fork would break."""
+    return torch.cuda.is_initialized() or any(kind.started() for kind in _BACKENDS.values())

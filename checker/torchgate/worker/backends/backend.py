@@ -1,0 +1,76 @@
+"""What a backend is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from torchgate.model.messages import Hints
+from torchgate.model.targets import target_of
+from torchgate.worker.frames import Refusal
+from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.ranks import Rank
+
+
+class Backend:
+    """Starts no runtime until it is used, so that a set-up can still configure it."""
+
+    def __init__(self, type: str) -> None:
+        self.type = type
+        self.handle: Any = torch.device(type)
+        # None where the host never runs ahead, which spares a timed loop the call.
+        self.sync: Callable[[], None] | None = None
+
+    @classmethod
+    def preload(cls) -> None:
+        """Import what the device needs beside torch."""
+
+    @classmethod
+    def imported(cls) -> bool:
+        return False
+
+    @classmethod
+    def started(cls) -> bool:
+        """Whether a runtime of its own, apart from torch's, is running in this process."""
+        return False
+
+    @property
+    def platform(self) -> str:
+        return self.type.upper()
+
+    def target(self, variant: str = "") -> str:
+        return target_of(self.type, self.platform, variant)
+
+    def identity(self) -> tuple[str, int]:
+        """The kind of device, and how many there are."""
+        raise NotImplementedError
+
+    def rank(self) -> Rank:
+        return Rank(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+    def settle(self) -> None:
+        if self.sync:
+            self.sync()
+
+    def prepare_timing(self) -> None:
+        pass
+
+    def prepare_tracing(self, scratch: str) -> None:
+        """Before the workload's file is imported, which may start the runtime."""
+
+    def trace_passes(self, hints: Hints) -> Sequence[Pass]:
+        return [Pass.OPS]
+
+    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        """Each comes after those that it needs."""
+        raise NotImplementedError
+
+    @classmethod
+    def cannot_open(cls, device: str, cause: str) -> Refusal:
+        return Refusal(
+            f"the device {device} could not be opened: {cause}",
+            "Install the torch build for this device, or leave its workloads out with --device.",
+        )

@@ -1,0 +1,120 @@
+"""torch_xla: lazy tensors, on the platform that PJRT_DEVICE names."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from torchgate.model.messages import Hints
+from torchgate.worker import frameworks
+from torchgate.worker.backends.backend import Backend
+from torchgate.worker.frames import Refusal
+from torchgate.worker.probes.counter_lines import BlockLines, CounterLines, RecordedLines
+from torchgate.worker.probes.dispatch import LazyDispatch
+from torchgate.worker.probes.dynamo import DynamoSignals
+from torchgate.worker.probes.flops import TracedFlops
+from torchgate.worker.probes.graph_costs import CompiledCosts, GraphCosts
+from torchgate.worker.probes.graphs import Graphs, dump_folder
+from torchgate.worker.probes.op_counts import TracedOpCounts
+from torchgate.worker.probes.origins import LazyOrigins
+from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.recompiles import Recompiles
+from torchgate.worker.probes.related_lines import RelatedLines
+from torchgate.worker.probes.xla_counters import CounterSource, LeanCounters, XlaCounters
+from torchgate.worker.ranks import Rank
+
+_INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
+
+
+class Xla(Backend):
+    def __init__(self, type: str) -> None:
+        import torch_xla
+        import torch_xla.core.xla_model as xm
+
+        def sync() -> None:
+            torch_xla.sync(wait=True)
+            # A compiled function's graph may still be running although nothing is pending.
+            xm.wait_device_ops()
+
+        super().__init__(type)
+        self.handle = torch.device("xla", 0)
+        self.sync = sync
+        self.xm = xm
+        self.native = torch_xla._XLAC
+        self.runtime: Any = importlib.import_module("torch_xla.runtime")
+
+    @classmethod
+    def preload(cls) -> None:
+        frameworks.load("torch_xla", _INSTALL)
+        # A persistent compile cache would hide compiles.
+        runtime: Any = importlib.import_module("torch_xla.runtime")
+        runtime.initialize_cache = lambda *_, **__: None
+
+    @classmethod
+    def imported(cls) -> bool:
+        return "torch_xla" in sys.modules
+
+    @classmethod
+    def started(cls) -> bool:
+        return cls.imported() and sys.modules["torch_xla"]._XLAC._xla_runtime_is_initialized()
+
+    @property
+    def platform(self) -> str:
+        return str(self.runtime.device_type())
+
+    def identity(self) -> tuple[str, int]:
+        # SPMD's virtual device has no kind.
+        named = self.platform != "CPU" and not self.runtime.is_spmd()
+        kind = self.xm.xla_device_kind() if named else self.platform
+        return kind, self.runtime.global_runtime_device_count()
+
+    def rank(self) -> Rank:
+        runtime = self.runtime
+        if runtime.is_spmd():
+            if runtime.process_count() > 1:
+                return Rank(runtime.process_index(), runtime.process_count())
+        elif (count := self.native._xla_get_replication_devices_count()) > 1:
+            on_thread = threading.current_thread() is not threading.main_thread()
+            threads = runtime.addressable_runtime_device_count() if on_thread else 1
+            # runtime.global_ordinal() caches one value for all of a process's threads.
+            return Rank(self.native._xla_get_default_device_ordinal(), count, threads)
+        return super().rank()
+
+    def prepare_tracing(self, scratch: str) -> None:
+        dump_folder(scratch)
+
+    def trace_passes(self, hints: Hints) -> Sequence[Pass]:
+        return [Pass.GRAPHS, Pass.OPS] if hints.compiled else [Pass.OPS]
+
+    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        if purpose is Pass.GRAPHS:
+            return [Graphs, *self.graph_probes()]
+        if purpose is Pass.OPS:
+            return [
+                Graphs,
+                *(() if hints.compiled else self.graph_probes()),
+                *((CounterSource, CounterLines) if hints.moved else ()),
+                *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops, RelatedLines),
+            ]
+        if purpose is Pass.RECORD:
+            return [LeanCounters, DynamoSignals, RecordedLines]
+        return [XlaCounters, DynamoSignals, *[BlockLines] * (purpose is Pass.EXPECT)]
+
+    def graph_probes(self) -> Sequence[type[Probe]]:
+        return [GraphCosts, CompiledCosts]
+
+    @classmethod
+    def cannot_open(cls, device: str, cause: str) -> Refusal:
+        if (platform := os.environ.get("PJRT_DEVICE", "")) != "TPU":
+            return super().cannot_open(platform or device, cause)
+        return Refusal(
+            f"PJRT_DEVICE is TPU, but no TPU could be opened: {cause}",
+            "On a TPU host, install 'torch_xla[tpu]' and end other processes that hold the "
+            "chips. Elsewhere, set PJRT_DEVICE=CPU.",
+        )

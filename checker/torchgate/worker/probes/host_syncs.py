@@ -1,0 +1,179 @@
+"""Host syncs and host-device copies on an eager device.
+
+On cpu nothing waits, so a sync there is a call that would wait on an accelerator.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+
+from torchgate.model.counts import Reading
+from torchgate.model.fields import Number
+from torchgate.worker import frames
+from torchgate.worker.frames import Stack
+from torchgate.worker.line_costs import Naming
+from torchgate.worker.op import Op, size, tensors
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.dispatch import Dispatch
+from torchgate.worker.probes.probe import Measured, Probe
+
+_READING_METHODS = (
+    *("item", "tolist", "numpy", "cpu"),
+    *("__bool__", "__float__", "__int__", "__index__", "__repr__", "__format__"),
+)
+_COPIES = ("aten::_to_copy", "aten::copy_")
+# Optimizers keep their step count in a host tensor on every device.
+_OPTIMIZERS = os.path.join(os.path.dirname(torch.__file__), "optim")
+_DYNAMO = os.path.join(os.path.dirname(torch.__file__), "_dynamo")
+
+
+class _Thread(threading.local):
+    # Inside a reading method, whose own ops and calls are no further syncs.
+    reading = False
+    # The tensor of the last read, if that was a `.cpu()`, and its version then.
+    copied: tuple[weakref.ref[Any], int] | None = None
+
+
+class HostSyncs(Probe):
+    """Revision 1 missed the ops of other threads, and could miss the read after a `.cpu()`."""
+
+    name = "host_syncs"
+    figures = {"host_syncs": 2}
+    needs = (Dispatch,)
+
+    def start(self) -> None:
+        self.thread = _Thread()
+        self.counting = False
+        self.totals: Counter[str] = Counter(dict.fromkeys(self.figures, 0))
+        self.first_method: Counter[str] = self.totals.copy()
+        self.earlier: dict[str, Number] = {}
+
+    def start_steady(self) -> None:
+        self.counting = True
+        for name in _READING_METHODS:
+            hook = partial(self._read, name)
+            wrap(self.cleanup, torch.Tensor, name, hook, self.watch.in_users_program)
+
+    def after_op(self, op: Op) -> None:
+        if (
+            self.counting
+            and not self.thread.reading
+            and op.touches(self.watch.device)
+            and self._waits(op)
+        ):
+            self._add(op.stack, op.name, op.threaded, host_syncs=1)
+
+    def read(self, reading: Reading) -> None:
+        if self.counting:
+            reading.counts.update(self.totals)
+            self.earlier = dict(self.first_method)
+
+    def finish(self, steps: int) -> Measured:
+        self.counting = False
+        return Measured(earlier={"1": self.earlier})
+
+    def _waits(self, op: Op) -> bool:
+        """Whether the host needs the op's values, to return them or to size its result."""
+        tags = getattr(op.func, "tags", ())
+        if op.name in ("aten::index", "aten::index_put", "aten::index_put_"):
+            masked = any(index.dtype in (torch.bool, torch.uint8) for index in tensors(op.args[1]))
+            return masked and (op.name == "aten::index" or op.args[2].numel() > 1)
+        if op.name == "aten::_local_scalar_dense":
+            # On cpu, kernels such as one_hot check their input this way; elsewhere they do not.
+            return self.watch.device != "cpu"
+        if op.kwargs.get("output_size") is not None:
+            return False
+        return torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags
+
+    def _read(
+        self, name: str, method: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self.thread.reading or not self.counting or tensor.device.type != self.watch.device:
+            return method(tensor, *args, **kwargs)
+        self.watch.attempt(self, self._count_read, name, tensor, _caller())
+        self.thread.reading = True
+        try:
+            return method(tensor, *args, **kwargs)
+        finally:
+            self.thread.reading = False
+
+    def _count_read(self, name: str, tensor: Any, caller: FrameType) -> None:
+        """On cpu, x.cpu() is x, and reading that copy while it is unchanged is no second sync."""
+        version = 0 if tensor.is_inference() else tensor._version
+        copied = self.thread.copied
+        self.thread.copied = (weakref.ref(tensor), version) if name == "cpu" else None
+        follows_copy = copied is not None and name != "cpu"
+        if copied and follows_copy and copied[0]() is tensor and copied[1] == version:
+            return
+        if not caller.f_code.co_filename.startswith(_OPTIMIZERS):
+            self._add(frames.user_stack(caller), f"Tensor.{name}", follows_copy, host_syncs=1)
+
+    def _add(self, stack: Stack, op: str, first_method_missed: bool, **figures: int) -> None:
+        self.watch.lines.name(stack, op, Naming.SYNC)
+        for figure, amount in figures.items():
+            self.totals[figure] += amount
+            self.first_method[figure] += 0 if first_method_missed else amount
+            self.watch.lines.add(stack, figure, int(amount))
+
+
+class SyncsAndCopies(HostSyncs):
+    """For a device with memory of its own."""
+
+    figures = dict.fromkeys(
+        ("host_syncs", "transfers_to_device", "bytes_to_device", "bytes_from_device"), 2
+    )
+
+    def start_steady(self) -> None:
+        super().start_steady()
+        # These copy to the device below the dispatcher's view. Dynamo knows them by identity.
+        for name in () if self.watch.in_users_program else ("tensor", "as_tensor"):
+            wrap(self.cleanup, torch, name, self._construct)
+
+    def after_op(self, op: Op) -> None:
+        if op.name not in _COPIES:
+            super().after_op(op)
+        elif self.counting and op.touches(self.watch.device):
+            self._copy(op)
+
+    def _count_read(self, name: str, tensor: Any, caller: FrameType) -> None:
+        stack = frames.user_stack(caller)
+        self._add(stack, f"Tensor.{name}", False, host_syncs=1, bytes_from_device=size(tensor))
+
+    def _copy(self, op: Op) -> None:
+        source, result = op.args[op.name == "aten::copy_"], op.result
+        if not isinstance(source, torch.Tensor) or source.device.type == result.device.type:
+            return
+        add = partial(self._add, op.stack, op.name, op.threaded)
+        if result.device.type == self.watch.device:
+            add(transfers_to_device=1, bytes_to_device=size(result))
+        elif not self.thread.reading:
+            waits = not (op.kwargs.get("non_blocking") or any(op.args[2:3]))
+            add(host_syncs=waits, bytes_from_device=size(source))
+
+    def _construct(self, construct: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        before = self.totals["transfers_to_device"]
+        result = construct(*args, **kwargs)
+        from_host = not tensors(args[:1]) and result.device.type == self.watch.device
+        if self.counting and from_host and self.totals["transfers_to_device"] == before:
+            stack = frames.user_stack(sys._getframe())
+            self._add(
+                stack, "torch.tensor", False, transfers_to_device=1, bytes_to_device=size(result)
+            )
+        return result
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith((frames.OWN, _DYNAMO)):
+        frame = frame.f_back
+    return frame

@@ -1,0 +1,88 @@
+"""The ops of a step, in and outside torch.compile, with what each line makes and widens."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchgate.model.snapshot import Clue
+from torchgate.worker import frames
+from torchgate.worker.line_costs import Naming
+from torchgate.worker.op import Op, dtype_name, size, spec
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.origins import Origins
+from torchgate.worker.probes.probe import Measured, Probe
+
+
+class OpCounts(Probe):
+    """Revision 1 left out the ops of threads that the workload starts."""
+
+    name = "op_counts"
+    uncompiled = "dispatched_ops"
+    figures = {"dispatched_ops": 2, "compiled_ops": 2}
+    needs = (Origins,)
+
+    def start(self) -> None:
+        self.origins = self.watch.probe(Origins)
+        self.totals: Counter[str] = Counter()
+        self.in_threads: Counter[str] = Counter()
+        self.disabled: dict[frames.Stack, None] = {}
+        wrap(self.cleanup, torch, "compile", self._on_compile)
+
+    def after_op(self, op: Op) -> None:
+        watch = self.watch
+        if op.is_free or not (watch.step.steady and op.touches(watch.device)):
+            return
+        compiled = op.compiled and watch.hints.compiled
+        figure = "compiled_ops" if compiled else self.uncompiled
+        self.totals[figure] += 1
+        self.in_threads[figure] += op.threaded
+        watch.lines.add_per_step(op.stack, "compiled_ops" if compiled else "ops", 1)
+        produced = 0 if getattr(op.func, "is_view", False) else sum(map(size, op.fresh))
+        watch.lines.add_per_step(op.stack, "result_bytes", produced)
+        maker = self.origins.of(op.inputs[0]) if op.inputs else None
+        shape = f"{op.name} {spec((op.outputs or op.inputs)[0])} {maker and maker.op}"
+        watch.lines.name(op.stack, op.name, Naming.BYTES, produced, shape)
+        self._note_widening(op)
+
+    def finish(self, steps: int) -> Measured:
+        first = {name: (self.totals[name] - self.in_threads[name]) / steps for name in self.figures}
+        return Measured(
+            cost={name: self.totals[name] / steps for name in self.figures},
+            earlier={"1": first},
+            clues=tuple(
+                Clue("compiled_ops", "torch.compile is disabled here.", frames.locations(stack)[:1])
+                for stack in self.disabled
+            ),
+        )
+
+    def _on_compile(self, compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("disable"):
+            self.disabled[frames.user_stack(sys._getframe())] = None
+        return compile(*args, **kwargs)
+
+    def _note_widening(self, op: Op) -> None:
+        """An op that takes a narrow float and gives a wider one is where an upcast starts."""
+        if not op.outputs or not op.outputs[0].is_floating_point():
+            return
+        width = op.outputs[0].element_size()
+        floats = [tensor for tensor in op.inputs if tensor.is_floating_point() and tensor.dim()]
+        if all(tensor.element_size() >= width for tensor in floats):
+            return
+        self.watch.lines.add(op.stack, "upcasts", 1)
+        for tensor in floats:
+            origin = self.origins.of(tensor) if tensor.element_size() == width else None
+            if origin and origin.stack and origin.stack[:1] != op.stack[:1]:
+                note = f"the {dtype_name(tensor.dtype)} operand comes from"
+                self.watch.lines.relate(op.stack, "wide", frames.location(origin.stack[0], note))
+
+
+class TracedOpCounts(OpCounts):
+    """On a lazy device an op is only added to a graph."""
+
+    uncompiled = "traced_ops"
+    figures = {"traced_ops": 2, "compiled_ops": 2}

@@ -1,0 +1,127 @@
+"""What a probe is. The observer knows the probes through this class only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import FrameType
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from torchgate.model.counts import Reading
+from torchgate.model.fields import Number
+from torchgate.model.messages import Hints
+from torchgate.model.snapshot import Clue, Overhead
+from torchgate.worker.line_costs import LineCosts
+from torchgate.worker.op import Op
+
+P = TypeVar("P", bound="Probe")
+T = TypeVar("T")
+
+
+class Pass(Enum):
+    """Why the steps are being watched."""
+
+    # Only reads what torch counts anyway.
+    COUNT = auto()
+    # Follows the graphs with torch.compile on, where turning it off would change them.
+    GRAPHS = auto()
+    # Follows every op, with torch.compile off.
+    OPS = auto()
+    RECORD = auto()
+    EXPECT = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    index: int
+    # Counts from 0 in the steady steps, and is negative in the warm-up.
+    steady_index: int
+    # The user's frame, where a step begins in the middle of it.
+    caller: FrameType | None = None
+
+    @property
+    def steady(self) -> bool:
+        return self.steady_index >= 0
+
+
+@dataclass
+class Measured:
+    """What one probe adds to the result, beside its readings. The fields are a result's."""
+
+    totals: dict[str, Number] = field(default_factory=dict)
+    cost: dict[str, Number] = field(default_factory=dict)
+    graphs: tuple[str, ...] = ()
+    clues: tuple[Clue, ...] = ()
+    earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
+    overheads: dict[str, Overhead] = field(default_factory=dict)
+
+
+class Watch(Protocol):
+    """What a probe may ask of its observer."""
+
+    device: str
+    hints: Hints
+    scratch: str
+    lines: LineCosts
+    step: Step
+
+    @property
+    def in_users_program(self) -> bool:
+        """Whether torch.compile is on and would trace into a probe's hooks."""
+
+    def find(self, kind: type[P]) -> P | None: ...
+
+    def probe(self, kind: type[P]) -> P: ...
+
+    def attempt(self, probe: Probe, action: Callable[..., T], *arguments: Any) -> T | None: ...
+
+    def before_op(self) -> None: ...
+
+    def after_op(self, op: Op) -> None: ...
+
+
+class Probe:
+    """Any method may raise, as when a private torch API is gone. Only this probe then stops."""
+
+    name: ClassVar[str]
+    # Each figure that it gives, with its method's revision. Raise that whenever unchanged code
+    # can get another value, and give the older value in `Measured.earlier` if it can be known.
+    figures: ClassVar[Mapping[str, int]] = {}
+    # Its figures are lost with any of these.
+    needs: ClassVar[tuple[type[Probe], ...]] = ()
+    # Whether it is slowing the steps down now, so that their times mean nothing.
+    intruding = False
+
+    def __init__(self, watch: Watch, cleanup: ExitStack) -> None:
+        self.watch = watch
+        self.cleanup = cleanup
+        self.start()
+
+    def start(self) -> None:
+        """Before the workload's set-up."""
+
+    def start_steady(self) -> None:
+        """Between the warm-up's last reading and the steady steps' first."""
+
+    def begin(self, step: Step) -> None:
+        pass
+
+    def before_op(self) -> None:
+        pass
+
+    def after_op(self, op: Op) -> None:
+        pass
+
+    def before_sync(self) -> None:
+        """The step has returned, and its result is still alive."""
+
+    def end(self, step: Step) -> None:
+        pass
+
+    def read(self, reading: Reading) -> None:
+        """Add its running totals. They become one series for each figure."""
+
+    def finish(self, steps: int) -> Measured:
+        return Measured()

@@ -1,0 +1,16 @@
+"""TorchTPU's compiles, which it tells only through a private count of its cache's misses."""
+
+from __future__ import annotations
+
+import torch
+
+from torchgate.model.counts import Reading
+from torchgate.worker.probes.probe import Probe
+
+
+class TpuCompiles(Probe):
+    name = "tpu_compiles"
+    figures = {"compiles": 1, "warmup_compiles": 1}
+
+    def read(self, reading: Reading) -> None:
+        reading.counts["compiles"] = int(torch.tpu._get_cache_misses())

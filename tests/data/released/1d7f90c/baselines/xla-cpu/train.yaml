@@ -1,0 +1,57 @@
+version: 1
+workload: train
+source: workloads/suite.py
+recorded_with: {device: CPU, devices: 1, torch: 2.9.0, torch_xla: 2.9.0}
+steps: 8
+counters:
+  bytes_from_device: 0
+  bytes_to_device: 0
+  compiles: 0
+  dynamo_recompiles: 0
+  executions: 8
+  graph_breaks: 0
+  host_syncs: 0
+  recompile_limit_hits: 0
+  transfers_to_device: 0
+  warmup_compiles: 1
+  CachedCompile: 8
+  CreateDataHandles: 56
+  CreateXlaTensor: 144
+  DynamoSyncInputExecuteTime: 0
+  ExecuteComputation: 8
+  MarkStep: 8
+  xla::_propagate_xla_data: 16
+  xla::add: 16
+  xla::addmm: 8
+  xla::detach_copy: 40
+  xla::div: 8
+  xla::empty_strided_symint: 8
+  xla::empty_symint: 8
+  xla::expand_copy_symint: 8
+  xla::fill_: 8
+  xla::mean: 8
+  xla::mm: 8
+  xla::mul: 16
+  xla::pow: 16
+  xla::sum: 8
+  xla::t_copy: 32
+  xla::view_copy_symint: 8
+fallback_ops: {}
+cost:
+  aliased_bytes: 1056
+  aliased_inputs: 2
+  collectives: 0
+  compiled_memory: 5316
+  compiled_ops: 0
+  flops: 16384
+  flops.f32: 16384
+  largest_graph: 23
+  output_bytes: 2116
+  traced_ops: 18
+graphs:
+- fb5b84677c57
+sites:
+- workloads/suite.py:step aten::add ops=2 result_bytes=1056 code=fae737 shape=027f72
+- workloads/suite.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 result_bytes=9796 code=f27974 shape=6bbc06
+- workloads/suite.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=ed2dd9
+timing: []

@@ -1,0 +1,4 @@
+version: 1
+workloads:
+  fallback:
+    allow_fallbacks: [aten::median]
