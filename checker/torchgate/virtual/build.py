@@ -57,7 +57,9 @@ def _compiler() -> list[str]:
     name, *options = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     found = shutil.which(name)
     if not found:
-        raise VirtualTpuError(f"the virtual TPU needs a C++ compiler, and {name} is missing", INSTALL)
+        raise VirtualTpuError(
+            f"the virtual TPU needs a C++ compiler, and {name} is missing", INSTALL
+        )
     return [os.path.abspath(found), *options]
 
 

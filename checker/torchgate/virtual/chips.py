@@ -44,12 +44,13 @@ _SOLID = (
 )
 
 # A capacity is the HBM less the reserve that the compiler names when a program does not fit.
+# Reserves differ by some MiB between releases of libtpu. These are from 0.0.24, and tpu7x's 0.0.55.
 _CHIPS: dict[Generation, _Chip] = {
-    "v4": _Chip(2, 1, 32 * GIB - 1282 * MIB, _SOLID),
+    "v4": _Chip(2, 1, 32 * GIB - 1283 * MIB, _SOLID),
     "v5e": _Chip(1, 1, 16 * GIB - 258 * MIB, _FLAT),
     "v5p": _Chip(2, 1, 96 * GIB - 263 * MIB, _SOLID),
     "v6e": _Chip(1, 1, 31 * GIB + 512 * MIB - 260 * MIB, _FLAT),
-    "tpu7x": _Chip(2, 2, 95 * GIB - 260 * MIB, _SOLID),
+    "tpu7x": _Chip(2, 2, 95 * GIB - 269 * MIB, _SOLID),
 }
 
 

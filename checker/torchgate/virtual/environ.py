@@ -59,6 +59,9 @@ def variables(front_end: FrontEnd, slice: Slice, cache: Path, scratch: Path) -> 
     }
     if front_end == "xla":
         settings["PJRT_DEVICE"] = "TPU"
+    else:
+        # Otherwise ops run on another thread, and the journal depends on how the two interleave.
+        settings["TORCH_TPU_LAUNCH_BLOCKING"] = "1"
     return settings
 
 

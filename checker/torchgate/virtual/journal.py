@@ -56,10 +56,13 @@ class Program:
         self.cached = bool(facts["cached"])
         self.basis: Basis = facts["basis"]
         self.memory = Memory(**facts["memory"])
+        self.largest = tuple(overflow.Allocation(*array) for array in facts["largest"])
         self.overflow: overflow.Overflow | None = None
-        if facts["overflow"]:
-            arrays = [overflow.Allocation(*array) for array in facts["largest"]]
-            self.overflow = overflow.read(facts["overflow"], capacity, arrays, self.memory.hbm)
+        # The compiler may leave outputs out of its check. A chip would then refuse the run.
+        if facts["overflow"] or self.memory.hbm > capacity:
+            self.overflow = overflow.read(
+                facts["overflow"], capacity, self.largest, self.memory.hbm
+            )
 
     @property
     def peak(self) -> int:

@@ -46,6 +46,8 @@ class Origins:
         stack = []
         while number:
             number, file, line, function = self._frames[number - 1]
+            if number and _replays_a_node(self._frames[number - 1]):
+                line -= 1
             stack.append((file, line, function))
         return Origin(op_name, tuple(stack))
 
@@ -56,3 +58,9 @@ class Origins:
         found = [self[ordinal] for ordinal in reversed(ordinals)]
         known = (origin for origin in found if origin.stack or origin.label is not None)
         return next(known, found[0] if found else None)
+
+
+def _replays_a_node(caller: tuple[int, str, int, str]) -> bool:
+    """TorchTPU runs each compiled op in a function that starts on its line, so one line too late."""
+    _, file, _, function = caller
+    return function == "run_node" and file.endswith("torch_tpu/_internal/export/export.py")

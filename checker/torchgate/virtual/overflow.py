@@ -23,7 +23,7 @@ class Overflow:
     used: int  # at least this: the compiler stops adding once it is over the limit
     available: int
     largest: tuple[Allocation, ...]  # largest first
-    message: str
+    message: str  # empty if the compiler accepted the program
 
 
 def read(message: str, available: int, arrays: Sequence[Allocation], peak: int) -> Overflow:
@@ -37,7 +37,7 @@ def read(message: str, available: int, arrays: Sequence[Allocation], peak: int) 
     largest = tuple(sorted(listed or arrays, key=lambda allocation: -allocation.bytes))
     if total := _TOTAL.search(message):
         used = _bytes(total[1] or total[2])
-    else:  # one array alone is too large
+    else:
         used = max([peak, *(allocation.bytes for allocation in largest)])
     # The message rounds its figures, which can hide a small excess.
     return Overflow(max(used, available + 1), available, largest, message)

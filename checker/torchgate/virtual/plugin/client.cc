@@ -106,15 +106,17 @@ void serve_devices() {
   };
   struct Statistics : On<Device> {
     int64_t in_use;
-    Figure peak, allocations, largest, limit;
+    Figure peak, allocations, largest, limit, reserved, peak_reserved, unused[4], peak_allocated;
   };
   serve(Device_MemoryStats, [](Statistics& a) {
-    // Every later figure is marked as unknown.
+    // Figures that are not set below are thereby marked as unknown.
     std::memset(&a.in_use, 0, a.size - sizeof(On<Device>));
     journal::Occupancy occupancy = journal::occupancy(a.self->id);
     a.in_use = occupancy.live;
     a.peak = {occupancy.peak, true};
     a.limit = {client().capacity, true};
+    a.reserved = a.peak_reserved = {0, true};
+    if (a.has(a.peak_allocated)) a.peak_allocated = a.peak;
   });
   serve(Device_ClearMemoryStats, [](On<Device>& a) { journal::reset_peak(a.self->id); });
 }

@@ -45,9 +45,10 @@ struct Graph {
 Graph read_hlo(Bytes module);
 Graph read_mlir(Bytes bytecode);
 
-// For programs that the compiler refused for their size, and so cannot describe.
 Signature hlo_signature(Bytes module);
 Signature mlir_signature(Bytes bytecode);
+
+// The arrays that a program keeps in HBM at one time or another.
 std::vector<Value> hlo_values(Bytes module);
 std::vector<Value> mlir_values(Bytes bytecode);
 

@@ -129,7 +129,8 @@ std::vector<Value> hlo_values(Bytes bytes) {
       std::vector<Shape> arrays;
       add_arrays(instruction.bytes(instruction_field::shape), arrays);
       Bytes name = instruction.child(instruction_field::metadata).bytes(metadata_field::op_name);
-      for (const Shape& array : arrays) values.push_back({array, std::string(name)});
+      for (const Shape& array : arrays)
+        if (array.layout.memory_space == 0) values.push_back({array, std::string(name)});
     }
   }
   return values;

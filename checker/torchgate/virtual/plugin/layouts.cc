@@ -35,7 +35,7 @@ const Extension* layouts_extension() {
   static const struct Table : Extension {
     Function destroy, serialize, client_default, of_buffer, topology_default, of_outputs, of_parameters;
   } table{
-      {sizeof(Table), kLayoutsExtension, nullptr},
+      {sizeof(Table), kLayoutsExtension, host_memory_extension()},
       guarded([](On<Layout>& a) { delete a.self; }),
       guarded([](Get<Layout, Lent>& a) { a.value = lend(a.self->text()); }),
       default_layout,

@@ -138,5 +138,6 @@ void serve_client();
 void serve_buffers();
 void serve_executables();
 const Extension* layouts_extension();
+const Extension* host_memory_extension();
 
 }  // namespace torchgate

@@ -91,9 +91,9 @@ void restore(Program& program, const Message& entry) {
 
 std::vector<Value> largest_values(const Program& program, const Graph& graph) {
   auto of_input = program.format == "hlo" ? hlo_values : mlir_values;
-  std::vector<Value> values = program.basis == Basis::kLargerChip
-                                  ? hlo_values(module_of(program.compiled.optimized))
-                                  : of_input(graph.code);
+  std::vector<Value> values = program.basis == Basis::kSignature
+                                  ? of_input(graph.code)
+                                  : hlo_values(module_of(program.compiled.optimized));
   std::stable_sort(values.begin(), values.end(), [](const Value& a, const Value& b) {
     return a.shape.padded_bytes() > b.shape.padded_bytes();
   });
@@ -127,7 +127,7 @@ std::unique_ptr<Program> compile_program(Bytes format, Bytes code, Bytes options
   program->name = Message(module).bytes(1);
   program->signature = hlo_signature(module);
   program->donated = donated_arguments(module);
-  if (program->basis != Basis::kChip) program->largest = largest_values(*program, graph);
+  program->largest = largest_values(*program, graph);
   if (program->basis == Basis::kSignature)
     for (auto* shapes : {&program->signature.parameters, &program->signature.results})
       for (Shape& shape : *shapes) shape = client().lay_out(*shape.type, list_of(shape.dims));

@@ -20,8 +20,8 @@ struct Program {
 
   Basis basis;
   libtpu::Compiled compiled;
-  std::string overflow;        // the compiler's message, if the program does not fit
-  std::vector<Value> largest;  // in that case, its largest arrays
+  std::string overflow;        // the compiler's message, if it refused the program for its size
+  std::vector<Value> largest;  // its largest arrays
 
   Signature signature;  // of one device's part
   std::vector<int64_t> donated;
