@@ -59,9 +59,6 @@ def variables(front_end: FrontEnd, slice: Slice, cache: Path, scratch: Path) -> 
     }
     if front_end == "xla":
         settings["PJRT_DEVICE"] = "TPU"
-    else:
-        # Otherwise ops run on another thread, and the journal depends on how the two interleave.
-        settings["TORCH_TPU_LAUNCH_BLOCKING"] = "1"
     return settings
 
 
@@ -85,12 +82,18 @@ def _attach_xla(slice: Slice) -> None:
 
 def _attach_torchtpu(slice: Slice) -> None:
     from torch_tpu import _loader
+    from torch_tpu._internal import execution_mode
     from torch_tpu._internal.utils import hardware
 
     name = _TORCHTPU_NAMES.get(slice.generation, slice.generation)
     hardware._scan_pci_tpus = lambda: (1, {1: "1,1,1"})
     hardware.get_tpu_device_name = lambda: f"TPU {name}"
     _loader.load()
+    # The same programs run either way. Without waiting for each, they run on another thread, and
+    # the journal depends on how the threads interleave.
+    modes = execution_mode.EagerMode
+    if execution_mode.eager_mode == modes.DEFER_NEVER:
+        execution_mode.eager_mode = modes.DEFER_NEVER_AND_LAUNCH_BLOCKING
 
 
 def _topology(slice: Slice) -> str:

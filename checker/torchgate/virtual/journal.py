@@ -39,10 +39,7 @@ class Memory:
     temporaries: int
     code: int
     peak: int  # also counts what lives in the core's own memory
-
-    @property
-    def hbm(self) -> int:
-        return self.arguments + self.outputs - self.aliased + self.temporaries
+    hbm: int  # what the program needs of the chip's capacity
 
 
 class Program:

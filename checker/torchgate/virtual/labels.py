@@ -14,7 +14,7 @@ _TRACEBACK_LINE = re.compile(r'File "(.+)", line (\d+), in (.+)')
 
 @contextmanager
 def xla_origins() -> Iterator[None]:
-    """Has torch_xla keep labels and stacks. It must cover the ops and the sync that compiles them."""
+    """Has torch_xla keep labels and stacks. It must cover the ops and their sync."""
     from torch_xla import _XLAC
 
     before = _XLAC._get_ir_debug()

@@ -61,6 +61,6 @@ class Origins:
 
 
 def _replays_a_node(caller: tuple[int, str, int, str]) -> bool:
-    """TorchTPU runs each compiled op in a function that starts on its line, so one line too late."""
+    """TorchTPU gives a compiled op a function that starts on its line, and reports the next."""
     _, file, _, function = caller
     return function == "run_node" and file.endswith("torch_tpu/_internal/export/export.py")

@@ -7,7 +7,8 @@
 namespace torchgate {
 
 Buffer::Buffer(Shape laid_out, Memory* place)
-    : shape(std::move(laid_out)), memory(place),
+    : shape(std::move(laid_out)),
+      memory(place),
       bytes_on_chip(place->on_host ? 0 : shape.padded_bytes()) {
   journal::allocate(memory->device->id, bytes_on_chip);
 }
@@ -77,7 +78,8 @@ void serve_transfers() {
     Buffer* buffer;
   };
   serve(Client_BufferFromHostBuffer, [](Upload& a) {
-    a.buffer = new Buffer(requested_shape(a.type, a.dims, a.layout), requested_memory(a.device, a.memory));
+    a.buffer =
+        new Buffer(requested_shape(a.type, a.dims, a.layout), requested_memory(a.device, a.memory));
     a.finished = &done;
     if (!a.buffer->memory->on_host) journal::upload(a.buffer->shape.dense_bytes());
   });
@@ -91,7 +93,8 @@ void serve_transfers() {
     Buffer* buffer;
   };
   serve(Client_CreateUninitializedBuffer, [](Allocate& a) {
-    a.buffer = new Buffer(requested_shape(a.type, a.dims, a.layout), requested_memory(a.device, a.memory));
+    a.buffer =
+        new Buffer(requested_shape(a.type, a.dims, a.layout), requested_memory(a.device, a.memory));
   });
 
   struct Download : On<Buffer> {
@@ -124,7 +127,8 @@ void serve_transfers() {
     void* target;
     Buffer* copy;
   };
-  serve(Buffer_CopyToMemory, [](Copy& a) { a.copy = copy_to(*a.self, static_cast<Memory*>(a.target)); });
+  serve(Buffer_CopyToMemory,
+        [](Copy& a) { a.copy = copy_to(*a.self, static_cast<Memory*>(a.target)); });
   serve(Buffer_CopyToDevice, [](Copy& a) {
     a.copy = copy_to(*a.self, static_cast<Device*>(a.target)->memories.front());
   });

@@ -217,7 +217,8 @@ uint64_t File::add_builtin_attribute(std::string bytes) {
 
 std::string File::write() const {
   std::string text = number(strings.size());
-  for (auto each = strings.rbegin(); each != strings.rend(); ++each) text += number(each->size() + 1);
+  for (auto each = strings.rbegin(); each != strings.rend(); ++each)
+    text += number(each->size() + 1);
   for (const std::string& each : strings) text += each + '\0';
 
   std::string sizes = number(attributes.size()) + number(types.size()), contents;

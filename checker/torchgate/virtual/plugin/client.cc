@@ -30,8 +30,8 @@ const struct MemoryMethods {
 Client* create_client() {
   std::string description = setting("TOPOLOGY");
   libtpu::Topology* topology = libtpu::create_topology(description);
-  auto* made = new Client{description, libtpu::version_of(topology), topology,
-                          std::stoll(setting("CAPACITY")), {}, {}};
+  auto* made = new Client{
+      description, libtpu::version_of(topology), topology, std::stoll(setting("CAPACITY")), {}, {}};
   std::vector<libtpu::DeviceDescription*> descriptions = libtpu::devices_of(topology);
   for (int id = 0, shown = std::stoi(setting("DEVICES")); id < shown; id++) {
     auto* device = new Device{id, descriptions.at(id), {}};

@@ -37,7 +37,8 @@ Executable::Executable(std::unique_ptr<const Program> compiled)
     ids.push_back(Message(each).numbers(device_ids));
   for (size_t replica = 0; replica < replicas; replica++) {
     for (size_t partition = 0; partition < partitions; partition++) {
-      devices.push_back(client().device(ids.empty() ? devices.size() : ids.at(partition).at(replica)));
+      devices.push_back(
+          client().device(ids.empty() ? devices.size() : ids.at(partition).at(replica)));
       roles.push_back({int(replica), int(partition)});
     }
   }
@@ -106,7 +107,9 @@ void execute(Run& run) {
 }
 
 // A framework's own cache gets the request back, so that loading it goes through the journal too.
-namespace saved_field { enum { format = 1, code, options }; }
+namespace saved_field {
+enum { format = 1, code, options };
+}
 
 void serve_loading() {
   struct Request : On<Client> {
@@ -163,7 +166,8 @@ MemoryKinds kinds_of(const ShapeLists& shapes) {
 }
 
 void serve_description() {
-  serve(Executable_Name, [](Get<Executable, Text>& a) { a.value = text_of(a.self->program->name); });
+  serve(Executable_Name,
+        [](Get<Executable, Text>& a) { a.value = text_of(a.self->program->name); });
   for (Slot slot : {Executable_Fingerprint, LoadedExecutable_Fingerprint})
     serve(slot, [](Get<Executable, Text>& a) { a.value = text_of(a.self->program->key); });
   serve(Executable_GetCompileOptions,
@@ -178,7 +182,8 @@ void serve_description() {
     }
   });
 
-  serve(Executable_NumOutputs, [](Get<Executable, size_t>& a) { a.value = a.self->results.types.size(); });
+  serve(Executable_NumOutputs,
+        [](Get<Executable, size_t>& a) { a.value = a.self->results.types.size(); });
   serve(Executable_OutputElementTypes,
         [](Get<Executable, List<int>>& a) { a.value = list_of(a.self->results.types); });
   struct Dimensions {

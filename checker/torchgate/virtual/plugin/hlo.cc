@@ -18,9 +18,15 @@ namespace instruction_field {
 enum { name = 1, opcode = 2, shape = 3, metadata = 7, parameter = 9, target = 28, id = 35 };
 enum { attributes = 68 };
 }  // namespace instruction_field
-namespace metadata_field { enum { op_name = 2, file = 3, line = 4, stack = 15 }; }
-namespace stacks_field { enum { files = 1, functions = 2, places = 3, frames = 4 }; }
-namespace signature_field { enum { parameters = 1, result = 2, names = 3 }; }
+namespace metadata_field {
+enum { op_name = 2, file = 3, line = 4, stack = 15 };
+}
+namespace stacks_field {
+enum { files = 1, functions = 2, places = 3, frames = 4 };
+}
+namespace signature_field {
+enum { parameters = 1, result = 2, names = 3 };
+}
 
 // A map's entries are serialized in an order that changes from one process to the next.
 std::string in_fixed_order(std::vector<std::string> fields) {
@@ -92,8 +98,10 @@ class HloReader {
     size_t stack = frame < stacks_.size() ? stacks_[frame] : 0;
     if (Bytes file = metadata.bytes(metadata_field::file); !stack && !file.empty())
       stack = graph.origins.add_frame(0, file, metadata.number(metadata_field::line), "");
-    std::string name = graph.origins.add_instruction(metadata.bytes(metadata_field::op_name), stack);
-    return out + bytes_field(instruction_field::metadata, bytes_field(metadata_field::op_name, name));
+    std::string name =
+        graph.origins.add_instruction(metadata.bytes(metadata_field::op_name), stack);
+    return out +
+           bytes_field(instruction_field::metadata, bytes_field(metadata_field::op_name, name));
   }
 
   std::vector<size_t> stacks_{0};
@@ -106,15 +114,16 @@ Graph read_hlo(Bytes module) { return HloReader(module).graph; }
 Signature hlo_signature(Bytes module) {
   Message written = Message(module).child(module_field::signature);
   Signature signature;
-  for (Bytes shape : written.all(signature_field::parameters)) add_arrays(shape, signature.parameters);
+  for (Bytes shape : written.all(signature_field::parameters))
+    add_arrays(shape, signature.parameters);
   add_arrays(written.bytes(signature_field::result), signature.results);
   return signature;
 }
 
 std::vector<Value> hlo_values(Bytes bytes) {
   // These give another name to memory that some other instruction holds.
-  static const std::set<Bytes> views = {"bitcast", "call",        "conditional", "get-tuple-element",
-                                        "tuple",   "opt-barrier", "while"};
+  static const std::set<Bytes> views = {
+      "bitcast", "call", "conditional", "get-tuple-element", "tuple", "opt-barrier", "while"};
   Message module(bytes);
   std::vector<Value> values;
   for (Bytes written : module.all(module_field::computations)) {
@@ -169,11 +178,10 @@ std::string stand_in(const Signature& signature) {
   body += bytes_field(computation_field::name, name) + number_field(computation_field::id, 1) +
           bytes_field(computation_field::signature, shapes) +
           number_field(computation_field::root_id, id);
-  std::string module = bytes_field(module_field::name, name) +
-                       bytes_field(module_field::entry_name, name) +
-                       bytes_field(module_field::computations, body) +
-                       bytes_field(module_field::signature, shapes) +
-                       number_field(module_field::entry_id, 1);
+  std::string module =
+      bytes_field(module_field::name, name) + bytes_field(module_field::entry_name, name) +
+      bytes_field(module_field::computations, body) + bytes_field(module_field::signature, shapes) +
+      number_field(module_field::entry_id, 1);
   enum { entry_layout = 1, replicas = 4, partitions = 5 };
   std::string config =
       bytes_field(entry_layout, shapes) + number_field(replicas, 1) + number_field(partitions, 1);
@@ -183,8 +191,9 @@ std::string stand_in(const Signature& signature) {
 std::string options_identity(Bytes options) {
   enum { build_options = 3, overrides = 7, debug_options = 3 };
   // The fields of DebugOptions whose names start with xla_dump.
-  static const std::set<int> dumps = {109, 110, 111, 112, 113, 114, 115, 116, 118, 131, 132, 144, 149,
-                                      151, 153, 154, 164, 182, 185, 290, 381, 405, 433, 466, 495, 498, 502};
+  static const std::set<int> dumps = {109, 110, 111, 112, 113, 114, 115, 116, 118,
+                                      131, 132, 144, 149, 151, 153, 154, 164, 182,
+                                      185, 290, 381, 405, 433, 466, 495, 498, 502};
   // The fields of DebugOptions that are maps.
   static const std::set<int> maps = {357, 474, 500};
   std::string out;
@@ -207,7 +216,8 @@ std::string options_identity(Bytes options) {
       debug += option.encoded;
     }
   }
-  return bytes_field(1, out) + bytes_field(2, rest) + bytes_field(3, debug) + in_fixed_order(unordered);
+  return bytes_field(1, out) + bytes_field(2, rest) + bytes_field(3, debug) +
+         in_fixed_order(unordered);
 }
 
 }  // namespace torchgate

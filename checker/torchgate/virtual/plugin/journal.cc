@@ -46,8 +46,8 @@ std::string describe(const Program& program) {
   const libtpu::MemoryUse& use = program.compiled.memory;
   std::vector<std::string> largest;
   for (const auto& [shape, op_name] : program.largest)
-    largest.push_back(
-        json::list({json::number(shape.padded_bytes()), json::text(shape.text()), json::text(op_name)}));
+    largest.push_back(json::list(
+        {json::number(shape.padded_bytes()), json::text(shape.text()), json::text(op_name)}));
   return json::object({
       {"key", json::text(program.key)},
       {"cached", json::number(program.cached)},
@@ -57,7 +57,8 @@ std::string describe(const Program& program) {
                                {"aliased", json::number(use.aliased)},
                                {"temporaries", json::number(use.temporaries)},
                                {"code", json::number(use.code)},
-                               {"peak", json::number(use.peak)}})},
+                               {"peak", json::number(use.peak)},
+                               {"hbm", json::number(use.hbm())}})},
       {"overflow", json::text(program.overflow)},
       {"largest", json::list(largest)},
   });

@@ -35,7 +35,8 @@ inline std::string list(const std::vector<std::string>& items) {
 
 inline std::string object(std::initializer_list<std::pair<const char*, std::string>> members) {
   std::string out;
-  for (const auto& [name, value] : members) out += (out.empty() ? "" : ",") + text(name) + ':' + value;
+  for (const auto& [name, value] : members)
+    out += (out.empty() ? "" : ",") + text(name) + ':' + value;
   return '{' + out + '}';
 }
 

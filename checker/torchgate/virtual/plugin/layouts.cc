@@ -33,7 +33,8 @@ const Extension* layouts_extension() {
     a.layout = new Layout(client().lay_out(pjrt_type(a.type), a.dims).layout);
   });
   static const struct Table : Extension {
-    Function destroy, serialize, client_default, of_buffer, topology_default, of_outputs, of_parameters;
+    Function destroy, serialize, client_default, of_buffer, topology_default, of_outputs,
+        of_parameters;
   } table{
       {sizeof(Table), kLayoutsExtension, host_memory_extension()},
       guarded([](On<Layout>& a) { delete a.self; }),

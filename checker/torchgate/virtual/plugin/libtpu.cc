@@ -108,9 +108,11 @@ const std::string& flags() { return library().flags; }
 
 void call(Slot slot, Args& args) {
   const Api* api = library().api;
-  size_t end = reinterpret_cast<const char*>(&api->slots[slot + 1]) - reinterpret_cast<const char*>(api);
+  size_t end =
+      reinterpret_cast<const char*>(&api->slots[slot + 1]) - reinterpret_cast<const char*>(api);
   if (end > api->size || !api->slots[slot])
-    throw Failure{kUnimplemented, std::string(kSlotNames[slot]) + " is unimplemented in this libtpu"};
+    throw Failure{kUnimplemented,
+                  std::string(kSlotNames[slot]) + " is unimplemented in this libtpu"};
   check(api, api->slots[slot](&args));
 }
 
@@ -122,7 +124,10 @@ Topology* create_topology(const std::string& description) {
       configuration;
   Option options[] = {
       {{sizeof(Option), nullptr}, text_of("chips_per_host_bounds"), Option::kNumbers, host, 3},
-      {{sizeof(Option), nullptr}, text_of("chip_config_name"), Option::kText, configuration.data(),
+      {{sizeof(Option), nullptr},
+       text_of("chip_config_name"),
+       Option::kText,
+       configuration.data(),
        configuration.size()},
   };
   struct Create : Args {

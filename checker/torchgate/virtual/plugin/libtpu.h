@@ -1,6 +1,7 @@
 // The parts of libtpu that need no chip: topologies, layouts and the compiler.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,9 @@ struct DeviceDescription;
 struct MemoryUse {
   int64_t code, arguments, outputs, aliased, temporaries, peak;
 
-  // `peak` also counts what lives in the core's own memory, which takes no HBM.
-  int64_t hbm() const { return arguments + outputs - aliased + temporaries; }
+  // Both figures can overstate. `peak` includes the core's own memory, and in a sharded program
+  // `temporaries` can be twice what the compiler holds against the chip's capacity.
+  int64_t hbm() const { return std::min(peak, arguments + outputs - aliased + temporaries); }
 };
 
 struct Compiled {
@@ -31,7 +33,8 @@ void call(Slot slot, Args& args);
 // LIBTPU_INIT_ARGS and XLA_FLAGS as they were when libtpu read them.
 const std::string& flags();
 
-// `description` is a name, the chips on one host, and a chip configuration: "v4:2x2x1 2,2,1 megacore".
+// `description` is a name, the chips on one host, and a chip configuration: "v4:2x2x1 2,2,1
+// megacore".
 Topology* create_topology(const std::string& description);
 std::vector<DeviceDescription*> devices_of(Topology* topology);
 std::string version_of(Topology* topology);

@@ -18,7 +18,8 @@ std::string Origins::add_instruction(Bytes op_name, size_t stack) {
 }
 
 std::string Origins::json() const {
-  return json::object({{"frames", json::list(frames_)}, {"instructions", json::list(instructions_)}});
+  return json::object(
+      {{"frames", json::list(frames_)}, {"instructions", json::list(instructions_)}});
 }
 
 }  // namespace torchgate

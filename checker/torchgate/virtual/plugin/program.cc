@@ -13,7 +13,9 @@ namespace {
 
 constexpr size_t kLargestKept = 20;
 
-namespace entry_field { enum { basis = 1, optimized, memory, overflow }; }
+namespace entry_field {
+enum { basis = 1, optimized, memory, overflow };
+}
 
 std::string flags_without_dumps() {
   std::istringstream flags(libtpu::flags());
@@ -27,8 +29,9 @@ std::string key_of(const Program& program, const Graph& graph) {
   std::string parts;
   // TORCHGATE_SOURCES is a digest of these files, which decide what an entry holds.
   for (const std::string& part :
-       {std::string(TORCHGATE_SOURCES), client().version, client().description, flags_without_dumps(),
-        options_identity(program.options), program.format, sha256(graph.identity)})
+       {std::string(TORCHGATE_SOURCES), client().version, client().description,
+        flags_without_dumps(), options_identity(program.options), program.format,
+        sha256(graph.identity)})
     parts += bytes_field(1, part);
   return sha256(parts);
 }
@@ -58,7 +61,8 @@ bool compile_for_larger_chip(Program& program, const Graph& graph) {
 
 void run_compiler(Program& program, const Graph& graph) {
   try {
-    program.compiled = libtpu::compile(client().topology, program.format, graph.code, program.options);
+    program.compiled =
+        libtpu::compile(client().topology, program.format, graph.code, program.options);
     program.basis = Basis::kChip;
     return;
   } catch (const Failure& failure) {
@@ -75,7 +79,8 @@ void run_compiler(Program& program, const Graph& graph) {
 std::string entry_of(const Program& program) {
   const libtpu::MemoryUse& use = program.compiled.memory;
   std::string out = number_field(entry_field::basis, int(program.basis));
-  for (int64_t bytes : {use.code, use.arguments, use.outputs, use.aliased, use.temporaries, use.peak})
+  for (int64_t bytes :
+       {use.code, use.arguments, use.outputs, use.aliased, use.temporaries, use.peak})
     out += number_field(entry_field::memory, bytes);
   return out + bytes_field(entry_field::overflow, program.overflow) +
          bytes_field(entry_field::optimized, program.compiled.optimized);

@@ -15,7 +15,8 @@ inline std::string variable(const std::string& name) {
 
 inline std::string setting(const std::string& name) {
   std::string full_name = "TORCHGATE_TPU_" + name;
-  if (!std::getenv(full_name.c_str())) throw Failure{kFailedPrecondition, full_name + " is not set"};
+  if (!std::getenv(full_name.c_str()))
+    throw Failure{kFailedPrecondition, full_name + " is not set"};
   return variable(full_name);
 }
 

@@ -24,8 +24,12 @@ constexpr ElementType kElementTypes[] = {
 };
 constexpr int kTupleType = 13;
 
-namespace shape_field { enum { type = 2, dims = 3, members = 4, layout = 5 }; }
-namespace layout_field { enum { order = 1, tiles = 6, element_bits = 7, memory_space = 8 }; }
+namespace shape_field {
+enum { type = 2, dims = 3, members = 4, layout = 5 };
+}
+namespace layout_field {
+enum { order = 1, tiles = 6, element_bits = 7, memory_space = 8 };
+}
 
 template <class Key>
 const ElementType& find_type(Key matches) {
@@ -122,10 +126,12 @@ void add_arrays(Bytes shape_proto, std::vector<Shape>& arrays) {
     return;
   }
   Message written = shape.child(shape_field::layout);
-  Layout layout{written.numbers(layout_field::order), {},
+  Layout layout{written.numbers(layout_field::order),
+                {},
                 written.number(layout_field::element_bits),
                 written.number(layout_field::memory_space)};
-  for (Bytes tile : written.all(layout_field::tiles)) layout.tiles.push_back(Message(tile).numbers(1));
+  for (Bytes tile : written.all(layout_field::tiles))
+    layout.tiles.push_back(Message(tile).numbers(1));
   const ElementType& type = find_type([&](const ElementType& t) { return t.in_xla == number; });
   arrays.push_back({&type, shape.numbers(shape_field::dims), layout});
 }

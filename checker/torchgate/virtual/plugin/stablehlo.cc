@@ -18,7 +18,9 @@ enum { fused_with_metadata = 13, named, unknown, dense_array = 17, dense_numbers
 namespace vhlo_attribute {
 enum { array = 1, dictionary = 6, string = 14, type = 17, result_accuracy = 20, last_known = 20 };
 }
-namespace vhlo_type { enum { complex = 1, function = 8, tensor = 20, token = 22 }; }
+namespace vhlo_type {
+enum { complex = 1, function = 8, tensor = 20, token = 22 };
+}
 
 class Contents {
  public:
@@ -44,8 +46,8 @@ class Contents {
     if (digest.empty()) {
       const mlir::Entry& entry = file_.attributes.at(position);
       Bytes dialect = file_.dialects.at(entry.dialect);
-      digest = sha256(bytes_field(1, dialect) + (entry.encoded ? spell(dialect, entry.bytes)
-                                                               : "text " + entry.bytes));
+      digest = sha256(bytes_field(1, dialect) +
+                      (entry.encoded ? spell(dialect, entry.bytes) : "text " + entry.bytes));
     }
     return digest;
   }
@@ -56,9 +58,12 @@ class Contents {
     std::string out = mlir::number(code);
     bool vhlo = dialect == "vhlo";
     if (!vhlo && dialect != "builtin") throw mlir::Unsupported("another dialect's attribute");
-    auto is = [&](uint64_t in_vhlo, uint64_t in_builtin) { return code == (vhlo ? in_vhlo : in_builtin); };
+    auto is = [&](uint64_t in_vhlo, uint64_t in_builtin) {
+      return code == (vhlo ? in_vhlo : in_builtin);
+    };
 
-    if (is(vhlo_attribute::string, builtin::string)) return out + file_.strings.at(take_number(rest));
+    if (is(vhlo_attribute::string, builtin::string))
+      return out + file_.strings.at(take_number(rest));
     if (is(vhlo_attribute::array, builtin::array) ||
         is(vhlo_attribute::dictionary, builtin::dictionary)) {
       take_number(rest);  // the length
@@ -178,8 +183,8 @@ Graph relabel(Bytes bytecode) {
 
 std::optional<Shape> array_type(const mlir::File& file, uint64_t position) {
   static const std::map<uint64_t, Bytes> elements = {
-      {0, "pred"},   {2, "bf16"}, {3, "f16"}, {4, "f32"},  {5, "f64"},  {6, "f8e4m3fn"},
-      {7, "f8e5m2"}, {10, "s4"},  {11, "s8"}, {12, "s16"}, {13, "s32"}, {14, "s64"},
+      {0, "pred"},   {2, "bf16"}, {3, "f16"},  {4, "f32"},  {5, "f64"},  {6, "f8e4m3fn"},
+      {7, "f8e5m2"}, {10, "s4"},  {11, "s8"},  {12, "s16"}, {13, "s32"}, {14, "s64"},
       {15, "u4"},    {16, "u8"},  {17, "u16"}, {18, "u32"}, {19, "u64"}};
   const mlir::Entry& entry = file.types.at(position);
   if (file.dialects.at(entry.dialect) != "vhlo") return {};
@@ -248,7 +253,8 @@ std::vector<Value> mlir_values(Bytes bytecode) {
   std::vector<Value> values;
   file.walk([&](const mlir::Op& op) {
     for (uint64_t type : op.result_types)
-      if (auto shape = array_type(file, type)) values.push_back({*shape, places.op_name(op.location)});
+      if (auto shape = array_type(file, type))
+        values.push_back({*shape, places.op_name(op.location)});
     return uint64_t{0};
   });
   return values;
