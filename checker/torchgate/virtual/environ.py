@@ -81,6 +81,7 @@ def _attach_xla(slice: Slice) -> None:
 
 
 def _attach_torchtpu(slice: Slice) -> None:
+    import torch._functorch.config
     from torch_tpu import _loader
     from torch_tpu._internal import execution_mode
     from torch_tpu._internal.utils import hardware
@@ -89,6 +90,8 @@ def _attach_torchtpu(slice: Slice) -> None:
     hardware._scan_pci_tpus = lambda: (1, {1: "1,1,1"})
     hardware.get_tpu_device_name = lambda: f"TPU {name}"
     _loader.load()
+    # torch's own cache on disk would return a program with the lines of an earlier run.
+    torch._functorch.config.enable_autograd_cache = False
     # The same programs run either way. Without waiting for each, they run on another thread, and
     # the journal depends on how the threads interleave.
     modes = execution_mode.EagerMode
