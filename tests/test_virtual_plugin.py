@@ -92,7 +92,9 @@ def test_moved_and_traced_code_hits_the_cache_and_has_its_new_lines(seen, front_
     assert not all(plain["cached"])
     assert traced["keys"] == plain["keys"]
     assert all(traced["cached"])
-    assert traced["lines"] == [12, 13]
+    # TorchTPU runs ops of its own around a compiled function, which get the line of its `def`.
+    own = [11] if (front_end, mode) == ("tpu", "compiled") else []
+    assert traced["lines"] == [*own, 12, 13]
 
 
 @both
