@@ -1,0 +1,61 @@
+"""Three set-ups on a v6e-4 whose real step times AI-Hypercomputer/torchprime publishes.
+
+Each trains in bfloat16 on 8 × 8,192 tokens, with Adafactor, clipped gradients and rematerialised
+layers, and with no scan or offloading. Llama 3.1 differs from 3 only in its rotary frequencies,
+which cost the same.
+"""
+
+import torch
+from _llama import Llama, Plan, make_mesh, make_tokens
+from _optimizers import Adafactor
+from torch_xla.experimental.custom_kernel import FlashAttention
+
+# Means from torchprime's e2e_testing/step_time_bounds.yaml in mid-2025.
+PUBLISHED_SECONDS = {"flash": 2.735, "splash": 2.407, "flash_2d": 3.338}
+
+# The flags of torchprime's image, then those that torch_xla adds where it finds a real chip.
+ENV = {
+    "LIBTPU_INIT_ARGS": " ".join(
+        [
+            "--xla_tpu_scoped_vmem_limit_kib=98304",
+            "--xla_enable_async_all_gather=true",
+            "--xla_tpu_overlap_compute_collective_tc=true",
+            "--xla_tpu_enable_async_collective_fusion=true",
+            "--xla_tpu_enable_async_collective_fusion_fuse_all_gather=true",
+            "--xla_tpu_enable_async_collective_fusion_multiple_steps=true",
+            "--xla_latency_hiding_scheduler_rerun=1",
+            "--xla_tpu_prefer_async_allgather_to_allreduce=true",
+            "--xla_tpu_enable_flash_attention=false",
+        ]
+    )
+}
+
+
+def flash(device, layers=32):
+    return _train(device, Plan(make_mesh(), layers))
+
+
+def splash(device, layers=32):
+    return _train(device, Plan(make_mesh(), layers, splash=True))
+
+
+def flash_2d(device, layers=32):
+    return _train(device, Plan(make_mesh(tensor=2), layers))
+
+
+def _train(device, plan):
+    # torchprime's blocks take 2,048 queries. Its other sizes are torch_xla's defaults.
+    queries = ("block_q", "block_q_major_dkv", "block_q_dkv", "block_q_dq")
+    FlashAttention.DEFAULT_BLOCK_SIZES.update(dict.fromkeys(queries, 2048))
+    model = Llama(device, plan)
+    optimizer = Adafactor(model.parameters(), plan.mesh)
+    tokens = make_tokens(device, plan.mesh, batch=8, length=8192)
+
+    def step():
+        loss = model(tokens)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return loss
+
+    return step
