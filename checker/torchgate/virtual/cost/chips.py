@@ -3,6 +3,9 @@
 FLOPs, HBM and interconnect rates are those of Google's page for each generation, under
 cloud.google.com/tpu/docs. A link's rate is the page's rate for the chip, divided among its ports
 and the two directions. A clock is the peak FLOPs divided by what the matrix units do in a cycle.
+
+Those pages do not give v4's link rate, the vector unit's slots, the size from which a slice has
+rings, or most generations' PCIe. These are the commonly quoted figures.
 """
 
 from __future__ import annotations

@@ -20,12 +20,13 @@ class Names:
     def of(self, instruction: Instruction) -> str:
         """Its own name, or else that of the nearest operand, or else of the nearest user.
 
-        Arguments and constants lend no name: theirs says where they were made, not who needs them.
+        An argument lends its name last, since it says where that was made, not who needs it.
         """
         return (
             self._own_name(instruction)
             or self._nearest(instruction, upstream=True)
             or self._nearest(instruction, upstream=False)
+            or _source_name(instruction)
         )
 
     def _own_name(self, instruction: Instruction) -> str:
@@ -46,6 +47,12 @@ class Names:
                 return name
             pending += current.operands if upstream else current.users
         return ""
+
+
+def _source_name(instruction: Instruction) -> str:
+    while instruction.operands:
+        instruction = instruction.operands[0]
+    return instruction.op_name
 
 
 def _weight(instruction: Instruction) -> tuple[bool, float, int]:
