@@ -169,6 +169,13 @@ def test_an_asynchronous_fusion_counts_its_collective_once():
     assert found.collective_bytes == {"all-gather": 3 * 8 * MIB}
 
 
+def test_a_collective_on_a_sparse_core_is_counted():
+    found = cost("fsdp_tpu7x", "tpu7x")
+    assert found.collectives == {"all-gather": 3}
+    assert found.collective_bytes == {"all-gather": 3 * 8 * MIB}
+    assert [buffer.shape for buffer in found.peak_buffers].count("bf16[2048,2048]") >= 4
+
+
 def test_a_collective_that_runs_beside_a_matmul_is_hidden():
     blocking = program("fsdp").replace(b"AsyncCollectiveStart", b"AsyncCollectiveStarz")
     hidden = cost("fsdp", "v6e").seconds

@@ -11,7 +11,7 @@ from torchgate.virtual.cost.shapes import Array
 from torchgate.virtual.cost.traffic import IN_PLACE
 
 # Their result is their first operand's memory.
-_VIEWS = {"bitcast", "while", "opt-barrier", "add-dependency", "domain", "async-update", *IN_PLACE}
+_VIEWS = {"bitcast", "while", "opt-barrier", "add-dependency", "domain", *IN_PLACE}
 # A fusion with one of these may read an element after it has written that place.
 _REORDERS = {"transpose", "copy", "reverse", "gather", "sort", "concatenate", "pad", "reshape"}
 
@@ -101,8 +101,11 @@ def _shared(instruction: Instruction, values: dict[Instruction, list[_Life]]) ->
     if not operands:
         return {}
     first = values[operands[0]]
-    if opcode in _VIEWS:
+    if opcode in _VIEWS or (opcode == "async-update" and shape == operands[0].shape):
         return dict(enumerate(first))
+    if opcode == "async-update":
+        # It hands over the operands that its start was not given.
+        return dict(enumerate(life for operand in operands[1:] for life in values[operand]))
     if opcode == "get-tuple-element":
         return dict(enumerate(first[p] for p in operands[0].shape.span(instruction.tuple_index)))
     if opcode == "copy-start":

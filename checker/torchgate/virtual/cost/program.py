@@ -77,8 +77,8 @@ class Instruction:
         return (proto.message(92) if 92 in proto else devices.message(2)).number(2)
 
     def inside(self) -> Iterator[Instruction]:
-        """Yield what a fusion or an asynchronous start wraps, at any depth."""
-        if self.opcode in ("fusion", "async-start", "call"):
+        """Yield what it wraps, at any depth. A custom call wraps what a SparseCore runs."""
+        if self.calls and self.opcode in ("fusion", "async-start", "call", "custom-call"):
             for inner in self.calls[0].instructions:
                 yield inner
                 if inner.calls:
