@@ -3,6 +3,9 @@
 Each trains in bfloat16 on 8 × 8,192 tokens, with Adafactor, clipped gradients and rematerialised
 layers, and with no scan or offloading. Llama 3.1 differs from 3 only in its rotary frequencies,
 which cost the same.
+
+With libtpu 0.0.24, compiling `flash` takes more than 12 GiB and 20 minutes on two cores. `splash`
+needs flax, which torch_xla imports through torchax.
 """
 
 import torch
