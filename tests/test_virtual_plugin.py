@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from torchgate.virtual import build, chips, environ
+from torchgate.virtual import build, chips, settings
 
 ROOT = Path(__file__).parents[1]
 XLA_PYTHON = os.environ.get("XLA_PYTHON", sys.executable)
@@ -64,7 +64,7 @@ def seen(cache, tmp_path_factory):
         return subprocess.run(
             ["unshare", "--net", "--map-root-user", python, script, front_end, cache, folders[front_end]],
             input=json.dumps(SCENES[front_end]),
-            env={**os.environ, **environ.BEFORE_IMPORT[front_end], "PYTHONPATH": str(ROOT / "checker")},
+            env={**os.environ, **settings.BEFORE_IMPORT[front_end], "PYTHONPATH": str(ROOT / "checker")},
             capture_output=True,
             text=True,
         ).stderr  # fmt: skip

@@ -3,11 +3,14 @@
 from _llama import Llama, Plan, make_mesh, make_tokens
 from _optimizers import AdamW
 
+from torchgate import workload
+
 # Turn either off to see the gate fail.
 SHARD_WEIGHTS = True
 REMATERIALISE = True
 
 
+@workload(compile_for="v6e-16", warmup=1, steps=1)
 def llama_fsdp(device, layers=32):
     mesh = make_mesh()
     plan = Plan(mesh, layers, shard_weights=SHARD_WEIGHTS, rematerialise=REMATERIALISE)

@@ -13,10 +13,12 @@ from _llama import Llama, Plan, make_mesh, make_tokens
 from _optimizers import Adafactor
 from torch_xla.experimental.custom_kernel import FlashAttention
 
+from torchgate import workload
+
 # Means from torchprime's e2e_testing/step_time_bounds.yaml in mid-2025.
 PUBLISHED_SECONDS = {"flash": 2.735, "splash": 2.407, "flash_2d": 3.338}
 
-# The flags of torchprime's image, then those that torch_xla adds where it finds a real chip.
+# The flags of torchprime's image.
 ENV = {
     "LIBTPU_INIT_ARGS": " ".join(
         [
@@ -26,22 +28,23 @@ ENV = {
             "--xla_tpu_enable_async_collective_fusion=true",
             "--xla_tpu_enable_async_collective_fusion_fuse_all_gather=true",
             "--xla_tpu_enable_async_collective_fusion_multiple_steps=true",
-            "--xla_latency_hiding_scheduler_rerun=1",
-            "--xla_tpu_prefer_async_allgather_to_allreduce=true",
-            "--xla_tpu_enable_flash_attention=false",
         ]
     )
 }
+on_four_chips = workload(compile_for="v6e-4", warmup=1, steps=1, timeout=7200, env=ENV)
 
 
+@on_four_chips
 def flash(device, layers=32):
     return _train(device, Plan(make_mesh(), layers))
 
 
+@on_four_chips
 def splash(device, layers=32):
     return _train(device, Plan(make_mesh(), layers, splash=True))
 
 
+@on_four_chips
 def flash_2d(device, layers=32):
     return _train(device, Plan(make_mesh(tensor=2), layers))
 

@@ -49,7 +49,7 @@ def _torchgate_fixture(pytestconfig: pytest.Config, request: pytest.FixtureReque
 def gate(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`gate(step, device="cpu")` fails the test if `step` costs more than its baseline.
 
-    It also takes name, warmup, steps, timeout, timing and env, as `@workload` does. The test is
+    It also takes name, warmup, steps, timeout, timing, env and compile_for. The test is
     run again in a new process up to this call, so caches are cold whichever tests ran before.
     """
     path, _, node = request.node.nodeid.partition("::")

@@ -28,6 +28,7 @@ _MEASURING_ONLY = (
     "shard",
     "variant",
     "platform",
+    "compile_for",
     "devices",
     "paths",
 )

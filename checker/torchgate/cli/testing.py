@@ -23,9 +23,9 @@ from torchgate.measure.git import Repository
 from torchgate.measure.process import WorkerError
 from torchgate.measure.run import open_launcher, with_results
 from torchgate.measure.scheduler import Scheduler
+from torchgate.measure.suite import target_for
 from torchgate.model.errors import TorchgateError
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
-from torchgate.model.targets import target_of
 from torchgate.model.workload import Workload
 from torchgate.report import text
 
@@ -65,21 +65,23 @@ class GateFixture:
         # Coverage would take the tracing hook that finds source lines.
         arguments = ["--no-cov"] if self.config.pluginmanager.hasplugin("pytest_cov") else []
         env = {key: str(value) for key, value in options.get("env", {}).items()}
-        return Workload(
+        chips = options.pop("compile_for", None)
+        workload = Workload(
             name,
             os.path.relpath(item.path, self.config.rootpath),
             (item.location[1] or 0) + 1,
-            **{"timing": False, **options, "env": env},
+            **{"timing": False, "device": "xla" if chips else "cpu", **options, "env": env},
             pytest=(str(invocation.dir), node, *arguments, *map(str, invocation.args)),
         )
+        return workload.on_virtual_tpu(chips) if chips else workload
 
     def _gate(self, item: pytest.Item, workload: Workload) -> str:
         project = Project.open(Path("baselines"), root=self.options.root)
         platform = "CPU"
-        if workload.device == "xla":
+        if workload.device == "xla" and not workload.compile_for:
             with suppress(WorkerError):  # Measuring reports it.
                 platform = self.launcher.platform("xla", workload.env)
-        key = target_of(workload.device, platform, self.options.variant), workload.name
+        key = target_for(workload, platform, self.options.variant), workload.name
         baselines = {key: stored} if (stored := project.store.get(key)) else {}
         updating = self.config.getoption("torchgate_update")
         scheduler = Scheduler(

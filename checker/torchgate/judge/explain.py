@@ -12,7 +12,7 @@ from torchgate.judge.decide import Decided, Decision, Status
 from torchgate.judge.locate import Locator
 from torchgate.model.report import Effect, Excuse, Finding
 from torchgate.model.snapshot import Location
-from torchgate.model.units import amount, plural
+from torchgate.model.units import amount
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import BeforeAfter, Change
 from torchgate.rules.rule import Reach
@@ -113,7 +113,6 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         places = locator.locations(figure, rule.first_lines(change, locator))
         clues = list(dict.fromkeys(clue.text for clue in locator.clues(figure.name)))[:3]
         details = (*[_FROM_BASE] * cause.from_base, *clues, *rule.details(change, locator))
-    during = {"steps": f" in {plural(result.steady.steps, 'step')}", "step": " per step", "run": ""}
     return Finding(
         result.name,
         result.target,
@@ -123,7 +122,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         else "note"
         if change.worse
         else "improvement",
-        f"{rule.headline(change, result)}, {_movement(change)}{during[figure.scope]}",
+        f"{rule.headline(change, result)}, {_movement(change)}{rule.extent(figure, result)}",
         figure.name,
         change.before,
         change.after,

@@ -45,8 +45,12 @@ def unmatched_keywords(keywords: Iterable[str], names: Collection[str]) -> Itera
 
 
 def _unknown_figures(baseline: Baseline) -> Iterator[Finding]:
-    """torch_xla's own counters have a namespace or a capital, so any other is a figure."""
-    plain = [name for name in baseline.counters if name.islower() and "::" not in name]
+    """A counter may have any name, so only one that is nearly a figure's is called a slip."""
+    plain = [
+        name
+        for name in baseline.counters
+        if name not in STORED and name.islower() and "::" not in name and nearest(name, STORED, 0.8)
+    ]
     for section, names in (("counters", plain), ("cost", baseline.cost)):
         for name in names:
             if family(name) not in STORED:

@@ -30,8 +30,9 @@ def judge(
 ) -> tuple[list[Finding], Row]:
     whole = case_of(slowest(ranks), baseline, policy)
     result = whole.result
-    timings = filter(None, (rule.comparison(whole) for rule in RESULT_RULES))
-    row = Row(result.name, result.target, next(timings, None))
+    row = Row(result.name, result.target)
+    for rule in RESULT_RULES:
+        row = rule.show(whole, row)
     if problem := obstacle(ranks, baseline):
         return [problem], row
     findings = list(_about_base(result))

@@ -7,19 +7,23 @@ Only the last of these ever holds a device.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torchgate.measure.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Enter, Load, OpenDevice, Preload
-from torchgate.model.targets import framework_of
+from torchgate.model.messages import Attach, Enter, Load, OpenDevice, Preload
+from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+from torchgate.virtual.settings import BEFORE_IMPORT
 
 Env = tuple[tuple[str, str], ...]
 IMPORT_SECONDS = 1800
 MAX_OPEN_FILES = 12
+_COMPILE_FOR = re.compile(r"""compile_for\s*=\s*["']([\w-]+)""")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Python:
     # Importing the probes ahead takes seconds, which a process that only times can save.
     probes: bool = True
     timeout: float = DEFAULT_TIMEOUT
+    # For the virtual TPU: where programs are kept, and where its logs go.
+    cache: str = ""
+    scratch: str = ""
 
 
 class Launcher:
@@ -65,8 +72,21 @@ class Launcher:
         """Raise the one failure that every file would share, such as a missing torch."""
         self._framework((), "cpu")
 
-    def declared(self, file: str, echo: Echo | None = None) -> list[Workload]:
-        framework = "xla" if b"xla" in (self.checkout.root / file).read_bytes() else "cpu"
+    def declared(
+        self, file: str, compile_for: str = "", echo: Echo | None = None
+    ) -> list[Workload]:
+        text = (self.checkout.root / file).read_bytes().decode(errors="replace")
+        try:
+            return self._declared(file, "xla" if "xla" in text else "cpu", echo)
+        except WorkerError:
+            # A file that is written for the virtual TPU may need one to be imported at all.
+            chips = [compile_for] if compile_for else _COMPILE_FOR.findall(text)[:1]
+            for device in (each for each in TPU_DEVICES if chips and each in text):
+                with suppress(WorkerError), self._on_virtual_tpu((), device, chips[0]) as worker:
+                    return list(worker.call(Load(file), self.python.timeout).workloads)
+            raise
+
+    def _declared(self, file: str, framework: str, echo: Echo | None) -> list[Workload]:
         broken = None
         try:
             self._framework((), framework)
@@ -96,6 +116,9 @@ class Launcher:
 
     def job(self, workload: Workload) -> Worker:
         """A new process with cold caches."""
+        if workload.compile_for:
+            env = tuple(sorted(workload.env.items()))
+            return self._on_virtual_tpu(env, workload.device, workload.compile_for)
         return self.prepare(workload).fork(self.checkout.root)
 
     def prepare(self, workload: Workload) -> Worker:
@@ -121,6 +144,19 @@ class Launcher:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _on_virtual_tpu(self, env: Env, device: str, chips: str) -> Worker:
+        """The workload's file is imported anew in it, since the file may ask what it runs on."""
+        env = (*env, *BEFORE_IMPORT[device].items())
+        worker = self._framework(env, framework_of(device)).fork(self.checkout.root)
+        try:
+            worker.call(
+                Attach(device, chips, self.python.cache, self.python.scratch), IMPORT_SECONDS
+            )
+        except BaseException:
+            worker.close()
+            raise
+        return worker
 
     def _load(
         self, env: Env, framework: str, file: str, echo: Echo | None = None

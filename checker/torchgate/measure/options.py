@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchgate.measure.cache import default_folder
+
 DEFAULT_BUDGET = 60.0
 # Seconds of samples from one process for a stored timing.
 ROUND_SECONDS = 0.25
@@ -20,6 +22,8 @@ class Options:
     python: str = sys.executable
     platform: str = ""
     variant: str = ""
+    compile_for: str = ""
+    cache: str = field(default_factory=default_folder)
     shard: tuple[int, int] = (1, 1)
     timing: bool = True
     trace: bool = True

@@ -41,7 +41,7 @@ def measure(
     """`installed` is filled with the modules that were imported from outside the checkout."""
     empty = blank(launcher, workload, target)
     try:
-        if not is_host(target):
+        if not (is_host(target) or workload.compile_for):
             launcher.platform(workload.device, workload.env)
         with launcher.job(workload) as worker:
             counted = worker.call(Count(workload, target), workload.timeout, echo)
@@ -60,6 +60,8 @@ def measure(
             request = Trace(workload, counted.hints, scratch)
             return combined(result, worker.call(request, TRACE_SLOWDOWN * workload.timeout))
     except WorkerError as error:
+        if echo:
+            echo(error.failure.detail)
         return _untraced(result, counted, f"under tracing, the workload {error.failure.message}")
 
 

@@ -28,6 +28,8 @@ MAX_SHOWN = 16 << 10
 TAIL = 4000
 HOUSEKEEPING_SECONDS = 120
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
+# How native code such as libtpu gives its reason, before a stack dump that may be long.
+_FATAL = re.compile(rb"^(?:F\d{4} [^\]\n]*\] |  what\(\): +|ERROR: (?=.*flag))(.+)", re.MULTILINE)
 Echo = Callable[[str], None]
 
 
@@ -51,6 +53,7 @@ class Worker:
         self.printed = 0
         self.shown = bytearray()
         self.tail = b""
+        self.fatal = ""
         os.set_blocking(output, False)
 
     @staticmethod
@@ -161,7 +164,8 @@ class Worker:
                 try:
                     return self.channel.next_answer()
                 except (EOFError, OSError, ValueError):
-                    raise self._failure(_ending(self.close())) from None
+                    ending = _ending(self.close())
+                    raise self._failure(f"{ending}: {self.fatal}".removesuffix(": ")) from None
         # The worker answers this signal with a traceback of where it hangs.
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
@@ -179,6 +183,8 @@ class Worker:
                     return False
                 self.printed += len(data)
                 self.shown += data[: MAX_SHOWN - len(self.shown)]
+                if not self.fatal and (fatal := _FATAL.search(self.tail[-500:] + data)):
+                    self.fatal = fatal[1][:400].decode(errors="replace").strip()
                 self.tail = (self.tail + data)[-4 * TAIL :]
         return True
 

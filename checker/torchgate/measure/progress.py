@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+# torch_xla says this of the virtual TPU, which has nothing to profile.
+_OWN_DOING = "Profiler API not found for PJRT plugin"
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -15,6 +18,7 @@ class Progress:
 
         def show(text: str) -> None:
             for line in text.splitlines():
-                self.say(f"  | {label}: {line}")
+                if _OWN_DOING not in line:
+                    self.say(f"  | {label}: {line}")
 
         return show

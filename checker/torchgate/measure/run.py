@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.formats.store import Store
-from torchgate.measure import base, environ, suite, touched
+from torchgate.measure import base, cache, environ, suite, touched
 from torchgate.measure.git import Repository
 from torchgate.measure.launcher import Checkout, Launcher, Python
 from torchgate.measure.options import Options
@@ -42,9 +42,16 @@ def open_launcher(
     with tempfile.TemporaryDirectory(prefix="torchgate-", ignore_cleanup_errors=True) as folder:
         scratch = str(Path(folder).resolve())
         variables = environ.for_worker(source, options.platform, scratch)
-        python = Python([options.python], variables, timeout=options.timeout or DEFAULT_TIMEOUT)
+        python = Python(
+            [options.python],
+            variables,
+            timeout=options.timeout or DEFAULT_TIMEOUT,
+            cache=os.path.abspath(options.cache),
+            scratch=scratch,
+        )
         with Launcher(python, checkout) as launcher:
             yield launcher, scratch
+        cache.trim(python.cache)
 
 
 def measure(

@@ -17,7 +17,7 @@ from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
 from torchgate.model.names import select
 from torchgate.model.snapshot import Result
-from torchgate.model.targets import target_of
+from torchgate.model.targets import TPU_DEVICES, target_of, virtual_target
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 
@@ -61,6 +61,23 @@ def _python_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def target_for(workload: Workload, platform: str, variant: str) -> str:
+    if workload.compile_for:
+        return virtual_target(workload.device, workload.compile_for, variant)
+    return target_of(workload.device, workload.env.get("PJRT_DEVICE", platform), variant)
+
+
+def _for_virtual_tpu(declared: list[Workload], chips: str) -> list[Workload]:
+    """A workload that is declared for several types of chip is measured once."""
+    first: dict[tuple[str, str, str], str] = {}
+    return [
+        each.on_virtual_tpu(chips) if each.device in TPU_DEVICES else each
+        for each in declared
+        if first.setdefault((each.file, each.name, each.device), each.compile_for)
+        == each.compile_for
+    ]
+
+
 def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
     files = workload_files(launcher.checkout.root, relative_paths(options))
     declared: list[Workload] = []
@@ -74,18 +91,19 @@ def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
         return Suite({}, (Result("", "", error=error.failure),), options.platform)
     for file in files:
         try:
-            declared += launcher.declared(file, progress.echo(file))
+            declared += launcher.declared(file, options.compile_for, progress.echo(file))
         except WorkerError as error:
             broken.append(Result(file, "", error=error.failure))
+    if options.compile_for:
+        declared = _for_virtual_tpu(declared, options.compile_for)
     platform = launcher.python.environ.get("PJRT_DEVICE", "")
-    if not platform and any(workload.device == "xla" for workload in declared):
+    if not platform and any(each.device == "xla" and not each.compile_for for each in declared):
         platform = "CPU"
         with suppress(WorkerError):  # Reported for each workload that needs the device.
             platform = launcher.platform("xla", {})
     workloads: dict[Key, Workload] = {}
     for workload in declared:
-        own = workload.env.get("PJRT_DEVICE", platform)
-        key = target_of(workload.device, own, options.variant), workload.name
+        key = target_for(workload, platform, options.variant), workload.name
         if first := workloads.get(key):
             raise InputError(
                 f"{workload.file}:{workload.line}: the name {workload.name!r} is already used at "

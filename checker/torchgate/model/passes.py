@@ -18,6 +18,7 @@ def combined(first: Result, second: Result) -> Result:
         clues=first.clues + second.clues,
         unavailable=first.unavailable | second.unavailable,
         unmeasured=first.unmeasured | second.unmeasured,
+        skipped=first.skipped + second.skipped,
         methods=first.methods | second.methods,
         earlier={
             revision: first.earlier.get(revision, {}) | second.earlier.get(revision, {})

@@ -209,7 +209,9 @@ class Result:
     unmeasured: Annotated[dict[str, str], doc("Each of their figures, with its probe.")] = field(
         default_factory=dict
     )
-    skipped: Annotated[tuple[str, ...], doc("Those of them that were left out on request.")] = ()
+    skipped: Annotated[
+        tuple[str, ...], doc("Probes that were left out on request, or were moot.")
+    ] = ()
     methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")] = (
         field(default_factory=dict)
     )

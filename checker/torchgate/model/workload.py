@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from torchgate.model.targets import TPU_DEVICES
+from torchgate.virtual import chips
 
 MAX_NAME = 200
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
+# The TPU compiler takes many minutes on a large graph.
+VIRTUAL_TIMEOUT = 3600.0
 
 
 def check_name(name: object) -> None:
@@ -37,6 +43,8 @@ class Workload:
     env: dict[str, str] = field(default_factory=dict)
     # The pytest node whose fixture call supplies the step, with pytest's own arguments.
     pytest: tuple[str, ...] = ()
+    # The virtual TPU's type, if it is measured there.
+    compile_for: str = ""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -50,3 +58,16 @@ class Workload:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
         if self.instructions and self.device not in ("cpu", "xla"):
             raise ValueError('instructions=True needs device="cpu" or device="xla"')
+
+    def on_virtual_tpu(self, name: object) -> Workload:
+        """Nothing runs there, so there is nothing to time."""
+        if self.device not in TPU_DEVICES:
+            raise ValueError(f'compile_for needs device="xla" or device="tpu", not {self.device!r}')
+        timeout = VIRTUAL_TIMEOUT if self.timeout == DEFAULT_TIMEOUT else self.timeout
+        known = chips.parse(str(name)).name
+        return replace(self, compile_for=known, timing=False, instructions=False, timeout=timeout)
+
+    def closest(self, declared: Iterable[Workload]) -> Workload | None:
+        """The one with this name and device, and among several the one for the same chips."""
+        alike = (w for w in declared if (w.name, w.device) == (self.name, self.device))
+        return min(alike, key=lambda each: each.compile_for != self.compile_for, default=None)

@@ -18,12 +18,19 @@ SUMMARY_LIMIT = 1_000_000
 _FOLDED = ("inconclusive", "note")
 _FOOTER_ROOM = 1000
 _TABLE = "| Workload | Base | Head | Ratio |\n|---|---|---|---|"
+_CHIP_TABLE = (
+    "| Virtual TPU | Memory on one chip | Change | Estimated step | Change |\n|---|--:|--:|--:|--:|"
+)
 
 
 def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, footer: str = "") -> str:
     """Locations link to `blob_url`, the project's folder at one commit."""
     parts = [f"### {'✅' if report.verdict == 'pass' else '❌'} {headline(report)}"]
     room = limit - _FOOTER_ROOM - len(footer.encode())
+    chips, used = _fit(_chip_rows(report), room // 8)
+    if chips:
+        parts.append("\n".join([_CHIP_TABLE, *chips]))
+        room -= used + len(_CHIP_TABLE)
     found = sections(report)
     # Edits to the gate keep some room, so that a flood of findings cannot hide them.
     reserved = room // 8 if any(section.key == "edit" for section in found) else 0
@@ -113,6 +120,19 @@ def _location(at: Location, blob_url: str) -> str:
     if blob_url and not path.startswith(("..", "/")) and len(path) < 400:
         label = f"[{label}]({blob_url}/{quote(path, errors='replace')}#L{at.line})"
     return " ".join(filter(None, (escape.text(at.note[:60]), label, escape.code(at.source))))
+
+
+def _chip_rows(report: Report) -> Iterator[str]:
+    for row in report.workloads:
+        if use := row.chip:
+            cells = (
+                f"{escape.cell(row.workload)} ({escape.cell(row.target)})",
+                units.chip_memory(use),
+                units.change(use.memory_before, use.memory),
+                units.chip_time(use),
+                units.change(use.seconds_before, use.seconds),
+            )
+            yield f"| {' | '.join(cells)} |"
 
 
 def _timing_rows(report: Report) -> Iterator[str]:

@@ -6,6 +6,8 @@ from torchgate.model.units import Unit
 from torchgate.rules.aliasing import Aliasing
 from torchgate.rules.collectives import Collectives
 from torchgate.rules.counter import Counter
+from torchgate.rules.device_time import DeviceTime
+from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.download import Download
 from torchgate.rules.dtype import Dtype
 from torchgate.rules.dynamo_input_sync import DynamoInputSync
@@ -28,10 +30,12 @@ from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
 from torchgate.rules.timing import Timing
 from torchgate.rules.upload import Upload
+from torchgate.rules.value_read import ValueRead
 from torchgate.rules.warmup import Warmup
 
 # Causes come before their effects: a finding is named after the first figure that rose.
 _DECLARING: tuple[FigureRule, ...] = (
+    DoesNotFit(),
     RecompileLimit(),
     DynamoRecompile(),
     GraphBreak(),
@@ -51,10 +55,19 @@ _DECLARING: tuple[FigureRule, ...] = (
     GraphOutputs(),
     GraphSize(),
     Memory(),
+    DeviceTime(),
     Warmup(),
 )
 # A count with a line to fix says more than a time, so times come last.
-RESULT_RULES: tuple[ResultRule, ...] = (Idle(), Expectation(), Timing(), Instructions())
+RESULT_RULES: tuple[ResultRule, ...] = (
+    DoesNotFit(),
+    DeviceTime(),
+    Idle(),
+    ValueRead(),
+    Expectation(),
+    Timing(),
+    Instructions(),
+)
 
 FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}
 RULE_OF = {figure.name: rule for rule in _DECLARING for figure in rule.figures}

@@ -1,17 +1,40 @@
-"""The devices wait for each other more often."""
+"""The devices wait for each other more often, or exchange more."""
 
 from __future__ import annotations
 
-from torchgate.rules.figure import Figure
-from torchgate.rules.rule import (
-    FigureRule,
-    Kind,
-)
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torchgate.model.policy import Tolerance
+from torchgate.model.units import KIB, amount
+from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.rule import Evidence, FigureRule, Kind
 
 
 class Collectives(FigureRule):
     id = "collectives"
     advice = "Check the sharding of these operands: a mismatch makes XLA move data between devices."
-    figures = (Figure("collectives", "collectives", scope="step", sites=("result_bytes",)),)
+    figures = (
+        Figure("collectives", "collectives", scope="step"),
+        Figure(
+            "collective_bytes", "bytes in collectives", "bytes", "step", Tolerance(0.05, 4 * KIB)
+        ),
+    )
     kind = Kind.GRAPHS
-    explains = frozenset({Kind.SIZE})
+    explains = frozenset({Kind.SIZE, Kind.GRAPHS})
+
+    def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        # XLA's CPU backend does not say which line a collective comes from.
+        sites = () if sides.has("collective_bytes") else ("result_bytes",)
+        for change in super().changes(sides):
+            yield replace(change, figure=replace(change.figure, sites=sites))
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        name, unit = change.figure.name, change.figure.unit
+        sides = evidence.baseline.cost, evidence.result.cost
+        moves = [
+            f"{part.partition('.')[2]} {' → '.join(amount(s.get(part, 0), unit) for s in sides)}"
+            for part in sorted({*sides[0], *sides[1]})
+            if part.startswith(f"{name}.") and sides[0].get(part) != sides[1].get(part)
+        ]
+        return [f"By kind: {', '.join(moves)}."] if moves else []

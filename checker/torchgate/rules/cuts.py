@@ -46,8 +46,11 @@ def costs(
         DYNAMO_INPUT_SYNC: calls,
         **dict.fromkeys(("traced_ops", "dispatched_ops", "collectives"), calls / steps),
         **dict.fromkeys(("flops", "wide_flops"), repeated),
-        **dict.fromkeys(("output_bytes", "aliased_bytes"), read),
-        "compiled_memory": read + written,
+        **dict.fromkeys(("output_bytes", "aliased_bytes", "collective_bytes"), read),
+        **dict.fromkeys(("compiled_memory", "device_memory"), read + written),
+        "device_time": sides.before.get("device_time", 0)
+        * repeated
+        / (sides.before.get("flops") or 1),
     }
 
 

@@ -32,7 +32,11 @@ def _joined(syncs: Number, sides: BeforeAfter) -> dict[str, Number]:
     executions = rescaled(sides.before["executions"], sides.old.steps, sides.new.steps)[0]
     joins = max(min(syncs, executions - sides.after["executions"]), 0) // (sides.new.steps or 1)
     bounds = {}
-    for name, together in (("largest_graph", "joined_ops"), ("compiled_memory", "joined_memory")):
+    for name, together in (
+        ("largest_graph", "joined_ops"),
+        ("compiled_memory", "joined_memory"),
+        ("device_memory", "joined_memory"),
+    ):
         largest = sides.before.get(name, 0)
         bounds[name] = max(min(joins * largest, sides.before.get(together, math.inf) - largest), 0)
     return bounds

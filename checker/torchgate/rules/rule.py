@@ -10,10 +10,10 @@ from typing import ClassVar, Protocol
 from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Number
 from torchgate.model.policy import Settings
-from torchgate.model.report import Comparison, Finding
+from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Location, Result, Site
 from torchgate.model.summary import figures_of
-from torchgate.model.units import Unit
+from torchgate.model.units import Unit, plural
 from torchgate.rules.figure import BeforeAfter, Change, Figure
 
 
@@ -133,6 +133,11 @@ class FigureRule(Rule):
             return figure.headline or f"more {figure.label}"
         return f"{'fewer' if change.after < change.before else 'more'} {figure.label}"
 
+    def extent(self, figure: Figure, result: Result) -> str:
+        """The words after the figure's two values."""
+        steps = f" in {plural(result.steady.steps, 'step')}"
+        return {"steps": steps, "step": " per step", "run": ""}[figure.scope]
+
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
         return ()
 
@@ -149,12 +154,12 @@ class ResultRule(Rule):
     warns_in_update: ClassVar[bool] = False
 
     def judge(self, case: Case) -> Iterable[Ruling]:
-        raise NotImplementedError
+        return ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:
         """Store what it judges by in `new`. With `always`, even if that has not changed."""
         return new
 
-    def comparison(self, case: Case) -> Comparison | None:
-        """What the report's row for the workload shows."""
-        return None
+    def show(self, case: Case, row: Row) -> Row:
+        """Add to the report's row for the workload."""
+        return row

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torchgate.model import units
 from torchgate.model.baseline import Baseline
-from torchgate.model.report import Comparison, Finding, Status
+from torchgate.model.report import Finding, Row, Status
 from torchgate.model.summary import build_of, stored_timing
 from torchgate.rules import builds, times
 from torchgate.rules.rule import Case, ResultRule, Ruling
@@ -53,10 +53,10 @@ class Timing(ResultRule):
             new = replace(new, timing=builds.with_entry(new.timing, entry))
         return new
 
-    def comparison(self, case: Case) -> Comparison | None:
+    def show(self, case: Case, row: Row) -> Row:
         sides = case.result, case.baseline, case.settings
         outcome = times.paired(*sides) or times.stored(*sides)
-        return outcome.comparison if outcome else None
+        return replace(row, timing=outcome.comparison) if outcome else row
 
     def _finding(self, case: Case, outcome: times.Outcome | None) -> Finding | None:
         result = case.result

@@ -1,6 +1,6 @@
 """Points a front end at the virtual TPU.
 
-Put `BEFORE_IMPORT` in the environment before torch is imported. All else may wait for a forked
+Put `settings.BEFORE_IMPORT` in the environment first. All else may wait for a forked
 child, as long as no device has been touched: add `variables(...)` to the environment there, and
 call `attach(...)`.
 """
@@ -8,6 +8,8 @@ call `attach(...)`.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from torchgate.virtual import build, chips, libtpu
@@ -15,12 +17,6 @@ from torchgate.virtual.chips import Slice
 from torchgate.virtual.errors import VirtualTpuError
 from torchgate.virtual.journal import Journal
 from torchgate.virtual.libtpu import FrontEnd
-
-BEFORE_IMPORT: dict[FrontEnd, dict[str, str]] = {
-    "xla": {"TPU_SKIP_MDS_QUERY": "1"},
-    # Importing torch would otherwise start TorchTPU, which finds no chip and stays off.
-    "tpu": {"TPU_SKIP_MDS_QUERY": "1", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
-}
 
 _TORCHTPU_NAMES = {"tpu7x": "v7"}
 
@@ -37,7 +33,7 @@ def variables(front_end: FrontEnd, slice: Slice, cache: Path, scratch: Path) -> 
     devices = slice.devices if front_end == "xla" else 1
     larger = chips.roomier(slice)
     settings = {
-        **BEFORE_IMPORT[front_end],
+        "TPU_SKIP_MDS_QUERY": "1",
         "TPU_LIBRARY_PATH": str(plugin),
         "TORCHGATE_TPU_LIBTPU": str(library.path),
         "TORCHGATE_TPU_TOPOLOGY": _topology(slice),
@@ -69,6 +65,16 @@ def attach(front_end: FrontEnd, slice: Slice) -> Journal:
     else:
         _attach_torchtpu(slice)
     return Journal(Path(os.environ["TPU_LIBRARY_PATH"]), slice.capacity)
+
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Inside, a graph that the cache lacks gets a stand-in with the right results' shapes."""
+    os.environ["TORCHGATE_TPU_STAND_IN"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["TORCHGATE_TPU_STAND_IN"]
 
 
 def _attach_xla(slice: Slice) -> None:

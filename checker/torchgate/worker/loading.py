@@ -52,12 +52,8 @@ def find(workload: Workload) -> registry.Definition:
         from torchgate.worker import pytest_step
 
         return pytest_step.definition(workload)
-    for definition in _definitions(workload.file):
-        if (definition.workload.name, definition.workload.device) == (
-            workload.name,
-            workload.device,
-        ):
-            return definition
+    if found := workload.closest(each.workload for each in _definitions(workload.file)):
+        return next(each for each in _definitions(workload.file) if each.workload is found)
     raise Refusal(f"{workload.file} did not declare {workload.name} when imported again")
 
 

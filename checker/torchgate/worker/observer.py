@@ -10,13 +10,15 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from torchgate.model.counts import IMPLIED, Reading, window
+from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
 from torchgate.model.passes import combined
 from torchgate.model.snapshot import Result, Window
+from torchgate.rules import FIGURES
 from torchgate.worker.backends import Backend
 from torchgate.worker.line_costs import LineCosts
 from torchgate.worker.op import Op
-from torchgate.worker.probes.probe import P, Pass, Probe, Step
+from torchgate.worker.probes.probe import Moot, P, Pass, Probe, Step
 from torchgate.worker.thinning import Thinned
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class Observer:
         self.running: dict[type[Probe], Probe] = {}
         self.cleanups: dict[type[Probe], ExitStack] = {}
         self.failures: dict[type[Probe], str] = {}
+        self.moot: list[str] = []
         self.early: Thinned[Reading] = Thinned(max_readings)
         self.steady: Thinned[Reading] = Thinned(max_readings)
 
@@ -161,11 +164,8 @@ class Observer:
                 unmeasured |= dict.fromkeys(kind.figures, cause.name)
             elif own := measured.get(kind):
                 methods |= {name: number for name, number in kind.figures.items() if number > 1}
-                own.cost = {name: round(value, 2) for name, value in own.cost.items()}
-                own.earlier = {
-                    revision: {name: round(value, 2) for name, value in figures.items()}
-                    for revision, figures in own.earlier.items()
-                }
+                own.cost = _rounded(own.cost)
+                own.earlier = {revision: _rounded(each) for revision, each in own.earlier.items()}
                 result = combined(result, replace(Result("", ""), **vars(own)))
         return replace(
             result,
@@ -174,6 +174,7 @@ class Observer:
             sites=self.lines.sites(steps),
             unavailable=unavailable,
             unmeasured=unmeasured,
+            skipped=tuple(self.moot),
             methods=methods,
         )
 
@@ -191,6 +192,9 @@ class Observer:
                 self._fail(kind, error)
 
     def _fail(self, kind: type[Probe], error: Exception) -> None:
+        if isinstance(error, Moot):
+            self.moot.append(kind.name)
+            self.failures.setdefault(kind, str(error))
         self.failures.setdefault(kind, f"{type(error).__name__}: {error}"[:300])
         for each in [each for each in self.running if self._cause_of_loss(each)]:
             del self.running[each]
@@ -200,3 +204,11 @@ class Observer:
         needed = (each for each in self.kinds if issubclass(each, kind.needs))
         causes = filter(None, map(self._cause_of_loss, needed))
         return next(causes, kind if kind in self.failures else None)
+
+
+def _rounded(figures: dict[str, Number]) -> dict[str, Number]:
+    times = {name for name, figure in FIGURES.items() if figure.unit == "seconds"}
+    return {
+        name: float(f"{value:.4g}") if name in times else round(value, 2)
+        for name, value in figures.items()
+    }

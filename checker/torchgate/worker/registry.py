@@ -36,7 +36,7 @@ def workload(setup: Setup, /) -> Setup: ...
 @overload
 def workload(
     *,
-    device: str = ...,
+    device: str | None = ...,
     name: str | None = ...,
     params: Mapping[str, Iterable[Any]] | None = ...,
     warmup: int = ...,
@@ -45,12 +45,13 @@ def workload(
     timing: bool = ...,
     instructions: bool = ...,
     env: Mapping[str, object] | None = ...,
+    compile_for: str | None = ...,
 ) -> Callable[[Setup], Setup]: ...
 def workload(
     setup: Any = None,
     /,
     *,
-    device: str = "cpu",
+    device: str | None = None,
     name: str | None = None,
     params: Mapping[str, Iterable[Any]] | None = None,
     warmup: int = 2,
@@ -59,6 +60,7 @@ def workload(
     timing: bool = True,
     instructions: bool = False,
     env: Mapping[str, object] | None = None,
+    compile_for: str | None = None,
 ) -> Any:
     """Declare `setup(device, **params)`, which returns the step to measure.
 
@@ -75,7 +77,7 @@ def workload(
                 name=base + suffix if suffix else base,
                 file=module.f_code.co_filename,
                 line=module.f_lineno,
-                device=device,
+                device=("xla" if compile_for else "cpu") if device is None else device,
                 warmup=warmup,
                 steps=steps,
                 timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
@@ -83,6 +85,8 @@ def workload(
                 instructions=bool(instructions),
                 env={key: str(value) for key, value in (env or {}).items()},
             )
+            if compile_for:
+                definition = definition.on_virtual_tpu(compile_for)
             use = partial(_use, function, arguments)
             declared.setdefault(definition.file, []).append(Definition(definition, use))
         return function

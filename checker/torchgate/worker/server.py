@@ -21,6 +21,7 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Enter: ("checkout", "enter"),
     messages.ListInstalled: ("checkout", "installed"),
     messages.Preload: ("loading", "preload"),
+    messages.Attach: ("virtual_tpu", "attach"),
     messages.Load: ("loading", "load"),
     messages.OpenDevice: ("passes", "open_device"),
     messages.Count: ("passes", "count"),

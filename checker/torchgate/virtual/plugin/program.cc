@@ -1,6 +1,7 @@
 #include "program.h"
 
 #include <algorithm>
+#include <atomic>
 #include <sstream>
 
 #include "cache.h"
@@ -12,6 +13,10 @@ namespace torchgate {
 namespace {
 
 constexpr size_t kLargestKept = 20;
+
+// After a program that no chip holds, results have lost their sharding. Later graphs are then not
+// the real job's, and would take very long to compile.
+std::atomic<bool> broke_down = false;
 
 namespace entry_field {
 enum { basis = 1, optimized, memory, overflow };
@@ -59,6 +64,12 @@ bool compile_for_larger_chip(Program& program, const Graph& graph) {
   }
 }
 
+void use_stand_in(Program& program, const Graph& graph) {
+  program.basis = Basis::kSignature;
+  auto signature = program.format == "hlo" ? hlo_signature : mlir_signature;
+  program.compiled = {stand_in(signature(graph.code)), {}};
+}
+
 void run_compiler(Program& program, const Graph& graph) {
   try {
     program.compiled =
@@ -70,10 +81,7 @@ void run_compiler(Program& program, const Graph& graph) {
     program.overflow = failure.message;
   }
   program.basis = Basis::kLargerChip;
-  if (compile_for_larger_chip(program, graph)) return;
-  program.basis = Basis::kSignature;
-  auto signature = program.format == "hlo" ? hlo_signature : mlir_signature;
-  program.compiled = {stand_in(signature(graph.code)), {}};
+  if (!compile_for_larger_chip(program, graph)) use_stand_in(program, graph);
 }
 
 std::string entry_of(const Program& program) {
@@ -123,10 +131,13 @@ std::unique_ptr<Program> compile_program(Bytes format, Bytes code, Bytes options
   if (std::optional<std::string> saved = entry.read()) {
     program->cached = true;
     restore(*program, Message(*saved));
+  } else if (broke_down || !variable("TORCHGATE_TPU_STAND_IN").empty()) {
+    use_stand_in(*program, graph);
   } else {
     run_compiler(*program, graph);
     entry.write(entry_of(*program));
   }
+  if (program->basis == Basis::kSignature && !program->overflow.empty()) broke_down = true;
 
   Bytes module = module_of(program->compiled.optimized);
   program->name = Message(module).bytes(1);

@@ -20,7 +20,7 @@ from torchgate.worker.probes.dispatch import LazyDispatch
 from torchgate.worker.probes.dynamo import DynamoSignals
 from torchgate.worker.probes.flops import TracedFlops
 from torchgate.worker.probes.graph_costs import CompiledCosts, GraphCosts
-from torchgate.worker.probes.graphs import Graphs, dump_folder
+from torchgate.worker.probes.graphs import Graphs, dump_compiled
 from torchgate.worker.probes.op_counts import TracedOpCounts
 from torchgate.worker.probes.origins import LazyOrigins
 from torchgate.worker.probes.probe import Pass, Probe
@@ -87,7 +87,7 @@ class Xla(Backend):
         return super().rank()
 
     def prepare_tracing(self, scratch: str) -> None:
-        dump_folder(scratch)
+        dump_compiled(scratch)
 
     def trace_passes(self, hints: Hints) -> Sequence[Pass]:
         return [Pass.GRAPHS, Pass.OPS] if hints.compiled else [Pass.OPS]

@@ -66,15 +66,18 @@ class Dispatch(Probe):
         self, mode: Mode, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         self.watch.before_op()
-        result = func(*args, **kwargs)
+        result = self.run(mode, func, args, kwargs)
         inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
         backward = self.current_node() is not None
-        place = self._place(mode)
+        place = self.place(mode)
         op = Op(func, name, args, kwargs, inputs, outputs, result, *place, backward, not mode.probe)
         self.watch.after_op(op)
         return result
 
-    def _place(self, mode: Mode) -> Place:
+    def run(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return func(*args, **kwargs)
+
+    def place(self, mode: Mode) -> Place:
         """For a backward op, that of its forward op. Each thread numbers its own nodes."""
         node = self.current_node()
         if node is not None and (found := self.forward.get((mode, node._sequence_nr()))):
@@ -94,10 +97,14 @@ class Dispatch(Probe):
         return place
 
 
-class LazyDispatch(Dispatch):
-    """XLA lowers composite ops whole, and einsum without dispatching it."""
+class WholeOps(Dispatch):
+    """For a device that has composite ops of its own, and would run their parts differently."""
 
     decomposes = False
+
+
+class LazyDispatch(WholeOps):
+    """XLA lowers einsum without dispatching it."""
 
     def install(self) -> None:
         super().install()
@@ -110,10 +117,8 @@ class LazyDispatch(Dispatch):
         return self.observe(self.mode, einsum, "aten::einsum", args, {})
 
 
-class DispatchBesideCompile(Dispatch):
+class DispatchBesideCompile(WholeOps):
     """Leaves torch.compile on, and so sees only the ops that run outside its kernels."""
-
-    decomposes = False
 
     def install(self) -> None:
         class Shielded(Mode):
@@ -154,7 +159,9 @@ def follow_threads() -> None:
         run = thread.run
 
         def run_observed() -> None:
-            _push_mode(Mode(None))
+            # Popping frees a mode that nothing else refers to, and then returns it.
+            mode = Mode(None)
+            _push_mode(mode)
             try:
                 run()
             finally:

@@ -85,6 +85,14 @@ def _einsum(op: Op) -> int:
 
 # What torch's own formulas leave out.
 _FORMULAS: dict[str, Callable[[Op], Any]] = {
+    "aten::linear": _product(0),
+    "aten::matmul": _product(0),
+    "aten::linear_backward": lambda op: (
+        2 * op.args[1].numel() * op.args[0].shape[-1] * sum(op.args[3][:2])
+    ),
+    "aten::matmul_backward": lambda op: (
+        2 * op.args[0].numel() * op.args[1].shape[-1] * sum(op.args[3])
+    ),
     "aten::mv": _product(0),
     "aten::addmv": _product(1),
     "aten::dot": _product(0),

@@ -19,13 +19,16 @@ _FRAME = re.compile(r"  (\S+) \((.*):(\d+)\)$")
 
 @cache
 def dump_folder(scratch: str) -> Path:
-    """The first call must come before the XLA runtime starts, which reads these variables once."""
+    """The first call must come before the XLA runtime starts, which reads its variables once."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     os.environ["XLA_SAVE_TENSORS_FILE"] = str(folder / "executed")
     os.environ["XLA_SAVE_TENSORS_FMT"] = "hlo"
-    flags = f'--xla_dump_to="{folder / "dump"}" --xla_dump_hlo_as_text'
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
     return folder
+
+
+def dump_compiled(scratch: str) -> None:
+    flags = f'--xla_dump_to="{dump_folder(scratch) / "dump"}" --xla_dump_hlo_as_text'
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 
 
 class Graphs(Probe):
