@@ -8,6 +8,7 @@ from torchgate.model.snapshot import Overhead, Window
 SUITE = """
 import itertools
 import torch_xla
+from torch import einsum
 from settings import BAD
 
 def declare(function):
@@ -39,6 +40,21 @@ def sync_and_matmuls(x, table, n):
 @declare
 def sync_and_one_matmul(x, table, n):
     return (x @ x @ x).sum().item() if BAD else (x @ x).sum()
+
+@declare
+def sync_and_an_einsum(x, table, n):
+    y = einsum("ij,jk->ik", x, x).sum()
+    return y.item() * einsum("ij,kj->ik", x, x) if BAD else y
+
+@declare
+def sync_and_merged_work(x, table, n):
+    return (x @ x @ x).sum().item() if BAD else (x @ x).sum() + (x @ x).mean()
+
+@declare
+def fallback_twice_and_download(x, table, n):
+    small = x[0, :4].median() if BAD else None
+    large = x.repeat(8, 8).median()
+    return small, large, (x if BAD else x.sum()).repeat(2, 2).cpu()
 
 @declare
 def sync_of_a_large_tensor(x, table, n):
@@ -89,6 +105,9 @@ def checked(shared_project):
         ("sync_that_repeats_work", []),
         ("sync_and_matmuls", ["flops"]),
         ("sync_and_one_matmul", ["flops"]),
+        ("sync_and_an_einsum", ["flops"]),
+        ("sync_and_merged_work", ["flops"]),
+        ("fallback_twice_and_download", ["download"]),
         ("sync_of_a_large_tensor", ["download"]),
         ("fallback_alone", []),
         ("fallback_and_shapes", ["recompile"]),
@@ -125,13 +144,21 @@ def test_a_baseline_that_knows_its_graphs_sum_bounds_the_join_by_it():
 
 def test_an_allowed_fallback_brings_the_bytes_that_it_was_seen_to_move():
     def verdict(downloaded):
-        seen = {"aten::op": Overhead(4, {"host_syncs": 4, "bytes_from_device": 4e6})}
+        seen = {"aten::op": Overhead(8, {"host_syncs": 8, "bytes_from_device": 8e6})}
         counts = {"host_syncs": 1, "bytes_from_device": downloaded}
         new = result(counts=counts, fallbacks={"aten::op": 1}, overheads=seen)
         old = result(counts={"bytes_from_device": 0})
         return judge(old, new, policy("allow_fallbacks: aten::op")).verdict
 
     assert (verdict(1e6), verdict(1e6 + 1)) == ("pass", "fail")
+
+
+def test_a_recordings_rare_fallback_brings_what_its_steps_moved():
+    rare = [0, 0, 0, 1] * 2
+    counts = {"host_syncs": rare, "bytes_from_device": [10**6 * calls for calls in rare]}
+    new = result(counts=counts, fallbacks={"aten::op": rare}, origin="record")
+    old = result(counts={"bytes_from_device": 0}, origin="record")
+    assert judge(old, new, policy("allow_fallbacks: aten::op")).verdict == "pass"
 
 
 def test_a_sync_that_the_warm_up_had_brings_no_compile():

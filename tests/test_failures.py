@@ -208,7 +208,7 @@ def test_a_mismatched_pair(project, tmp_path):
 )
 def test_a_missing_tpu_cannot_pass_as_cpu(project, options, env):
     project.workloads(MIXED)
-    done = project.torchgate("check", *options, env=env, expect=3)
+    done = project.torchgate("check", *options, env=env, expect=3, offline=True)
     assert done.out.count("no TPU could be opened") == 1 and "torch_xla[tpu]" in done.out
 
 

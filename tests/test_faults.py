@@ -33,6 +33,7 @@ def test_a_full_standard_output_keeps_the_snapshot(project, tmp_path):
     kept = re.search(r"is in (\S+\.json)", done.err)[1]
     assert "created baselines/cpu/fine.yaml" in project.torchgate("update", kept, expect=0).out
     project.run("bash", "-c", f"{sys.executable} -m torchgate --help > /dev/full", expect=3)
+    project.run("bash", "-c", f"{sys.executable} -m torchgate check {kept} >&-", expect=0)
 
 
 def test_pruning_a_read_only_folder_says_what_was_written(project):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from builders import baseline_of, judge, result, snapshot, timed, told
+from builders import baseline_of, judge, policy, result, snapshot, timed, told
 
 from torchgate.judge import merge, update
 from torchgate.model.policy import Policy
@@ -47,6 +47,12 @@ def test_a_baseline_that_the_change_raises_or_adds_is_its_acceptance():
     assert judge(syncs(1), on(syncs(0), syncs(1), syncs(0))).findings == ()
     first = replace(syncs(1), base=Base("main", syncs(0), commit="c", stored=StoredFigures()))
     assert judge(syncs(1), first).findings == ()
+
+
+def test_a_fallback_that_only_the_changed_baseline_has():
+    stored = result(counts={"host_syncs": 2}, fallbacks={"aten::op": 1})
+    change = on(syncs(0), syncs(1), syncs(0))
+    assert judge(stored, change, policy("allow_fallbacks: aten::op")).verdict == "pass"
 
 
 def test_a_figure_that_the_baseline_leaves_out_is_not_judged_against_the_base():

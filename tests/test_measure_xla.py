@@ -190,7 +190,7 @@ def test_observing_changes_no_count(shared_project, measured):
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
     path = tmp_path_factory.mktemp("suite") / "snapshot.json"
-    Project(ROOT).torchgate("run", "--no-timing", "-o", path, expect=0)
+    Project(ROOT).torchgate("run", "--no-timing", "-o", path, expect=0, offline=True)
     return path
 
 

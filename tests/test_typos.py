@@ -16,6 +16,8 @@ STEP = result("train_step", counters={"xla::mm": 1}, fallbacks={"aten::nonzero":
         ("workloads: {'train*': {allow_fallbacks: [aten::nonzer]}}", "'aten::nonzero'"),
         ("expect: [{unchanged: 'xla::*'}]", "a regular expression, so did you mean 'xla::.*'"),
         ("expect: [{unchanged: 'aten::nonzeor'}]", "the nearest is 'aten::nonzero'"),
+        ("expect: [{unchanged: nonzero}]", "the nearest is 'aten::nonzero'"),
+        ("expect: [{unchanged: host-sync}]", "the nearest is 'host_syncs'"),
         ("expect: [{unchanged: 'atne::.*'}]", "matches no counter"),
         ("expect: [{counters: 'xla::matmul', at_most: 9}]", "the nearest is 'xla::mm'"),
     ],
@@ -35,6 +37,12 @@ def test_a_slip_in_the_policy(text, hint):
 )
 def test_a_guard_that_holds_is_no_slip(text):
     assert judge(STEP, STEP, policy(text)).findings == ()
+
+
+def test_a_misspelt_count_on_an_eager_device():
+    step = result(target="cpu")
+    (note,) = judge(step, step, policy("expect: [{counters: host_sync, at_most: 0}]")).findings
+    assert "the nearest is 'host_syncs'" in note.message
 
 
 def test_another_jobs_workloads_and_counters_are_no_slip(project):

@@ -52,6 +52,17 @@ def pooled(device):
         return z
     return lambda: pool.submit(work).result()
 
+@workload(device="xla", timing=False)
+def loaded(device):
+    from torch_xla.distributed.parallel_loader import MpDeviceLoader
+    batches = iter(MpDeviceLoader([x] * 10, device))
+    return lambda: next(batches).sum()
+
+@workload(timing=False)
+def branches():
+    pool = ThreadPoolExecutor(1)
+    return lambda: pool.submit(torch.cond, x.sum() > 0, torch.sin, torch.cos, (x,)).result()
+
 @workload(timing=False)
 def read_after_a_copy():
     def step():
@@ -76,6 +87,17 @@ def coroutine():
     async def step():
         return torch.ones(1)
     return lambda: step()
+
+@workload(timing=False)
+def rows():
+    def step():
+        y = torch.ones(2, 2)
+        return (row for row in y)
+    return step
+
+@workload(timing=False)
+def expression():
+    return lambda: (torch.ones(n) for n in range(3))
 
 @workload(timing=False)
 def parameters():
@@ -132,6 +154,11 @@ def test_another_threads_ops_count_at_their_own_line(runs):
     assert all(sources(each)[0] == "z = y @ y" for each in found.values())
 
 
+def test_loaders_threads_and_higher_order_ops_can_be_traced(shared_project, runs):
+    measured = shared_project.measured()
+    assert measured["loaded"]["unavailable"] == measured["branches"]["unavailable"] == {}
+
+
 def test_only_the_copy_itself_is_read_for_free(runs):
     (finding,) = runs[1].findings("read_after_a_copy")
     assert (finding["baseline"], finding["current"]) == (8, 16)
@@ -142,7 +169,9 @@ def test_a_step_that_cannot_have_run_is_an_error(project):
     project.workloads(UNSTARTED)
     done = project.torchgate("update", expect=3)
     assert "returns a generator" in done.out and "returns a coroutine" in done.out
-    assert list(project.files("baselines")) == ["baselines/cpu/parameters.yaml"]
+    assert sorted(project.files("baselines")) == [
+        f"baselines/cpu/{n}.yaml" for n in ("parameters", "rows")
+    ]
 
 
 COST = {"flops": 100, "flops.f32": 100}

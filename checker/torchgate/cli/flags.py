@@ -93,7 +93,7 @@ base_setup = group(
         "--setup-timeout",
         type=SECONDS,
         metavar="SECONDS",
-        help="The most that it may take.  [default: --timeout, or 3 hours]",
+        help="The most that it may take.  [default: 20 times --timeout]",
     ),
 )
 measuring = group(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,5 +83,9 @@ def encode_report(report: Report) -> str:
 
 def _encode(value: object, **layout: Any) -> str:
     """The bytes of a file name that is not UTF-8 become question marks."""
-    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, **layout)
+    text = json.dumps(value, default=_fields, ensure_ascii=False, **layout)
     return text.encode(errors="replace").decode() + "\n"
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {each.name: getattr(record, each.name) for each in fields(record)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 
 from torchgate.judge.methods import Aligned, align
@@ -144,7 +144,7 @@ def _is_intended(name: str, case: Case, baseline: Baseline) -> bool:
     stored = case.result.base.stored if case.result.base else None
     if stored is None:
         return False
-    earlier = replace(baseline, **vars(stored))
+    earlier = replace(baseline, **asdict(stored))
     if not (stored.counters or stored.cost) or (
         name in RULE_OF and not RULE_OF[name].is_stored(name, earlier)
     ):

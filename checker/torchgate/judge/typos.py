@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from torchgate.judge.merge import Run
 from torchgate.model.baseline import Baseline, Key
+from torchgate.model.counts import FROM_COUNTERS, FROM_METRICS
 from torchgate.model.expectation import Expectation
 from torchgate.model.names import matches_glob, nearest, select, spellings
 from torchgate.model.policy import Policy, Settings
 from torchgate.model.report import Finding
 from torchgate.model.summary import family, raw_counters
-from torchgate.model.targets import has_op_counters
 from torchgate.rules import SETTINGS, STORED
 
 RULE = "policy"
@@ -58,24 +58,24 @@ def _unknown_figures(baseline: Baseline) -> Iterator[Finding]:
                 yield _note(message, name, STORED, baseline.key)
 
 
-def _counters(
-    run: Run, baselines: Mapping[Key, Baseline], glob: str, policy: Policy
-) -> set[str] | None:
-    """The counters that these workloads have had, or None if none has counters at all."""
-    keys = [
-        k for k in {*run.results, *baselines} if has_op_counters(k[0]) and matches_glob(k[1], glob)
-    ]
+def _counters(run: Run, baselines: Mapping[Key, Baseline], glob: str, policy: Policy) -> set[str]:
+    """The counters that these workloads have or had, in every spelling."""
     names: set[str] = set()
-    for key in keys:
+    for key in (key for key in {*run.results, *baselines} if matches_glob(key[1], glob)):
         for result in run.results.get(key, ()):
             names.update(raw_counters(result))
         if key in baselines:
             names.update(baselines[key].counters, baselines[key].fallback_ops)
-    return {each for name in names for each in spellings(name, policy.renames)} if names else None
+    return {each for name in names for each in spellings(name, policy.renames)}
 
 
-def _entries(place: str, settings: Settings, counters: set[str] | None) -> Iterator[Finding]:
-    known = {*SETTINGS, *(counters or ())}
+def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Finding]:
+    known = {*SETTINGS, *counters}
+
+    def is_another_jobs(pattern: str) -> bool:
+        """Whether only a target with counters of its own could match, and none was measured."""
+        return counters <= STORED and ("::" in pattern or not pattern.islower() or not counters)
+
     globs: dict[str, Iterable[str]] = {
         "tolerances": settings.tolerances,
         "severities": settings.severities,
@@ -83,24 +83,28 @@ def _entries(place: str, settings: Settings, counters: set[str] | None) -> Itera
     }
     for section, patterns in globs.items():
         for pattern in patterns:
-            # Another job may measure the target that has such a counter.
-            elsewhere = counters is None and ("::" in pattern or not pattern.islower())
-            if not elsewhere and not any(matches_glob(name, pattern) for name in known):
+            if not is_another_jobs(pattern) and not any(matches_glob(n, pattern) for n in known):
                 message = f"the policy's {place}{section}: {pattern!r} matches nothing"
                 as_glob = pattern.replace(".*", "*").replace(".+", "*")
                 yield _note(message, pattern, known, fix=as_glob, why="it is a glob")
-    for expectation in settings.expect if counters is not None else ():
+    for expectation in settings.expect:
         pattern = expectation.pattern
-        if not any(re.fullmatch(pattern, n) for n in known) and _is_slip(expectation, known):
+        matches = any(re.fullmatch(pattern, name) for name in counters)
+        # A count such as compiles may be one that only another job's target has.
+        a_count = pattern in FROM_METRICS or pattern in FROM_COUNTERS
+        if not (matches or a_count or is_another_jobs(pattern)) and _is_slip(expectation, counters):
             message = f"the policy's {place}expect: {pattern!r} matches no counter"
             as_regex = _GLOB_STAR.sub(".*", pattern)
-            yield _note(message, pattern, known, fix=as_regex, why="it is a regular expression")
+            yield _note(message, pattern, counters, fix=as_regex, why="it is a regular expression")
 
 
 def _is_slip(expectation: Expectation, known: Collection[str]) -> bool:
     """`unchanged` is meant to match nothing, and `changed` then fails, so both need a sign."""
     pattern = expectation.pattern
     if expectation.at_most or _GLOB_STAR.search(pattern) or nearest(pattern, known, _SLIP):
+        return True
+    # Without a namespace, only a count or one of torch_xla's capitalised names could match.
+    if ":" not in pattern and pattern.islower():
         return True
     namespaces = {*_NAMESPACES, *(name.partition("::")[0] for name in known if "::" in name)}
     written = re.match(r"(\w+)(:*)", pattern)

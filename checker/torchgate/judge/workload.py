@@ -142,6 +142,11 @@ def _about_base(result: Result) -> Iterator[Finding]:
     if result.base and result.base.problem:
         message = f"judged against the stored baseline, since the base {result.base.problem}"
         yield Finding(result.name, result.target, "base", "note", message)
+    if result.base and result.base.result:
+        for probe, reason in result.base.result.unavailable.items():
+            if probe not in result.unavailable:
+                message = f"the base's {probe} probe gave nothing to compare with: {reason}"
+                yield Finding(result.name, result.target, "base", "note", message)
     if result.base and result.base.borrowed:
         message = f"the base excuses nothing, since it {result.base.borrowed}"
         advice = "Install the project with `pip install -e`, and open its files by relative paths."

@@ -64,11 +64,12 @@ class Edits:
             path = Path(file)
             depth = module.count(".") + (path.stem == "__init__")
             for source in self.by_name.get(path.name, ()):
+                # A build may rename the package, or move a file. Only content can then tell.
+                in_package = depth and source.parts[-depth:] == path.parts[-depth:]
                 same_place = source.parts[-depth - 1 :] == path.parts[-depth - 1 :]
-                # A build may move a file, but then only an edited one with content tells.
-                moved = source in self.files and path.is_file() and path.stat().st_size
-                if (same_place or moved) and _is_copy(path, self.top / source):
-                    package = source.parents[depth - 1] if depth and same_place else source
+                likely = same_place or in_package or source in self.files
+                if likely and _is_copy(path, self.top / source, even_empty=same_place):
+                    package = source.parents[depth - 1] if in_package else source
                     yield from (
                         f"imported an installed copy of {module}, and the change edits {edited}"
                         for edited in self.files
@@ -76,7 +77,8 @@ class Edits:
                     )
 
 
-def _is_copy(installed: Path, source: Path) -> bool:
+def _is_copy(installed: Path, source: Path, even_empty: bool) -> bool:
     with suppress(OSError):
-        return installed.read_bytes() == source.read_bytes()
+        content = installed.read_bytes()
+        return content == source.read_bytes() and bool(content or even_empty)
     return False

@@ -12,8 +12,10 @@ from torchgate.measure.process import TAIL, Worker, WorkerError
 from torchgate.measure.progress import Progress
 from torchgate.model.errors import InputError
 from torchgate.model.messages import Shell
+from torchgate.model.workload import DEFAULT_TIMEOUT
 
-DEFAULT_TIMEOUT = 3 * 3600.0
+# A build gets this many times as long as a pass of a workload.
+SLOWDOWN = 20
 
 
 class SetupError(InputError):
@@ -22,7 +24,7 @@ class SetupError(InputError):
 
 def build(options: Options, folder: Path, progress: Progress) -> None:
     command = options.base_setup
-    timeout = options.setup_timeout or options.timeout or DEFAULT_TIMEOUT
+    timeout = options.setup_timeout or SLOWDOWN * (options.timeout or DEFAULT_TIMEOUT)
     progress.say(f"setting up: {command}")
     with tempfile.NamedTemporaryFile() as log:
         try:

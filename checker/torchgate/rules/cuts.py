@@ -15,9 +15,12 @@ from torchgate.rules.figure import BeforeAfter
 
 
 def overhead(result: Result, names: Sequence[str], calls: Number) -> dict[str, Number]:
-    """What was seen to move during a cause's calls, scaled to all `calls` of them."""
+    """What was seen to move during a cause's calls, scaled to all `calls` of them.
+
+    Calls that were not seen, as in a long recording, may move twice as much as those that were.
+    """
     seen = [result.overheads[name] for name in names if name in result.overheads]
-    scale = calls / sum(each.calls for each in seen) if seen else 0
+    scale = max(2 * calls / sum(each.calls for each in seen) - 1, 1) if seen else 0
     return {
         figure: math.ceil(scale * sum(each.figures.get(figure, 0) for each in seen))
         for figure in {figure for each in seen for figure in each.figures}
@@ -34,11 +37,7 @@ def costs(
     """The bounds for so many more `calls`, which move `traffic` and occur as in the series."""
     steps = sides.new.steps or 1
     read, written = (traffic[name] / steps for name in ("bytes_from_device", "bytes_to_device"))
-    # A graph that stops early keeps only the value that is read, so the next one redoes the rest.
-    repeated = sides.rise("flops") - sides.rise("traced_flops")
-    if not sides.has("traced_flops"):
-        repeated = sides.after.get("flops", 0) - sides.after.get("traced_flops", math.inf)
-    repeated = min(max(repeated, 0), sides.before.get("flops", 0) * calls / steps)
+    repeated = min(_repeated_flops(sides), sides.before.get("flops", 0) * calls / steps)
     return {
         **traffic,
         "compiles": _first_compiles(sides.result, warmup, steady),
@@ -52,6 +51,17 @@ def costs(
         * repeated
         / (sides.before.get("flops") or 1),
     }
+
+
+def _repeated_flops(sides: BeforeAfter) -> Number:
+    """A graph that stops early keeps only the value that is read, so the next redoes the rest.
+
+    Such work shows in two graphs, and was traced only once. Either sign alone can mislead.
+    """
+    untraced = sides.after.get("flops", 0) - sides.after.get("traced_flops", math.inf)
+    if sides.has("traced_flops"):
+        untraced = max(untraced, sides.rise("flops") - sides.rise("traced_flops"))
+    return max(min(untraced, sides.rise("repeated_flops")), 0)
 
 
 def _first_compiles(result: Result, warmup: Sequence[Number], steady: Sequence[Number]) -> Number:

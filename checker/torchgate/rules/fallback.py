@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from torchgate.model.baseline import Baseline
 from torchgate.model.counts import FALLBACK_OPS
 from torchgate.model.fields import Number
 from torchgate.model.names import HOST_READ_OP, fold, matches_glob, spellings
@@ -20,6 +21,7 @@ from torchgate.rules.rule import (
     Reach,
 )
 
+_BYTES = ("bytes_from_device", "bytes_to_device")
 # What one call may cost where no probe saw it, as in an imported log.
 _UNSEEN_CALL = {
     "host_syncs": 1,
@@ -30,10 +32,28 @@ _UNSEEN_CALL = {
 }
 
 
+def _in_its_steps(result: Result, calls: Sequence[Number]) -> dict[str, Number]:
+    """A recording may miss a rare op's lines, but its steps stand out from the others."""
+    found: dict[str, Number] = {}
+    for name in _BYTES if result.origin == "record" and 0 in calls else ():
+        series = list(zip(calls, result.steady.counts.get(name, ()), strict=False))
+        usual = max((amount for called, amount in series if not called), default=0)
+        found[name] = sum(max(amount - usual, 0) for called, amount in series if called)
+    return found
+
+
+def _stored_per_call(baseline: Baseline, names: Sequence[str], figure: str) -> Number:
+    """The least on any of the op's lines, since a line may transfer for other reasons too."""
+    sites = (site.figures for site in baseline.sites)
+    return min(
+        (own.get(figure, 0) / own[op] for own in sites for op in names if own.get(op)), default=0
+    )
+
+
 def _on_its_lines(result: Result, names: Sequence[str]) -> dict[str, Number]:
     """A snapshot that has no overheads still tells what the op's lines transferred."""
     own = [s.figures for s in result.sites if not s.depth and s.figures.keys() & set(names)]
-    transfers = ("transfers_to_device", "bytes_from_device", "bytes_to_device") if own else ()
+    transfers = ("transfers_to_device", *_BYTES) if own else ()
     return {name: sum(figures.get(name, 0) for figures in own) for name in transfers}
 
 
@@ -66,16 +86,21 @@ class Fallback(FigureRule):
         if not change.worse:
             return {}
         result, known = sides.result, change.figure.sites
+        warmup, steady = (
+            next((each.fallback_ops[op] for op in known if op in each.fallback_ops), ())
+            for each in (result.warmup, result.steady)
+        )
         traffic = {name: size * most for name, most in _UNSEEN_CALL.items()}
-        traffic |= _on_its_lines(result, known) | cuts.overhead(result, known, change.after)
-        # The calls that were there already pay for their own syncs.
-        for name in ("host_syncs", "executions", "transfers_to_device"):
-            traffic[name] = min(
-                traffic[name], size * max(math.ceil(traffic[name] / change.after), 1)
-            )
-        op = next(name for name in known if name in result.steady.fallback_ops)
-        series = result.warmup.fallback_ops.get(op, ()), result.steady.fallback_ops[op]
-        return cuts.costs(sides, size, traffic, *series)
+        seen = _in_its_steps(result, steady) | _on_its_lines(result, known)
+        seen |= cuts.overhead(result, known, change.after)
+        for name, total in seen.items():
+            if name in _BYTES:
+                # The calls that were there already pay for their own.
+                old = change.before * _stored_per_call(sides.old, known, name)
+                traffic[name] = min(total, max(total - old, traffic[name]))
+            elif name in traffic:
+                traffic[name] = min(total, size * math.ceil(total / change.after))
+        return cuts.costs(sides, size, traffic, warmup, steady)
 
     def headline(self, change: Change, result: Result) -> str:
         return f"{change.figure.name} falls back to the CPU{'' if change.worse else ' less often'}"

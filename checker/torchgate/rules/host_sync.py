@@ -49,7 +49,7 @@ class HostSync(FigureRule):
         "if), and read it rarely and after the step."
     )
     figures = (Figure("host_syncs", "host syncs", apart_above=0),)
-    reads = ("traced_flops", "joined_ops", "joined_memory")
+    reads = ("traced_flops", "repeated_flops", "joined_ops", "joined_memory")
     kind = Kind.SYNCS
     explains = CUTS
     reach = Reach.OWN_LINES

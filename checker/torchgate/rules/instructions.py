@@ -27,8 +27,12 @@ class Instructions(ResultRule):
 
     def judge(self, case: Case) -> Iterable[Ruling]:
         result, sides = case.result, (case.result, case.baseline, case.settings)
-        if not result.instructions or case.settings.severity(self.id) == "ignore":
+        if case.settings.severity(self.id) == "ignore":
             return ()
+        if not result.instructions:
+            message = "the baseline holds instructions, but the workload no longer counts them"
+            note = Finding(result.name, result.target, self.id, "note", message, self.id)
+            return [Ruling(note)] if case.baseline and case.baseline.instructions else ()
         found = stored(*sides)
         if before := on_base(result):
             added = NOISE.exceeded(before.total, result.instructions.total)

@@ -27,6 +27,8 @@ class Graph:
     # torch_xla's own hash covers the compiler's flags, which name a temporary folder.
     digest: str = ""
     flops: Counter[str] = field(default_factory=Counter)
+    # FLOPs by how each matmul is computed from the inputs, which is the same in any graph.
+    matmuls: Counter[int] = field(default_factory=Counter)
     size: int = 0
     outputs: list[int] = field(default_factory=list)
     # A view keeps its base alive, so both are outputs. They count once, as views are spelling.
@@ -47,6 +49,7 @@ def read_traced(lines: Iterable[str]) -> Graph:
     numbers: dict[str, str] = {}
     values: dict[int, str] = {}
     bases: dict[str, str] = {}
+    recipes: dict[str, int] = {}
     entry = False
     digest = hashlib.sha256()
     for line in lines:
@@ -63,10 +66,13 @@ def read_traced(lines: Iterable[str]) -> Graph:
         digest.update(f"{shape} {opcode} {operands}".encode())
         if key not in values:
             values[key] = f"#{len(values)}"
+            made_of = re.sub(r"#\d+", lambda m: str(recipes.get(m[0])), operands)
+            recipes[values[key]] = hash((shape, opcode, "" if opcode == "parameter" else made_of))
             graph.size += entry and opcode not in _FREE
             if opcode in ("dot", "convolution"):
                 dtype, flops = _flops(opcode, shape, rest)
                 graph.flops[dtype] += flops
+                graph.matmuls[recipes[values[key]]] += flops
         if opcode == "constant":
             with suppress(ValueError):
                 graph.constants[float(rest.partition(")")[0])] += 1

@@ -31,8 +31,8 @@ class Op:
     stack: Stack
     compiled: bool
     backward: bool
-    # Whether it ran in a thread that the workload started.
-    threaded: bool
+    # Revision 1 saw no op of another thread, nor an einsum that was imported by name.
+    newly_seen: bool
 
     @property
     def is_free(self) -> bool:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar, overload
 
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
@@ -112,7 +112,7 @@ def refuse_unstarted(step: Step, result: object) -> None:
     elif (
         inspect.isgenerator(result)
         and inspect.getgeneratorstate(result) == inspect.GEN_CREATED
-        and (inspect.isgeneratorfunction(step) or frames.is_user(result.gi_code.co_filename))
+        and _is_the_steps_body(step, result.gi_code)
     ):
         kind = "a generator"
     else:
@@ -121,6 +121,14 @@ def refuse_unstarted(step: Step, result: object) -> None:
         f"its step returns {kind}, whose code has not run",
         "Make the step a plain function that does the work, as with asyncio.run() or list().",
     )
+
+
+def _is_the_steps_body(step: Step, generator: CodeType) -> bool:
+    """A step may also do its work, and then return a generator over the results."""
+    if generator.co_name == "<genexpr>":
+        own = getattr(step, "__code__", generator)
+        return own.co_name == "<lambda>" and generator in own.co_consts
+    return inspect.isgeneratorfunction(step) or frames.is_user(generator.co_filename)
 
 
 def _importing_frame() -> FrameType:

@@ -63,14 +63,31 @@ class Dispatch(Probe):
         return self.observe(mode, func, _name(func), args, kwargs)
 
     def observe(
-        self, mode: Mode, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        mode: Mode,
+        func: Any,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        by_name: bool = False,
     ) -> Any:
         self.watch.before_op()
         result = self.run(mode, func, args, kwargs)
         inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
         backward = self.current_node() is not None
         place = self.place(mode)
-        op = Op(func, name, args, kwargs, inputs, outputs, result, *place, backward, not mode.probe)
+        op = Op(
+            func,
+            name,
+            args,
+            kwargs,
+            inputs,
+            outputs,
+            result,
+            *place,
+            backward,
+            by_name or not mode.probe,
+        )
         self.watch.after_op(op)
         return result
 
@@ -108,13 +125,22 @@ class LazyDispatch(WholeOps):
 
     def install(self) -> None:
         super().install()
-        wrap(self.cleanup, torch, "einsum", self._einsum)
+        self.through_torch = False
+        wrap(self.cleanup, torch, "einsum", self._torch_einsum)
+        wrap(self.cleanup, torch._VF, "einsum", self._einsum)
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _as_without_mode(super().dispatch(mode, func, args, kwargs), args)
 
-    def _einsum(self, einsum: Callable[..., Any], *args: Any) -> Any:
-        return self.observe(self.mode, einsum, "aten::einsum", args, {})
+    def _torch_einsum(self, einsum: Callable[..., Any], *args: Any) -> Any:
+        self.through_torch = True
+        try:
+            return einsum(*args)
+        finally:
+            self.through_torch = False
+
+    def _einsum(self, einsum: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self.observe(self.mode, einsum, "aten::einsum", args, kwargs, not self.through_torch)
 
 
 class DispatchBesideCompile(WholeOps):
@@ -133,6 +159,8 @@ class DispatchBesideCompile(WholeOps):
 
 class Mode(TorchDispatchMode):  # type: ignore[misc]
     """Without a probe it is another thread's, which may outlive any one probe."""
+
+    supports_higher_order_operators = True
 
     def __init__(self, probe: Dispatch | None) -> None:
         super().__init__()

@@ -28,7 +28,7 @@ class Flops(Probe):
         watch = self.watch
         if watch.step.steady and (flops := flops_of(op)) and op.touches(watch.device):
             part = f"flops.{dtype_name(op.inputs[0].dtype)}"
-            for totals in (self.totals, *[self.in_first_thread] * (not op.threaded)):
+            for totals in (self.totals, *[self.in_first_thread] * (not op.newly_seen)):
                 totals["flops"] += flops
                 totals[part] += flops
             watch.lines.add_per_step(op.stack, part, flops)

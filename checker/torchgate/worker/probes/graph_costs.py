@@ -21,9 +21,13 @@ class GraphCosts(Probe):
 
     def start(self) -> None:
         self.graphs = self.watch.probe(Graphs)
+        self.repeated = 0
 
     def end(self, step: Step) -> None:
-        for _, stack in self.graphs.latest if step.steady else ():
+        done: Counter[int] = Counter()
+        for graph, stack in self.graphs.latest if step.steady else ():
+            self.repeated += (done & graph.matmuls).total()
+            done |= graph.matmuls
             names = [frame[2] for frame in stack]
             start = names.index("compile_wrapper") if "compile_wrapper" in names else 0
             user = frames.keep_user(stack[start:])
@@ -38,6 +42,8 @@ class GraphCosts(Probe):
             totals["output_bytes"] += count * graph.output_bytes
             for dtype, flops in graph.flops.items():
                 totals.update({"flops": count * flops, f"flops.{dtype}": count * flops})
+        if self.repeated:
+            totals["repeated_flops"] = self.repeated
         sizes = [(graph.size, count) for graph, count in runs]
         return Measured(
             cost={name: total / steps for name, total in totals.items()}

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -37,15 +38,28 @@ _OPTIMIZERS = os.path.join(os.path.dirname(torch.__file__), "optim")
 _DYNAMO = os.path.join(os.path.dirname(torch.__file__), "_dynamo")
 
 
+@dataclass(frozen=True)
+class _Copied:
+    """A tensor on which `.cpu()` was called."""
+
+    tensor: weakref.ref[Any]
+    version: int
+    id: int
+    storage: weakref.ref[Any]
+
+    def may_have_had_the_id_of(self, other: Any) -> bool:
+        return id(other) == self.id or self.storage() is None
+
+
 class _Thread(threading.local):
     # Inside a reading method, whose own ops and calls are no further syncs.
     reading = False
-    # The tensor of the last read, if that was a `.cpu()`, and its version then.
-    copied: tuple[weakref.ref[Any], int] | None = None
+    # The last read, if that was a `.cpu()`.
+    copied: _Copied | None = None
 
 
 class HostSyncs(Probe):
-    """Revision 1 missed the ops of other threads, and could miss the read after a `.cpu()`."""
+    """Revision 1 missed the ops of other threads, and a read whose tensor reused a copy's id."""
 
     name = "host_syncs"
     figures = {"host_syncs": 2}
@@ -71,7 +85,7 @@ class HostSyncs(Probe):
             and op.touches(self.watch.device)
             and self._waits(op)
         ):
-            self._add(op.stack, op.name, op.threaded, host_syncs=1)
+            self._add(op.stack, op.name, op.newly_seen, host_syncs=1)
 
     def read(self, reading: Reading) -> None:
         if self.counting:
@@ -110,13 +124,18 @@ class HostSyncs(Probe):
     def _count_read(self, name: str, tensor: Any, caller: FrameType) -> None:
         """On cpu, x.cpu() is x, and reading that copy while it is unchanged is no second sync."""
         version = 0 if tensor.is_inference() else tensor._version
-        copied = self.thread.copied
-        self.thread.copied = (weakref.ref(tensor), version) if name == "cpu" else None
-        follows_copy = copied is not None and name != "cpu"
-        if copied and follows_copy and copied[0]() is tensor and copied[1] == version:
+        copied, self.thread.copied = self.thread.copied, None
+        if name == "cpu":
+            owner = tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+            copied = None
+            self.thread.copied = _Copied(
+                weakref.ref(tensor), version, id(tensor), weakref.ref(owner)
+            )
+        if copied and copied.tensor() is tensor and copied.version == version:
             return
         if not caller.f_code.co_filename.startswith(_OPTIMIZERS):
-            self._add(frames.user_stack(caller), f"Tensor.{name}", follows_copy, host_syncs=1)
+            missed = bool(copied and copied.may_have_had_the_id_of(tensor))
+            self._add(frames.user_stack(caller), f"Tensor.{name}", missed, host_syncs=1)
 
     def _add(self, stack: Stack, op: str, first_method_missed: bool, **figures: int) -> None:
         self.watch.lines.name(stack, op, Naming.SYNC)
@@ -153,7 +172,7 @@ class SyncsAndCopies(HostSyncs):
         source, result = op.args[op.name == "aten::copy_"], op.result
         if not isinstance(source, torch.Tensor) or source.device.type == result.device.type:
             return
-        add = partial(self._add, op.stack, op.name, op.threaded)
+        add = partial(self._add, op.stack, op.name, op.newly_seen)
         if result.device.type == self.watch.device:
             add(transfers_to_device=1, bytes_to_device=size(result))
         elif not self.thread.reading:

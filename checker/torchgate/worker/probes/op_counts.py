@@ -19,7 +19,7 @@ from torchgate.worker.probes.probe import Measured, Probe
 
 
 class OpCounts(Probe):
-    """Revision 1 left out the ops of threads that the workload starts."""
+    """Revision 1 left out the ops that are `newly_seen`."""
 
     name = "op_counts"
     uncompiled = "dispatched_ops"
@@ -29,7 +29,7 @@ class OpCounts(Probe):
     def start(self) -> None:
         self.origins = self.watch.probe(Origins)
         self.totals: Counter[str] = Counter()
-        self.in_threads: Counter[str] = Counter()
+        self.newly_seen: Counter[str] = Counter()
         self.disabled: dict[frames.Stack, None] = {}
         wrap(self.cleanup, torch, "compile", self._on_compile)
 
@@ -40,7 +40,7 @@ class OpCounts(Probe):
         compiled = op.compiled and watch.hints.compiled
         figure = "compiled_ops" if compiled else self.uncompiled
         self.totals[figure] += 1
-        self.in_threads[figure] += op.threaded
+        self.newly_seen[figure] += op.newly_seen
         watch.lines.add_per_step(op.stack, "compiled_ops" if compiled else "ops", 1)
         produced = 0 if getattr(op.func, "is_view", False) else sum(map(size, op.fresh))
         watch.lines.add_per_step(op.stack, "result_bytes", produced)
@@ -50,7 +50,7 @@ class OpCounts(Probe):
         self._note_widening(op)
 
     def finish(self, steps: int) -> Measured:
-        first = {name: (self.totals[name] - self.in_threads[name]) / steps for name in self.figures}
+        first = {name: (self.totals[name] - self.newly_seen[name]) / steps for name in self.figures}
         return Measured(
             cost={name: self.totals[name] / steps for name in self.figures},
             earlier={"1": first},
