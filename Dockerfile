@@ -5,11 +5,11 @@ FROM ${BASE}
 ARG PLATFORM=CPU
 
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates git valgrind \
+ && apt-get install -y --no-install-recommends ca-certificates g++ git valgrind \
  && rm -rf /var/lib/apt/lists/*
 
-COPY requirements/xla.txt /tmp/xla.txt
-RUN case "$PLATFORM" in CPU) extra= ;; TPU) extra='torch_xla[tpu]' ;; \
+COPY requirements/xla.txt requirements/virtual.txt /tmp/
+RUN case "$PLATFORM" in CPU) extra='-r /tmp/virtual.txt' ;; TPU) extra='torch_xla[tpu]' ;; \
       *) echo "PLATFORM must be CPU or TPU" >&2; exit 1 ;; esac \
  && python3 -m venv /opt/torch \
  && /opt/torch/bin/pip install --no-cache-dir -r /tmp/xla.txt $extra
@@ -20,7 +20,7 @@ COPY checker /tmp/torchgate/checker
 RUN python3 -m venv /opt/torchgate \
  && /opt/torchgate/bin/pip install --no-cache-dir -c /tmp/torchgate/checker.txt /tmp/torchgate \
  && ln -s /opt/torchgate/bin/torchgate /usr/local/bin/torchgate \
- && rm -rf /tmp/torchgate /tmp/xla.txt
+ && rm -rf /tmp/torchgate /tmp/*.txt
 
 # 1001 owns the workspace on GitHub's hosted runners, so a job container can write there.
 RUN useradd --uid 1001 --create-home torchgate \

@@ -7,9 +7,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 ENVIRON = os.environ | {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1"}
 HEADER = "import torch\nfrom torchgate import workload\n"
@@ -35,8 +37,25 @@ class Project:
         identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid")
         self.run("git", *identity, "commit", "--quiet", "--allow-empty", "--message", "state")
 
-    def torchgate(self, *arguments: str) -> str:
-        return self.run(sys.executable, "-m", "torchgate", *arguments, allowed=(0, 1))
+    def capped(self, limit: float, *command: str) -> tuple[str, float, int]:
+        """Output, seconds and peak bytes of a command that is ended if it needs over `limit`."""
+        start, peak = time.perf_counter(), 0
+        with tempfile.TemporaryFile("w+") as output:
+            process = psutil.Popen(command, cwd=self.root, env=ENVIRON, stdout=output)
+            while process.poll() is None:
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(map(_memory, family)))
+                if peak > limit:
+                    for each in family:
+                        with suppress(psutil.Error):
+                            each.kill()
+                    sys.exit(f"{command} needed more than {limit / 2**30:g} GiB")
+                time.sleep(0.5)
+            output.seek(0)
+            return output.read(), time.perf_counter() - start, peak
+
+    def torchgate(self, *arguments: str, allowed: tuple[int, ...] = (0, 1)) -> str:
+        return self.run(sys.executable, "-m", "torchgate", *arguments, allowed=allowed)
 
     def findings(self, *arguments: str) -> list[dict[str, Any]]:
         return json.loads(self.torchgate("check", "--format", "json", *arguments))["findings"]
@@ -45,6 +64,14 @@ class Project:
         start = time.perf_counter()
         self.torchgate(*arguments)
         return time.perf_counter() - start
+
+
+def _memory(process: psutil.Process) -> int:
+    """Pages that forks share count once."""
+    try:
+        return process.memory_full_info().pss
+    except psutil.Error:
+        return 0
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 from fake_github import READ_TOKEN, REPO, TOKEN, FakeGitHub
-from harness import CURRENT_TORCH, ROOT, Project
+from harness import CURRENT_TORCH, ROOT, XLA_PYTHON, Project
 
 SUITE = """
 import os
@@ -25,9 +25,21 @@ def step(n):
     x = torch.ones(n)
     return lambda: x.sum()
 """
-# Stand-ins that keep artifacts in a folder.
+ON_A_CHIP = """
+@workload(device="xla", steps=1)
+def chip(device):
+    x = torch.ones(1024, 1024, device=device)
+    return lambda: x @ x
+"""
+# Stand-ins that keep artifacts and caches in a folder.
 UPLOAD = 'mkdir -p "$STORE/$NAME" && if [ -d "$P" ]; then cp -R "$P"/. "$STORE/$NAME"; else cp "$P" "$STORE/$NAME"; fi'
 DOWNLOAD = 'mkdir -p "$P" && cp -R "$STORE"/$PATTERN "$P"'
+STAND_INS = {
+    "upload": UPLOAD,
+    "download": DOWNLOAD,
+    "restore": 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -d "$kept" ] || { mkdir -p "$P" && cp -R "$kept"/. "$P" && echo "restored $KEY"; }; done',
+    "save": 'mkdir -p "$STORE/../cache" && mv "$P" "$STORE/../cache/$KEY" && echo "saved $KEY"',
+}
 CHECKOUT = 'git init -q . && git remote add origin "file://$ORIGIN" && git fetch -q --depth=1 origin merge && git checkout -q FETCH_HEAD'
 
 
@@ -53,7 +65,9 @@ class Rig:
         self.repositories = [f"octo/torchgate@v1={folder / 'action'}"]
         for step in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]:
             if "uses" in step:
-                self._stand_in(step["uses"], UPLOAD if "upload" in step["uses"] else DOWNLOAD)
+                self._stand_in(
+                    step["uses"], next(s for w, s in STAND_INS.items() if w in step["uses"])
+                )
         self.origin.workloads(SUITE)
         self.origin.write("yaml.py", "raise SystemExit('the checker imported the project')")
         self.origin.run(
@@ -68,10 +82,14 @@ class Rig:
             "NAME": "${{ inputs.name }}",
             "P": "${{ inputs.path }}",
             "PATTERN": "${{ inputs.pattern }}",
+            "KEY": "${{ inputs.key }}",
         }
         action = {
             "name": "stand-in",
-            "inputs": {name: {"default": ""} for name in ("name", "path", "pattern", "overwrite")},
+            "inputs": {
+                name: {"default": ""}
+                for name in ("name", "path", "pattern", "overwrite", "key", "restore-keys")
+            },
             "runs": {"using": "composite", "steps": [{"shell": "bash", "env": env, "run": script}]},
         }
         path = self.home.write(f"{ref.partition('@')[0]}/action.yml", yaml.dump(action))
@@ -98,6 +116,7 @@ class Rig:
     def act(self, event, jobs, token=TOKEN):
         self.run += 1
         shutil.rmtree(self.store, ignore_errors=True)
+        self.store.mkdir()
         flow = self.home.write(
             "flow/flow.yml", yaml.dump({"name": "test", "on": event[0], "jobs": jobs})
         )
@@ -200,6 +219,25 @@ def scenarios(rig):
         "report": job(more={"needs": "measure"}, mode="report"),
     }
     yield "matrix", rig.act(rig.pull_request(), jobs)
+
+    rig.github.comments.clear()
+    rig.origin.git("switch", "--quiet", "topic")
+    rig.origin.workloads(ON_A_CHIP, "chip")
+    flags = ("-k", "chip", "--compile-for", "v5e-1", "--python", XLA_PYTHON)
+    rig.origin.run(
+        sys.executable,
+        "-I",
+        "-m",
+        "torchgate",
+        "update",
+        *flags,
+        "--cache",
+        rig.home.root / "mine",
+        expect=0,
+    )
+    rig.push("x.tolist()", "x.sum()")
+    inputs = {"select": "chip", "compile-for": "v5e-1", "python": XLA_PYTHON, "against": "none"}
+    yield "virtual", rig.act(rig.pull_request(), {"first": job(**inputs)})
 
 
 if __name__ == "__main__":

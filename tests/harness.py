@@ -18,6 +18,10 @@ from torchgate.formats.document import schema
 
 ROOT = Path(__file__).parents[1]
 CURRENT_TORCH = str(ROOT / ".venv-current/bin/python")
+XLA_PYTHON = sys.executable
+TORCHTPU_PYTHON = str(ROOT / ".venv-torchtpu/bin/python")
+# libtpu is only ever loaded where there is no network.
+OFFLINE = ("unshare", "--net", "--map-root-user")
 HEADER = "import torch\nfrom torchgate import workload\n"
 # Steps advance this clock by their cost, which makes timing through real processes repeatable.
 CLOCK = """
@@ -95,11 +99,11 @@ class Project:
         )
         return {str(path.relative_to(self.root)): path.read_bytes() for path in found}
 
-    def run(self, *command, env=None, expect=None):
+    def run(self, *command, env=None, expect=None, offline=False):
         # A pytest that is started here must not take itself for an xdist worker.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         done = subprocess.run(
-            [str(word) for word in command],
+            [str(word) for word in (*OFFLINE * offline, *command)],
             cwd=self.root,
             env=inherited | (env or {}),
             capture_output=True,

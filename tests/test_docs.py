@@ -40,6 +40,7 @@ def test_examples_run(project, page):
                 body,
                 env={"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"},
                 expect=0,
+                offline=True,
             )
     assert project.files("baselines")
 

@@ -3,17 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from harness import OFFLINE, ROOT, TORCHTPU_PYTHON, XLA_PYTHON
 
 from torchgate.virtual import build, chips, settings
-
-ROOT = Path(__file__).parents[1]
-XLA_PYTHON = os.environ.get("XLA_PYTHON", sys.executable)
-TORCHTPU_PYTHON = os.environ.get("TORCHTPU_PYTHON", str(ROOT / ".venv-current/bin/python"))
 
 MIB = 2**20
 TRACED = {"moved": 10, "traced": True}
@@ -44,7 +40,6 @@ SCENES = {
     "tpu": {**SHARED, "tpu7x": ("train", "tpu7x-8", {})},
 }  # fmt: skip
 
-pytestmark = pytest.mark.xdist_group("virtual")
 both = pytest.mark.parametrize("front_end", ["xla", "tpu"])
 
 
@@ -62,8 +57,9 @@ def seen(cache, tmp_path_factory):
         python = XLA_PYTHON if front_end == "xla" else TORCHTPU_PYTHON
         script = Path(__file__).with_name("virtual_scenes.py")
         return subprocess.run(
-            ["unshare", "--net", "--map-root-user", python, script, front_end, cache, folders[front_end]],
+            [*OFFLINE, python, script, front_end, cache, folders[front_end]],
             input=json.dumps(SCENES[front_end]),
+            cwd=folders[front_end],
             env={**os.environ, **settings.BEFORE_IMPORT[front_end], "PYTHONPATH": str(ROOT / "checker")},
             capture_output=True,
             text=True,

@@ -25,6 +25,7 @@ from torchgate.github.client import Client, GitHubError
 from torchgate.github.event import Event
 from torchgate.github.gate import Gate
 from torchgate.github.inputs import Inputs
+from torchgate.measure import cache
 from torchgate.measure.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
@@ -101,6 +102,8 @@ def prepare(step: Step) -> None:
         id=inputs.own_id,
         snapshots=artifacts.snapshot_prefix(inputs.own_id),
         job=inputs.job,
+        cache=cache.default_folder(),
+        cache_prefix=f"torchgate-{inputs.own_id}-{inputs.job}-",
         base="" if inputs["mode"] == "comment" else _find_base(step),
     )
 
@@ -130,7 +133,8 @@ def measure(step: Step) -> None:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
-    step.output(snapshot=path, exit_code=3 if failed else 0)
+    programs = cache.contents(cache.default_folder())
+    step.output(snapshot=path, programs=programs, exit_code=3 if failed else 0)
 
 
 @command.command()

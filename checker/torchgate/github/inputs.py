@@ -48,7 +48,10 @@ class Inputs:
     @property
     def job(self) -> str:
         """A name for this job's snapshot that no other job of the run has."""
-        setup = (self[name] for name in ("job-index", "device", "platform", "variant", "shard"))
+        setup = (
+            self[name]
+            for name in ("job-index", "device", "platform", "compile-for", "variant", "shard")
+        )
         label = "-".join(filter(None, (self.environ.get("GITHUB_JOB", ""), *setup)))
         subset = zlib.crc32(f"{self['paths']} {self['select']}".encode())
         return re.sub(r"[^\w.+-]+", "_", f"{label}-{subset:08x}", flags=re.ASCII)
@@ -59,7 +62,16 @@ class Inputs:
 
     def measuring(self) -> dict[str, Any]:
         """The inputs as the command line's options."""
-        names = ("python", "platform", "variant", "shard", "against-python", "pairing", "base")
+        names = (
+            "python",
+            "platform",
+            "compile-for",
+            "variant",
+            "shard",
+            "against-python",
+            "pairing",
+            "base",
+        )
         given: dict[str, Any] = {name.replace("-", "_"): self[name] for name in names}
         lists = {"paths": "paths", "keywords": "select", "devices": "device"}
         given |= {option: self._words(name) for option, name in lists.items()}
