@@ -38,6 +38,8 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
     for section in found:
         reserved = 0 if section.key == "edit" else reserved
         blocks = (_entry(entry, blob_url) for entry in section.entries)
+        if not section.title:
+            blocks = (f"> {block}".replace("\n", "\n> ") for block in blocks)
         full = left_out and section.key != "edit"
         kept, used = _fit(blocks, 0 if full else room - reserved)
         room -= used
@@ -67,7 +69,7 @@ def _fit(blocks: Iterator[str], room: int) -> tuple[list[str], int]:
 
 def _framed(section: Section, blocks: list[str]) -> list[str]:
     if not blocks or not section.title:
-        return [f"> {block}".replace("\n", "\n> ") for block in blocks]
+        return blocks
     if section.key in _FOLDED:
         return [_fold(section.title, "\n\n".join(blocks))]
     return [f"#### {section.title}", *blocks]
