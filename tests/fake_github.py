@@ -22,6 +22,10 @@ LOGINS = {
     APP_TOKEN: "perf-app[bot]",
     PERSONAL_TOKEN: "octocat",
 }
+TOO_LONG = {
+    "message": "Validation Failed",
+    "errors": [{"field": "body", "message": "Body is too long (maximum is 65536 characters)"}],
+}
 REFUSED = {"message": "Resource not accessible by integration"}
 
 
@@ -70,10 +74,11 @@ class FakeGitHub:
         self.comments.append({"id": self.next_id, "body": body, "user": {"login": login}})
         return self.comments[-1]
 
-    def add_artifact(self, run, name, files):
+    def add_artifact(self, run, name, files, created_at="2026-01-01T10:00:00Z"):
         self.next_id += 1
         data = files if isinstance(files, bytes) else zipped(files)
-        self.artifacts.append(({"id": self.next_id, "name": name, "expired": False}, run, data))
+        listed = {"id": self.next_id, "name": name, "expired": False, "created_at": created_at}
+        self.artifacts.append((listed, run, data))
 
     def calls(self, method):
         return [path for verb, path, _ in self.requests if verb == method and "graphql" not in path]
@@ -97,7 +102,7 @@ class FakeGitHub:
 
     def _issues(self, method, rest, query, login, body):
         if body and len(body["body"]) > 65536:
-            return 422, {"message": "Body is too long (maximum is 65536 characters)"}, {}
+            return 422, TOO_LONG, {}
         if rest == "/issues/7/comments":
             if method == "POST":
                 return 201, self.add_comment(body["body"], login), {}

@@ -10,6 +10,7 @@ import yaml
 from builders import result, snapshot
 from harness import ROOT, Project
 
+from torchgate.github import artifacts
 from torchgate.github.gate import Gate
 from torchgate.github.inputs import Inputs
 
@@ -85,11 +86,11 @@ def test_init_writes_the_simplest_example(project):
 
 @pytest.fixture
 def judge(project, tmp_path):
-    def run(*snapshots):
+    def run(*snapshots, event=None):
         for number, each in enumerate(snapshots):
             project.snapshot(each, f"given/{number}.json")
         env = {
-            "GITHUB_EVENT_PATH": str(project.write("event.json", json.dumps({"before": "0" * 40}))),
+            "GITHUB_EVENT_PATH": str(project.write("event.json", json.dumps(event or {}))),
             "GITHUB_REPOSITORY": "o/r",
             "GITHUB_RUN_ID": "9",
             "GITHUB_OUTPUT": str(tmp_path / "output"),
@@ -114,9 +115,22 @@ def judge(project, tmp_path):
     return run
 
 
-def test_a_push_is_told_to_accept_from_its_run(project, judge):
-    verdict, code, summary = judge(snapshot(result(), commit=project.commit()))
+@pytest.mark.parametrize("event", [{"before": "0" * 40}, {"workflow_run": {"id": 8}}])
+def test_without_a_pull_request_the_run_that_measured_is_accepted_from(project, judge, event):
+    verdict, code, summary = judge(snapshot(result(), commit=project.commit()), event=event)
     assert (verdict, code) == ("fail", "1") and "torchgate update --from-run 9 -k step" in summary
+
+
+def test_a_rerun_of_one_job_replaces_only_its_snapshot(project, judge):
+    commit = project.commit()
+    for name, attempt, syncs in (("a", 1, 5), ("a", 2, 0), ("b", 1, 0)):
+        measured = snapshot(result(name, counts={"host_syncs": syncs}), commit=commit)
+        artifact = artifacts.snapshot_prefix("default") + artifacts.of_attempt(name, attempt)
+        project.snapshot(measured, f"given/{artifact}/snapshot.json")
+    project.snapshot(snapshot(result("a"), result("b")))
+    assert project.cli("update", "snapshot.json").code == 0
+    verdict, _, summary = judge()
+    assert verdict == "pass" and "no regressions in 2 workloads" in summary
 
 
 @pytest.mark.parametrize(

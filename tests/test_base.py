@@ -1,55 +1,163 @@
-"""The commit that each event is compared with, in shallow clones of a real repository."""
+"""The commit that each event and ref is compared with, in shallow clones of a private repository."""
 
 import pytest
+from fake_git import CREDENTIALS, GitServer
+from fake_github import TOKEN
 from harness import Project
 
 from torchgate.github.base import BaseFinder
 from torchgate.github.event import Event
-from torchgate.measure.git import Repository
+from torchgate.github.origin import Origin
+from torchgate.measure.git import GitError, Repository
 
 
 @pytest.fixture(scope="module")
 def history(shared_project):
     origin = shared_project
-    commits = {"fork": origin.commit("fork")}
-    origin.git("config", "uploadpack.allowAnySHA1InWant", "true")
-    origin.git("switch", "--quiet", "--create", "topic")
+    commits = {"root": origin.commit("root")}
+    for number in range(40):
+        commits[f"old{number}"] = origin.commit(f"old {number}")
+    origin.git("tag", "light", commits["old3"])
+    origin.git("tag", "--annotate", "--message=release", "v1.0", commits["old5"])
+    commits["fork"] = origin.commit("fork")
+    origin.git("switch", "--quiet", "--create", "release/1")
+    commits["release"] = origin.commit("release")
+    origin.git("switch", "--quiet", "--create", "topic", "main")
     commits |= {"first": origin.commit("first"), "head": origin.commit("head")}
+    origin.git("update-ref", "refs/pull/7/head", "HEAD")
     origin.git("switch", "--quiet", "main")
     commits |= {"stale": origin.commit("stale"), "tip": origin.commit("tip")}
     origin.git("switch", "--quiet", "--create", "merge")
     origin.git("merge", "--quiet", "--no-ff", "--no-edit", "topic")
+    # Both reach the root in two steps, but share a newer commit that lies deeper.
+    for name in ("left", "right"):
+        origin.git("switch", "--quiet", "--create", name, commits["root"])
+        origin.commit(name)
+        origin.git("merge", "--quiet", "--no-edit", "main" if name == "left" else "long")
+        origin.git("switch", "--quiet", "-C", "long", "main")
+        for number in range(25):
+            origin.commit(f"long {number}")
+    origin.git("switch", "--quiet", "main")
     return commits
 
 
+@pytest.fixture(scope="module")
+def server(shared_project, history):
+    with GitServer(shared_project) as serving:
+        yield serving
+
+
+@pytest.fixture
+def clone(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def find(server, clone):
+    def run(branch, ref, payload=None, token=TOKEN, **options):
+        clone.run("bash", "-c", server.checkout(branch, **options), expect=0)
+        refs = clone.git("for-each-ref")
+        server.answers.clear()
+        repository = Repository.require(clone.root)
+        event = Event("", payload or {}, "o/r", server.url, "", "", 1, 1)
+        found = BaseFinder(Origin(repository, server.url, token), event).find(ref)
+        assert found == (found and repository.lookup(found))
+        assert 401 not in server.answers and clone.git("for-each-ref") == refs
+        assert CREDENTIALS not in (clone.root / ".git/config").read_text()
+        return found
+
+    return run
+
+
 @pytest.mark.parametrize(
-    ("branch", "event", "ref", "expected"),
+    ("branch", "event", "expected"),
     [
-        ("merge", "pull_request", "auto", "tip"),
-        ("topic", "pull_request", "auto", "fork"),
-        ("topic", "push", "auto", "first"),
-        ("topic", "new_branch", "auto", None),
-        ("merge", "merge_group", "auto", "tip"),
-        ("topic", "push", "origin/main", "tip"),
+        ("merge", "pull_request", "tip"),
+        ("topic", "pull_request", "fork"),
+        ("topic", "push", "first"),
+        ("topic", "new_branch", None),
+        ("merge", "merge_group", "stale"),
+        ("merge", "old_merge_group", "tip"),
     ],
 )
-def test_the_real_base_is_found_and_fetched(
-    shared_project, history, tmp_path, branch, event, ref, expected
-):
+def test_the_real_base_is_found_and_fetched(find, history, branch, event, expected):
     payloads = {
         "pull_request": {
             "pull_request": {"head": {"sha": history["head"]}, "base": {"sha": history["stale"]}}
         },
         "push": {"before": history["first"]},
         "new_branch": {"before": "0" * 40},
-        "merge_group": {"merge_group": {"base_sha": history["tip"]}},
+        "merge_group": {
+            "merge_group": {"base_sha": history["stale"], "base_ref": "refs/heads/main"}
+        },
+        "old_merge_group": {"merge_group": {"base_ref": "refs/heads/main"}},
     }
-    clone = Project(tmp_path)
-    clone.git(
-        "clone", "--quiet", "--depth=1", "--branch", branch, f"file://{shared_project.root}", "."
-    )
-    repository = Repository.require(tmp_path)
-    given = Event(event, payloads[event], "o/r", "https://github.example", "", "", 1, 1)
-    found = BaseFinder(repository, given, "the-token").find(ref)
-    assert found == history.get(expected, "") == (found and repository.lookup(found))
-    assert "extraheader" not in (tmp_path / ".git/config").read_text()
+    assert find(branch, "auto", payloads[event]) == history.get(expected, "")
+
+
+REFS = [
+    ("merge", "HEAD^", "tip"),
+    ("merge", "HEAD^2", "head"),
+    ("merge", "HEAD~2", "stale"),
+    ("merge", "@^2~", "first"),
+    ("merge", "HEAD~44", "root"),
+    ("topic", "main", "tip"),
+    ("topic", "main~1", "stale"),
+    ("topic", "origin/main", "tip"),
+    ("topic", "origin/main^", "stale"),
+    ("topic", "origin/HEAD", "tip"),
+    ("topic", "refs/heads/main", "tip"),
+    ("topic", "refs/remotes/origin/main", "tip"),
+    ("topic", "release/1", "release"),
+    ("main", "refs/pull/7/head", "head"),
+    ("topic", "light", "old3"),
+    ("topic", "v1.0", "old5"),
+    ("topic", "tags/v1.0^{}~2", "old3"),
+    ("topic", "{stale}", "stale"),
+    ("topic", "{stale}^", "fork"),
+    ("topic", "{old1:.8}", "old1"),
+    ("topic", "{release:.8}", "release"),
+    ("topic", "v1.0-2-g{old7:.8}", "old7"),
+    ("topic", "main...", "fork"),
+    ("merge", "main...", "tip"),
+    ("topic", "...origin/main", "fork"),
+    ("topic", "origin/main...HEAD", "fork"),
+    ("merge", "release/1...HEAD^2", "fork"),
+    ("topic", "v1.0...", "old5"),
+    ("right", "left...", "tip"),
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"filter": "tree:0"}], ids=["shallow", "partial"])
+@pytest.mark.parametrize(("branch", "ref", "expected"), REFS)
+def test_a_ref_names_what_it_does_in_a_complete_clone(
+    find, history, branch, ref, expected, options
+):
+    ref = ref.replace("{}", "{{}}").format(**history)
+    assert find(branch, ref, **options) == history[expected]
+
+
+@pytest.mark.parametrize(
+    "ref",
+    ["mian", "ain", "mian...", "HEAD~99", "HEAD^3", "deadbeef", "main..", "^main", "--all", "*"],
+)
+def test_a_ref_that_names_nothing_is_refused(find, ref):
+    with pytest.raises(GitError, match="names no commit, in this checkout or on origin"):
+        find("merge", ref)
+
+
+def test_a_near_base_does_not_fetch_all_history(find, clone, history):
+    assert find("merge", "HEAD^") == history["tip"]
+    assert not Repository.require(clone.root).lookup(history["root"])
+
+
+@pytest.mark.parametrize(("depth", "kept"), [(30, 30), (0, 44)])
+def test_the_checkout_keeps_its_history(find, clone, history, depth, kept):
+    assert find("main", "main~1", depth=depth) == history["stale"]
+    assert clone.git("rev-list", "--count", "HEAD") == str(kept)
+
+
+def test_a_refused_token_is_not_shown(find):
+    with pytest.raises(GitError, match="git ls-remote failed") as refusal:
+        find("topic", "main", token="wrong-token-value")
+    assert "wrong-token-value" not in str(refusal.value)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from builders import regression, report_of, result, snapshot
-from fake_github import APP_TOKEN, HEAD, PERSONAL_TOKEN, READ_TOKEN, REPO, TOKEN, zipped
+from fake_github import APP_TOKEN, HEAD, PERSONAL_TOKEN, READ_TOKEN, REPO, TOKEN, TOO_LONG, zipped
 
 from torchgate.formats import results
 from torchgate.github import client as client_module
@@ -168,6 +168,20 @@ def test_3000_findings_fit(comment, github):
     assert "more findings" in github.comments[0]["body"]
 
 
+def test_3000_quoted_notes_fit(comment, github):
+    notes = (
+        Finding(f"w{n}", "cpu", "packages", "note", "torch changed", details=("a", "b", "c"))
+        for n in range(3000)
+    )
+    assert comment(report_of(*notes), "--always").code == 0
+    assert 50_000 < len(github.comments[0]["body"].encode()) < 65_536
+
+
+def test_a_failed_validation_gives_its_reason(comment, github):
+    github.fail("POST", "comments", 422, body=TOO_LONG)
+    assert "Validation Failed: Body is too long (maximum is 65536" in comment(FAILING).err
+
+
 @pytest.mark.parametrize("event", [{"before": "0" * 40}, {"merge_group": {"base_sha": HEAD}}])
 def test_events_without_a_pull_request_need_no_api(comment, github, event):
     assert comment(FAILING, event=event).code == 0
@@ -194,6 +208,51 @@ def test_a_forks_report_is_not_believed(comment, github):
 def test_a_run_comments_only_on_its_own_pull_request(comment, github, other):
     assert comment(FAILING, event={"workflow_run": FORK_RUN | other}).code == 0
     assert github.comments == []
+
+
+def test_a_branch_with_two_pull_requests_is_told_apart_by_its_test_merge(comment, github):
+    github.pulls.append(github.pulls[0] | {"number": 8, "merge_commit_sha": "d" * 40})
+    assert comment(FAILING, event={"workflow_run": FORK_RUN}).code == 0
+    assert github.comments == []
+    github.pulls[0]["merge_commit_sha"] = FAILING.commit
+    comment(FAILING, event={"workflow_run": FORK_RUN})
+    assert "--from-pr 7" in github.comments[0]["body"]
+
+
+@pytest.mark.parametrize(
+    ("run", "warns"),
+    [
+        ({"conclusion": "failure"}, True),
+        ({"conclusion": "action_required"}, False),
+        ({"conclusion": "skipped"}, False),
+        ({"conclusion": "failure", "event": "merge_group"}, False),
+    ],
+)
+def test_only_a_run_that_owes_a_report_is_warned_of(project, variables, run, warns):
+    env = variables({"workflow_run": FORK_RUN | run}) | {"TORCHGATE_MODE": "comment"}
+    done = project.cli("action", "comment", env=env)
+    assert (done.code, "uploaded no report" in done.out) == (0, warns)
+
+
+def test_a_rerun_has_the_last_word_although_its_artifact_has_a_lower_id(project, github, variables):
+    for report, hour in ((FAILING, 11), (PASSING, 10)):
+        files = {"report.json": results.encode_report(report)}
+        github.add_artifact(50, "torchgate-report-default", files, f"2026-01-01T{hour}:00:00Z")
+    env = variables({"workflow_run": FORK_RUN | {"run_attempt": 2}}) | {"TORCHGATE_MODE": "comment"}
+    project.cli("action", "comment", env=env)
+    assert first_lines(github) == ["### ❌ torchgate failed"]
+    assert github.comments[0]["body"].endswith("run=50 attempt=2 -->")
+
+
+def test_update_takes_each_jobs_last_attempt(project, github, variables):
+    github.runs = [FORK_RUN]
+    for job, syncs in (("cpu@10", 3), ("cpu@2", 2), ("cpu", 1), ("cuda", 1)):
+        measured = result(target=job.partition("@")[0], counts={"host_syncs": syncs})
+        files = {"snapshot.json": results.encode_snapshot(snapshot(measured))}
+        github.add_artifact(50, f"torchgate-snapshot-default@{job}", files)
+    assert project.cli("update", "--from-run", 50, env=variables()).code == 0
+    stored = [project.baseline(target, "step") for target in ("cpu", "cuda")]
+    assert [each["counters"]["host_syncs"] for each in stored] == [24, 8]
 
 
 @pytest.mark.parametrize(

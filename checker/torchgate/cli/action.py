@@ -18,13 +18,14 @@ from torchgate.cli import flags, rescue, run
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project, read_snapshots
 from torchgate.formats import files, results
-from torchgate.github import artifacts, commands, comment
+from torchgate.github import artifacts, commands, comment, prefetch
 from torchgate.github.account import token_in
 from torchgate.github.base import BaseFinder
 from torchgate.github.client import Client, GitHubError
 from torchgate.github.event import Event
 from torchgate.github.gate import Gate
 from torchgate.github.inputs import Inputs
+from torchgate.github.origin import Origin
 from torchgate.measure import cache
 from torchgate.measure.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
@@ -33,6 +34,8 @@ from torchgate.report import markdown, text
 
 # A fork names its artifacts, so this bounds the comments that it can cause.
 MAX_RELAYED = 16
+# A fork's run that waits for approval also counts as completed.
+_NEVER_MEASURED = ("action_required", "cancelled", "skipped")
 _READ_ONLY = "A fork's or Dependabot's token cannot write: add a workflow with mode: comment."
 
 
@@ -87,7 +90,8 @@ def _warn(message: str) -> None:
 @click.pass_context
 def command(context: click.Context) -> None:
     """The steps of the GitHub Action."""
-    context.obj = Step(Inputs(os.environ), Event.read(os.environ))
+    inputs = Inputs(os.environ)
+    context.obj = Step(inputs, Event.read(os.environ, measured_here=inputs["mode"] != "comment"))
 
 
 @command.command()
@@ -101,7 +105,7 @@ def prepare(step: Step) -> None:
         folder=tempfile.mkdtemp(prefix="torchgate-", dir=os.environ.get("RUNNER_TEMP")),
         id=inputs.own_id,
         snapshots=artifacts.snapshot_prefix(inputs.own_id),
-        job=inputs.job,
+        job=artifacts.of_attempt(inputs.job, step.event.attempt),
         cache=cache.default_folder(),
         cache_prefix=f"torchgate-{inputs.own_id}-{inputs.job}-",
         base="" if inputs["mode"] == "comment" else _find_base(step),
@@ -109,12 +113,18 @@ def prepare(step: Step) -> None:
 
 
 def _find_base(step: Step) -> str:
+    inputs = step.inputs
     try:
         repository = Repository.require(Path.cwd().resolve())
-        finder = BaseFinder(repository, step.event, token_in(os.environ))
-        return finder.find(step.inputs["against"] if step.inputs.names_a_ref else "auto")
+        origin = Origin(repository, step.event.server_url, token_in(os.environ))
+        ref = inputs["against"] if inputs.names_a_ref else "auto"
+        if base := BaseFinder(origin, step.event).find(ref):
+            prefetch.base(origin, base, inputs["mode"] != "report" and inputs.measures_the_base)
+        if inputs["mode"] != "measure":
+            prefetch.history(origin, inputs.gate.baselines)
+        return base
     except GitError as error:
-        if step.inputs.names_a_ref:
+        if inputs.names_a_ref:
             raise
         _warn(f"There is no base to compare with, so only baselines count: {error}")
         return ""
@@ -149,7 +159,7 @@ def judge(step: Step) -> None:
         project = step.project()
         repository = Repository.find(project.root)
         commit = repository.lookup("HEAD") if repository and merging else ""
-        snapshots = read_snapshots([source] if source.exists() else [])
+        snapshots = read_snapshots(artifacts.downloaded(source))
         joined, baselines = project.join(snapshots, (), commit, merging or not inputs["shard"])
         joined = replace(joined, needs_targets=joined.needs_targets or merging)
         report = project.judge(joined, baselines, _update_command(step), inputs["base"])
@@ -196,13 +206,15 @@ def _reports(step: Step, client: Client) -> Iterator[tuple[Gate, Report]]:
         return
     if not step.event.is_relay:
         raise InputError("mode: comment needs the workflow_run event.")
+    if step.event.get("workflow_run", "event") != "pull_request":
+        return
     source = artifacts.Artifacts(client, step.event.repository)
     name = artifacts.REPORT_PREFIX + gate.id
     uploads = source.named(step.event.run, name)
     found = [
         each for each in uploads if re.fullmatch(r"(\.\d\d?)?", each["name"][len(name) :], re.ASCII)
     ]
-    if not found:
+    if not found and step.event.get("workflow_run", "conclusion") not in _NEVER_MEASURED:
         raise GitHubError(f"Run {step.event.run} uploaded no report with the id {gate.id}.")
     for each in found[:MAX_RELAYED]:
         yield (

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -23,11 +25,38 @@ SNAPSHOT_FILE = "snapshot.json"
 REPORT_FILE = "report.json"
 REPORT_PREFIX = "torchgate-report-"
 MAX_RUNS = 30
+_ATTEMPT = re.compile(r"(torchgate-snapshot-[^@]+@[^@]+)@(\d{1,9})")
 
 
 def snapshot_prefix(id: str) -> str:
     """An id cannot hold `@`, so one id's prefix never matches another's artifacts."""
     return f"torchgate-snapshot-{id}@"
+
+
+def of_attempt(job: str, attempt: int) -> str:
+    """A re-run's snapshot gets a name of its own.
+
+    Earlier attempts' artifacts stay. Of several with one name, actions/download-artifact takes the
+    highest id, which need not be the newest.
+    """
+    return f"{job}@{attempt}" if attempt > 1 else job
+
+
+def _last_attempts(names: Collection[str]) -> set[str]:
+    """Each job's last snapshot. A job that was not run again keeps its earlier one."""
+
+    def split(name: str) -> tuple[str, int]:
+        return (match[1], int(match[2])) if (match := _ATTEMPT.fullmatch(name)) else (name, 1)
+
+    return set({split(name)[0]: name for name in sorted(names, key=split)}.values())
+
+
+def downloaded(source: Path) -> list[Path]:
+    """What to read in a folder of downloads, where each artifact has a folder of its name."""
+    if not source.is_dir():
+        return [source] if source.exists() else []
+    found = {p.name: p for p in source.iterdir() if p.is_dir() or p.suffix == ".json"}
+    return sorted(found[name] for name in _last_attempts(found))
 
 
 class Artifacts:
@@ -36,20 +65,23 @@ class Artifacts:
         self.repo = f"/repos/{repository}"
 
     def named(self, run: int, prefix: str) -> list[Any]:
-        """The newest artifact of each name, since a job that is run again uploads again."""
+        """The newest artifact of each name, by time: a re-run's upload can have a lower id."""
         listed = self.client.pages(f"{self.repo}/actions/runs/{run}/artifacts", READ, "artifacts")
-        ours = sorted((a for a in listed if a["name"].startswith(prefix)), key=lambda a: a["id"])
+        ours = [each for each in listed if each["name"].startswith(prefix)]
+        ours.sort(key=lambda each: (each.get("created_at") or "", each["id"]))
         return list({each["name"]: each for each in ours}.values())
 
     def snapshots(self, run: int, id: str) -> list[Snapshot]:
         found = self.named(run, snapshot_prefix(id))
         if not found:
             raise GitHubError(f"run {run} has no torchgate snapshots with the id {id!r}")
+        last = _last_attempts([each["name"] for each in found])
         return [
             results.decode_snapshot(
                 a["name"], self._file(a, SNAPSHOT_FILE, results.MAX_SNAPSHOT_BYTES)
             )
             for a in found
+            if a["name"] in last
         ]
 
     def report(self, artifact: Any) -> Report:

@@ -2,76 +2,100 @@
 
 from __future__ import annotations
 
-import base64
 import re
+from collections.abc import Callable
 
-from torchgate.github.event import Event
-from torchgate.measure import git
-from torchgate.measure.git import GitError, Repository
+from torchgate.github.event import COMMIT, Event
+from torchgate.github.origin import EVERYTHING, Origin
+from torchgate.measure.git import GitError, fork_sides
 
-DEPTHS = (64, 1024, 2**31 - 1)
+DEPTHS = (16, 256, 4096, EVERYTHING)
+_NAME_AND_STEPS = re.compile(r"([^~^]*)(.*)", re.DOTALL)
+# A short id, alone or as `git describe` ends.
+_ABBREVIATED = re.compile(r"(?:.*-g)?[0-9a-f]{4,}", re.IGNORECASE)
+_OF_ORIGIN = re.compile(r"(?:(?:refs/)?remotes/)?origin(?:/(.+))?")
 
 
 class BaseFinder:
-    def __init__(self, repository: Repository, event: Event, token: str) -> None:
-        self.repository = repository
+    def __init__(self, origin: Origin, event: Event) -> None:
+        self.origin = origin
+        self.local = origin.offline
         self.event = event
-        self.token = token
 
     def find(self, ref: str) -> str:
         """`ref` is "auto" for the event's own base. The result is empty if it has none."""
         if ref != "auto":
-            return self._have(ref)
+            return self._commit(ref)
         if self.event.get("pull_request"):
             return self._of_pull_request()
-        commit = self.event.get("merge_group", "base_sha") or self.event.get("before") or ""
-        return self._have(commit) if commit.strip("0") else ""
+        if group := self.event.get("merge_group"):
+            # Older servers send only the branch that the queue merges into.
+            return self._commit(group.get("base_sha") or f"{group.get('base_ref')}...")
+        commit = self.event.get("before") or ""
+        return self._commit(commit) if commit.strip("0") else ""
 
     def _of_pull_request(self) -> str:
         """The event's base.sha can lag behind. The test merge's first parent cannot."""
-        header = git.text(self.repository.root, "cat-file", "commit", "HEAD").partition("\n\n")[0]
+        header = self.local.text("cat-file", "commit", "HEAD").partition("\n\n")[0]
         parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
         if parents[1:] == [self.event.get("pull_request", "head", "sha")]:
-            return self._have(parents[0])
-        base = self._have(self.event.get("pull_request", "base", "sha") or "")
-        for depth in DEPTHS:
-            if fork_point := self.repository.lookup(f"{base}..."):
-                return fork_point
-            self._fetch(depth, base, self.repository.resolve("HEAD"))
-        return self.repository.resolve(f"{base}...")
+            return self._commit(parents[0])
+        if not (base := self.event.get("pull_request", "base", "sha")):
+            raise GitError("the event does not name the pull request's base")
+        return self._commit(f"{base}...")
 
-    def _have(self, ref: str) -> str:
-        if commit := self.repository.lookup(ref):
+    def _commit(self, ref: str) -> str:
+        """What `ref` would name in a complete clone."""
+        if sides := fork_sides(ref):
+            left, right = map(self._commit, sides)
+            found = self._deepen(lambda: self._fork_point(left, right), left, right)
+        else:
+            name, steps = _NAME_AND_STEPS.findall(ref)[0]
+            start = self._named(name)
+            found = start and self._deepen(lambda: self.local.lookup(start + steps), start)
+        if not found:
+            raise GitError(f"{ref!r} names no commit, in this checkout or on origin")
+        return found
+
+    def _named(self, name: str) -> str:
+        if commit := self.local.lookup(name):
             return commit
-        self._fetch(1, ref.removeprefix("origin/"))
-        return self.repository.resolve("FETCH_HEAD")
+        if commit := name.lower() if COMMIT.fullmatch(name.lower()) else self._on_origin(name):
+            if not self.local.lookup(commit):  # Fetching it again would cut off its history.
+                self.origin.fetch(1, commit)
+            return self.local.lookup(commit)
+        return self._abbreviated(name) if _ABBREVIATED.fullmatch(name) else ""
 
-    def _fetch(self, depth: int, *refs: str) -> None:
-        root = self.repository.root
-        shallow = git.text(root, "rev-parse", "--is-shallow-repository") == "true"
-        options = ["--quiet", "--no-tags", "--no-recurse-submodules"]
-        options += [f"--depth={depth}"] if shallow else []
-        try:
-            git.run(
-                root,
-                "fetch",
-                *options,
-                "--end-of-options",
-                "origin",
-                *refs,
-                environ=self._credentials(),
-            )
-        except GitError as error:
-            raise GitError(str(error).replace(self.token or "\0", "***")) from None
+    def _on_origin(self, name: str) -> str:
+        """In the order in which git reads a name."""
+        candidates = [name, f"refs/{name}", f"refs/tags/{name}", f"refs/heads/{name}"]
+        if tracking := _OF_ORIGIN.fullmatch(name):
+            branch = tracking[1] or "HEAD"
+            candidates.append(branch if branch == "HEAD" else f"refs/heads/{branch}")
+        refs = self.origin.refs(*candidates)
+        return next((refs[each] for each in candidates if each in refs), "")
 
-    def _credentials(self) -> dict[str, str]:
-        """The token is in this one command's environment, and never on disk or in its arguments."""
-        variables = {"GIT_TERMINAL_PROMPT": "0"}
-        if not self.token:
-            return variables
-        secret = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
-        key = f"http.{self.event.server_url}/.extraheader"
-        # The empty value drops a header that actions/checkout left, which would come twice.
-        for number, value in enumerate(("", f"Authorization: basic {secret}")):
-            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return variables | {"GIT_CONFIG_COUNT": "2"}
+    def _abbreviated(self, name: str) -> str:
+        """A server takes only whole ids, so HEAD's history is searched, and then all the rest."""
+        if commit := self._deepen(lambda: self.local.lookup(name), self.local.resolve("HEAD")):
+            return commit
+        self.origin.fetch(
+            EVERYTHING, *set(self.origin.refs("refs/heads/*", "refs/tags/*").values())
+        )
+        return self.local.lookup(name)
+
+    def _fork_point(self, left: str, right: str) -> str:
+        """While newer history is cut off, the best common ancestor may lie behind the cut."""
+        found = self.local.lookup(f"{left}...{right}")
+        newer = self.local.text("rev-list", left, right, f"^{found}").split() if found else ()
+        return found if self.local.boundary().isdisjoint(newer) else ""
+
+    def _deepen(self, look: Callable[[], str], *tips: str) -> str:
+        """Fetch more and more of the history of `tips`, until `look` finds a commit."""
+        for more in DEPTHS:
+            if (found := look()) or not self.local.boundary():
+                return found
+            # A depth counts from the tips, and a smaller one than the clone has would shorten it.
+            counts = (self.local.text("rev-list", "--count", "--first-parent", t) for t in tips)
+            self.origin.fetch(max(map(int, counts)) + more, *tips)
+        return look()

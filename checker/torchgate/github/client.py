@@ -144,8 +144,12 @@ class Client:
 
 
 def _message(response: requests.Response) -> str:
+    """A 422 says only "Validation Failed", and lists its reasons apart."""
     with suppress(ValueError, KeyError, TypeError, requests.RequestException):
-        return str(response.json()["message"])[:300].rstrip(".")
+        answer = response.json()
+        said = [answer["message"]]
+        said += (e.get("message") if isinstance(e, dict) else e for e in answer.get("errors") or ())
+        return ": ".join(str(each) for each in said if each)[:300].rstrip(".")
     return ""
 
 

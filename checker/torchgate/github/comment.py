@@ -17,7 +17,7 @@ from torchgate.report import markdown
 
 def post(report: Report, event: Event, client: Client, gate: Gate, always: bool) -> str:
     """Return what was done."""
-    pull = pull_request(event, client)
+    pull = pull_request(event, client, report.commit)
     if pull is None:
         return "this run is not for the head of an open pull request, so there is no comment"
     if event.is_relay:

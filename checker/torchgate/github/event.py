@@ -29,7 +29,7 @@ class Event:
     attempt: int
 
     @staticmethod
-    def read(environ: Mapping[str, str]) -> Event:
+    def read(environ: Mapping[str, str], measured_here: bool = False) -> Event:
         for name in ("GITHUB_REPOSITORY", "GITHUB_EVENT_PATH"):
             if not environ.get(name):
                 raise InputError(f"{name} is not set. This command runs in GitHub Actions.")
@@ -37,7 +37,7 @@ class Event:
         payload = json_text.parse(path, files.read(path, 32 * files.MIB)).data
         api_url = environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
         # Under workflow_run, the run that measured is the one that counts for order and links.
-        measured = field(payload, "workflow_run") or {}
+        measured = {} if measured_here else field(payload, "workflow_run") or {}
         return Event(
             environ.get("GITHUB_EVENT_NAME", ""),
             payload,
@@ -90,7 +90,8 @@ def _number(value: object) -> int:
     return int(str(value)) if str(value).isdecimal() else 0
 
 
-def pull_request(event: Event, client: Client) -> PullRequest | None:
+def pull_request(event: Event, client: Client, measured: str = "") -> PullRequest | None:
+    """`measured` is the commit that the report claims to be of."""
     if number := event.get("pull_request", "number") or event.get("number"):
         return PullRequest(int(number), event.get("pull_request", "head", "sha") or "")
     run = event.get("workflow_run")
@@ -110,4 +111,6 @@ def pull_request(event: Event, client: Client) -> PullRequest | None:
         if field(each, "head", "sha") == field(run, "head_sha")
         and field(each, "head", "repo", "id") == (field(run, "head_repository", "id") or -1)
     ]
+    if len(matching) > 1:  # One branch can be proposed to several, each with its own test merge.
+        matching = [each for each in matching if each.get("merge_commit_sha") == measured]
     return PullRequest(matching[0]["number"], run["head_sha"]) if len(matching) == 1 else None

@@ -60,6 +60,11 @@ class Inputs:
     def names_a_ref(self) -> bool:
         return self["against"] not in ("", "auto", "none")
 
+    @property
+    def measures_the_base(self) -> bool:
+        """Two Pythons are compared on one checkout, unless a commit is named as well."""
+        return self.names_a_ref or (self["against"] == "auto" and not self["against-python"])
+
     def measuring(self) -> dict[str, Any]:
         """The inputs as the command line's options."""
         names = (
@@ -75,9 +80,7 @@ class Inputs:
         given: dict[str, Any] = {name.replace("-", "_"): self[name] for name in names}
         lists = {"paths": "paths", "keywords": "select", "devices": "device"}
         given |= {option: self._words(name) for option, name in lists.items()}
-        # Two Pythons are compared on one checkout, unless a commit is named as well.
-        automatic = self["against"] == "auto" and not self["against-python"]
-        if self["base"] and (automatic or self.names_a_ref):
+        if self["base"] and self.measures_the_base:
             given |= {"against": self["base"], "base_setup": self["base-setup"]}
         return given
 
