@@ -64,6 +64,8 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
         ranks={int(rank): counts for rank, counts in top.get("ranks", {}).items()},
         cost=top.get("cost", {}),
         methods={name: int(revision) for name, revision in top.get("methods", {}).items()},
+        ops=top.get("ops", {}),
+        code={file: lines for file, _, lines in (e.rpartition(" ") for e in top.get("code", ()))},
         graphs=tuple(top.get("graphs", ())),
         sites=tuple(
             document.parse(("sites", n), _site, text) for n, text in enumerate(top.get("sites", ()))
@@ -130,6 +132,8 @@ def encode(baseline: Baseline) -> str:
         "ranks": {rank: _Flow(_numbers(own)) for rank, own in sorted(baseline.ranks.items())},
         "cost": _numbers(baseline.cost),
         "methods": _Flow(sorted(baseline.methods.items())),
+        "ops": _Flow(_numbers(baseline.ops)),
+        "code": [f"{file} {lines}" for file, lines in sorted(baseline.code.items())],
         "graphs": list(baseline.graphs),
         "sites": sorted(map(_site_text, baseline.sites)),
         "timing": [_timing_fields(each) for each in baseline.timing],
@@ -141,7 +145,7 @@ def encode(baseline: Baseline) -> str:
     }
     always = ("counters", "fallback_ops", "timing")
     kept = {key: value for key, value in fields.items() if value or key in always}
-    return yaml.dump(kept, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    return yaml.dump(kept, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100_000)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

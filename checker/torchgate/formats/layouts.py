@@ -69,10 +69,12 @@ class BaselineFile(_Versioned, total=False):
     counters: Annotated[dict[str, SignedAmount], doc("Totals over the steady steps.")]
     fallback_ops: dict[str, Amount]
     ranks: Annotated[
-        dict[Digits, dict[str, Amount]], doc("Counts in which a rank is below the worst one.")
+        dict[Digits, dict[str, Amount]], doc("Figures in which a rank is below the worst one.")
     ]
     cost: Annotated[dict[str, Amount], doc("Estimates for one step.")]
     methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")]
+    ops: Annotated[dict[str, Amount], doc("Each op's calls in a step. Not judged.")]
+    code: Annotated[list[str], doc("FILE, then a digest of its lines. Not judged.")]
     graphs: list[Scalar]
     sites: Annotated[list[str], doc("FILE:FUNCTION OP, then any KEY=VALUE.")]
     timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]

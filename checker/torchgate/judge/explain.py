@@ -6,17 +6,21 @@ A figure only ever joins a finding that is at least as serious, so the verdict s
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from torchgate.judge.decide import Decided, Decision, Status
-from torchgate.judge.locate import Locator
+from torchgate.judge.decide import Decided, Decision, Status, compare
+from torchgate.judge.locate import FEW_EDITS, Locator, unique
 from torchgate.model.report import Effect, Excuse, Finding
 from torchgate.model.snapshot import Location
 from torchgate.model.units import amount
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import BeforeAfter, Change
-from torchgate.rules.rule import Reach
+from torchgate.rules.rule import COSTS, Kind, Reach
 
+# A rise of more than this share is worth a note, even within its tolerance.
+LARGE = 0.2
+MAX_RISES = 5
 _FROM_BASE = "Compared with the base, which does better than the baseline."
 
 
@@ -37,6 +41,7 @@ def explain(decided: Decided) -> Iterator[Finding]:
     # Lines that the base added are not this change's.
     locator = Locator(sides.result, decided.base) if decided.base else stored
     groups = _groups(having(Status.FAILED, Status.NOTED), sides, locator)
+    groups = _largest_first(groups, sides.new.steps)
     for group in groups:
         name = group.cause.change.figure.name
         group.effects += [each for each in having(Status.COVERED) if each.covered_by == name]
@@ -46,6 +51,68 @@ def explain(decided: Decided) -> Iterator[Finding]:
     elif better:
         groups.append(_Group(better[0], better[1:]))
     yield from (_finding(group, locator) for group in groups)
+    large = [each for each in having(Status.TOLERATED) if _is_large(each.change)]
+    if large and not failing:
+        large.sort(key=lambda each: -_growth(each, sides.new.steps))
+        note = _finding(_Group(large[0], large[1:]), locator)
+        yield replace(note, message=f"{note.message}, within its tolerance", advice="")
+
+
+def with_rises(finding: Finding, sides: BeforeAfter) -> Finding:
+    """Add the figures that rose, however little, and the lines of those that rose most."""
+    rises = [each for each in compare(sides).values() if each.change.worse]
+    rises = [each for each in rises if each.change.figure.name in FIGURES]
+    rises.sort(key=lambda each: -each.change.size / (each.change.before or each.change.size))
+    locator = Locator(sides.result, sides.old)
+    places = [at for each in rises[:2] for at in locator.locations(each.change.figure)[:2]]
+    places += [*sides.result.edits[:FEW_EDITS], *finding.locations]
+    return replace(
+        finding,
+        effects=tuple(_effect(each.change) for each in rises[:MAX_RISES]),
+        locations=unique(places),
+    )
+
+
+def _is_large(change: Change) -> bool:
+    figure = change.figure
+    noticeable = change.size > max(LARGE * change.before, figure.tolerance.absolute / 4)
+    return change.worse and change.before > 0 and noticeable and figure.severity != "ignore"
+
+
+def _growth(decision: Decision, steps: int) -> float:
+    """The rise as a share. Each step has one wait anyway, and a tiny figure weighs little."""
+    change, figure = decision.change, decision.change.figure
+    floor = (
+        steps if figure.scope == "steps" else FIGURES.get(figure.name, figure).tolerance.absolute
+    )
+    return change.size / ((change.before + floor) or 1)
+
+
+def _largest_first(groups: list[_Group], steps: int) -> list[_Group]:
+    """Where no rule knows the cause, the cost that rose most gives the headline."""
+    growth = partial(_growth, steps=steps)
+    led = []
+    for group in groups:
+        cause = group.cause
+        rivals = [
+            each
+            for each in group.effects
+            if each.status is Status.FAILED
+            and not (each.rule.names_cause or cause.rule.names_cause)
+        ]
+        if cause.rule.kind in COSTS:
+            # Costs rise together, so only a far larger rise says more than the first one does.
+            top = max([cause, *rivals], key=lambda e: growth(e) * (3 if e is cause else 1))
+            led.append(_Group(top, [each for each in (cause, *group.effects) if each is not top]))
+        elif work := [e for e in rivals if e.rule.kind is Kind.WORK and growth(e) > growth(cause)]:
+            costs = [e for e in group.effects if e.rule.kind in COSTS and e is not work[0]]
+            rest = [each for each in group.effects if each.rule.kind not in COSTS]
+            led += [_Group(work[0], costs), _Group(cause, rest)]
+        else:
+            led.append(group)
+    plain = [group for group in led if not group.cause.rule.names_cause]
+    plain.sort(key=lambda group: growth(group.cause), reverse=True)
+    return [group if group.cause.rule.names_cause else plain.pop(0) for group in led]
 
 
 def _groups(decisions: list[Decision], sides: BeforeAfter, locator: Locator) -> list[_Group]:
@@ -126,7 +193,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         figure.name,
         change.before,
         change.after,
-        advice=rule.advice if change.worse else "",
+        advice=rule.advice_for(result) if change.worse else "",
         locations=places,
         details=details,
         effects=tuple(_effect(each.change) for each in group.effects),

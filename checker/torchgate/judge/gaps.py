@@ -42,7 +42,7 @@ def older_methods(aligned: Aligned) -> Iterator[Finding]:
     result = aligned.sides.result
     for names, outcome in (
         (aligned.outdated, "so that is not judged"),
-        (aligned.differing, "which misses some of this step's work"),
+        (aligned.differing, "and today's gives this step another value"),
     ):
         if names:
             message = f"an older method measured the baseline's {_listed(names)}, {outcome}"

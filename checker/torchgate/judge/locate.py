@@ -9,6 +9,7 @@ from functools import cached_property
 
 from torchgate.model.baseline import Baseline, StoredSite
 from torchgate.model.fields import Number
+from torchgate.model.names import assigned_in, words_in
 from torchgate.model.snapshot import Clue, Location, Result, Site
 from torchgate.model.summary import clue_site, family, located_clues, stored_site
 from torchgate.rules import FIGURES
@@ -16,6 +17,8 @@ from torchgate.rules.figure import Figure
 from torchgate.rules.rule import Suspect
 
 MAX_LOCATIONS = 5
+# So few edits are shown even if nothing ties them to the figure.
+FEW_EDITS = 3
 OBSERVED = "observed at"
 
 # A line that has moved or been renamed is still known by its text, or else by its ops.
@@ -108,21 +111,46 @@ class Locator:
     def locations(self, figure: Figure, first: Sequence[Location] = ()) -> tuple[Location, ...]:
         places = [place for clue in self.clues(figure.name) for place in clue.locations]
         places = [*sorted(places, key=lambda place: not place.touched), *first]
+        explained = len(places)
         suspects = self.suspects(figure)
         holders = sorted(self.holders(figure), key=lambda s: (s.site.depth, -s.amount))
         for each in suspects or holders[:2]:
             places.append(replace(each.site.at, note=_note(figure, each)))
             places += filter(None, [each.site.related.get(figure.related)])
+        self._add_edits(places, explained, suspects or holders[:2])
         if suspects and figure.scope == "steps":
             old = (each.site for each in holders if each.excess <= 0 and not each.site.depth)
             places[MAX_LOCATIONS - 1 :] = []
             places += [replace(site.at, note="already in the baseline") for site in old]
         if not places and self.result.at:
             places = [replace(self.result.at, note=OBSERVED)]
-        unique: dict[tuple[str, int], Location] = {}
-        for place in places:
-            unique.setdefault((place.file, place.line), place)
-        return tuple(unique.values())[:MAX_LOCATIONS]
+        return unique(places)
+
+    def _add_edits(self, places: list[Location], explained: int, suspects: list[Suspect]) -> None:
+        """An edited line may cost nothing itself, as one that sets a flag does."""
+        edits = {(at.file, at.line): at for at in self.result.edits}
+        leading = {(at.file, at.line) for at in places[: explained + 1]}
+        if any(at.touched for at in places[: explained + 1]) or leading & edits.keys():
+            explained = len(places)
+        shown = {(at.file, at.line): at for at in places}
+        around = [at for each in suspects for at in (each.site.at, *each.site.related.values())]
+        used = {word for at in around for word in words_in(at.source)}
+        related = [
+            at for line, at in edits.items() if line in shown or assigned_in(at.source) & used
+        ]
+        chosen = related or (list(edits.values()) if len(edits) <= FEW_EDITS else [])
+        position = min(explained, 2) if related or len(chosen) == 1 else min(explained + 1, 2)
+        own = (shown.get((at.file, at.line), at) for at in chosen[:2])
+        places[position:position] = [
+            at if at.note != OBSERVED else replace(at, note="") for at in own
+        ]
+
+
+def unique(places: Iterable[Location]) -> tuple[Location, ...]:
+    first: dict[tuple[str, int], Location] = {}
+    for place in places:
+        first.setdefault((place.file, place.line), place)
+    return tuple(first.values())[:MAX_LOCATIONS]
 
 
 def _note(figure: Figure, suspect: Suspect) -> str:

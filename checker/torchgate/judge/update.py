@@ -76,7 +76,7 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
     def scaled(table: Mapping[str, Number]) -> dict[str, Number]:
         return {
             name: value
-            if name in FIGURES and FIGURES[name].scope != "steps"
+            if family(name) in FIGURES and FIGURES[family(name)].scope != "steps"
             else rescaled(value, old.steps, new.steps)[1]
             for name, value in table.items()
         }
@@ -93,7 +93,13 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
     ranks = {
         rank: kept | new.ranks.get(rank, {})
         for rank, own in old.ranks.items()
-        if (kept := {k: n for k, n in scaled(own).items() if k in counts or k in fallbacks})
+        if (
+            kept := {
+                k: n
+                for k, n in scaled(own).items()
+                if k in {*counts, *fallbacks} or family(k) in gone
+            }
+        )
     }
     return replace(
         new,
@@ -106,8 +112,9 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
         ranks=new.ranks | ranks,
         cost={name: n for name, n in old.cost.items() if family(name) in gone} | new.cost,
         methods={name: n for name, n in old.methods.items() if name in lost} | new.methods,
+        ops=new.ops or (old.ops if lost else {}),
         graphs=new.graphs or (old.graphs if lost else ()),
-        sites=old.sites if lost and not result.sites else new.sites,
+        sites=old.sites if lost and not (result.ops or result.graphs) else new.sites,
         timing=old.timing,
         instructions=old.instructions,
         accepted=old.accepted,

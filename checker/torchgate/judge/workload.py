@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from torchgate.judge import gaps
 from torchgate.judge.decide import decide
-from torchgate.judge.explain import explain
+from torchgate.judge.explain import explain, with_rises
 from torchgate.judge.locate import Locator
+from torchgate.judge.methods import align
 from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Failure, Result
-from torchgate.model.summary import for_rank, slowest
+from torchgate.model.summary import for_rank, slowest, summarise
 from torchgate.rules import RESULT_RULES
 from torchgate.rules.rule import Case, ResultRule
 
@@ -52,6 +53,8 @@ def rulings(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:
         if ruling.located_by:
             locator = Locator(case.result, Baseline(case.result.name, case.result.target))
             yield replace(ruling.finding, locations=locator.locations(ruling.located_by))
+        elif ruling.with_rises and (old := summarise(case.base) if case.base else case.baseline):
+            yield with_rises(ruling.finding, align(old, summarise(case.result), case).sides)
         else:
             yield ruling.finding
 

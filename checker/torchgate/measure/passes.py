@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import ROUND_SECONDS, Options
 from torchgate.measure.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Count, Counted, ListInstalled, Sample, Trace
+from torchgate.model.messages import Count, ListInstalled, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
@@ -44,7 +45,7 @@ def measure(
         if not (is_host(target) or workload.compile_for):
             launcher.platform(workload.device, workload.env)
         with launcher.job(workload) as worker:
-            counted = worker.call(Count(workload, target), workload.timeout, echo)
+            counted = worker.call(Count(workload, target, scratch), workload.timeout, echo)
             result = replace(counted.result, at=empty.at, origin=empty.origin)
             if installed is not None:
                 installed |= worker.call(ListInstalled(), workload.timeout)
@@ -54,22 +55,29 @@ def measure(
     except WorkerError as error:
         return replace(empty, error=error.failure)
     if not options.trace:
-        return replace(_untraced(result, counted, "--no-trace was given"), skipped=(_TRACE,))
-    try:
-        with launcher.job(workload) as worker:
-            request = Trace(workload, counted.hints, scratch)
-            return combined(result, worker.call(request, TRACE_SLOWDOWN * workload.timeout))
-    except WorkerError as error:
-        if echo:
-            echo(error.failure.detail)
-        return _untraced(result, counted, f"under tracing, the workload {error.failure.message}")
+        every = [name for names in counted.traceable for name in names]
+        result = _untraced(result, every, "--no-trace was given")
+        return replace(result, skipped=(*result.skipped, _TRACE))
+    lines = counted.lines
+    for number, figures in enumerate(counted.traceable):
+        try:
+            with launcher.job(workload) as worker:
+                request = Trace(workload, counted.hints, scratch, number, lines)
+                traced = worker.call(request, TRACE_SLOWDOWN * workload.timeout)
+            result, lines = combined(result, traced.result), traced.lines
+        except WorkerError as error:
+            if echo:
+                echo(error.failure.detail)
+            reason = f"under tracing, the workload {error.failure.message}"
+            result = _untraced(result, figures, reason)
+    return result
 
 
-def _untraced(result: Result, counted: Counted, reason: str) -> Result:
+def _untraced(result: Result, figures: Sequence[str], reason: str) -> Result:
     return replace(
         result,
         unavailable=result.unavailable | {_TRACE: reason},
-        unmeasured=result.unmeasured | dict.fromkeys(counted.traceable, _TRACE),
+        unmeasured=result.unmeasured | dict.fromkeys(figures, _TRACE),
     )
 
 

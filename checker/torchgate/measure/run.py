@@ -13,6 +13,7 @@ from pathlib import Path
 
 from torchgate.formats.store import Store
 from torchgate.measure import base, cache, environ, suite, touched
+from torchgate.measure.edited import Sources
 from torchgate.measure.git import Repository
 from torchgate.measure.launcher import Checkout, Launcher, Python
 from torchgate.measure.options import Options
@@ -84,9 +85,13 @@ def measure(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
         saved = time.monotonic()
+        sources = Sources(options.root, lines)
 
         def snapshot() -> Snapshot:
-            results = (touched.mark(result, lines) for result in scheduler.so_far())
+            results = (
+                sources.add_edits(touched.mark(result, lines), baselines.get(result.key))
+                for result in scheduler.so_far()
+            )
             return with_results(empty, (*found.broken, *results))
 
         def save_now_and_then() -> None:

@@ -86,6 +86,8 @@ class Baseline:
     timing: tuple[StoredTiming, ...] = ()
     instructions: tuple[StoredInstructions, ...] = ()
     accepted: tuple[Acceptance, ...] = ()
+    ops: dict[str, Number] = field(default_factory=dict)
+    code: dict[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> Key:

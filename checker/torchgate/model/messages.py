@@ -25,6 +25,7 @@ class Hints:
     # The counts and fallback ops that moved.
     moved: tuple[str, ...] = ()
     compiling_steps: tuple[int, ...] = ()
+    shapes_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,16 @@ class Loaded:
 class Counted:
     result: Result
     hints: Hints
-    # The figures that tracing would add.
-    traceable: tuple[str, ...]
+    # The figures that each tracing pass would add.
+    traceable: tuple[tuple[str, ...], ...]
+    # The file in which the costs by line are handed on to the next pass.
+    lines: str
+
+
+@dataclass(frozen=True)
+class Traced:
+    result: Result
+    lines: str
 
 
 @dataclass(frozen=True)
@@ -106,13 +115,18 @@ class OpenDevice(Request[str]):
 class Count(Request[Counted]):
     workload: Workload
     target: str
+    scratch: str
 
 
 @dataclass(frozen=True)
-class Trace(Request[Result]):
+class Trace(Request[Traced]):
+    """`number` counts the tracing passes. Each has a process of its own."""
+
     workload: Workload
     hints: Hints
     scratch: str
+    number: int
+    lines: str
 
 
 @dataclass(frozen=True)

@@ -86,3 +86,12 @@ def fold(
         root = canonical(name, renames)
         folded[root] = folded.get(root, 0) + value
     return folded
+
+
+def words_in(source: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", source))
+
+
+def assigned_in(source: str) -> set[str]:
+    """The variables, attributes, keys and keywords that a line of code sets."""
+    return set(re.findall(r"""([A-Za-z_]\w*)["']?\]?\s*(?::[^=]*)?=(?!=)""", source))

@@ -13,6 +13,7 @@ def combined(first: Result, second: Result) -> Result:
         steady=replace(first.steady, counts=first.steady.counts | second.steady.counts),
         totals=first.totals | second.totals,
         cost=dict(sorted((first.cost | second.cost).items())),
+        ops=second.ops or first.ops,
         graphs=second.graphs or first.graphs,
         sites=second.sites or first.sites,
         clues=first.clues + second.clues,

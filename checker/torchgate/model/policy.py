@@ -23,21 +23,16 @@ class Tolerance:
 
     relative: float = 0.0
     absolute: float = 0.0
-    # Up to this amount, half of the baseline is allowed too.
-    slack: float = 0.0
 
     def allowance(self, baseline: Number) -> float:
-        return max(baseline * self.relative, self.absolute, min(baseline / 2, self.slack))
+        return max(baseline * self.relative, self.absolute)
 
     def exceeded(self, baseline: Number, current: Number) -> bool:
         return current - baseline > self.allowance(baseline) + EPSILON
 
     def instead_of(self, default: Tolerance) -> Tolerance:
-        """A share keeps the default's amount, and a wider share all that the default allows."""
-        if not self.relative:
-            return self
-        slack = default.slack if self.relative >= default.relative else 0
-        return Tolerance(self.relative, default.absolute, slack)
+        """A share keeps the default's amount."""
+        return Tolerance(self.relative, default.absolute) if self.relative else self
 
 
 @dataclass(frozen=True)

@@ -219,6 +219,14 @@ class Result:
         dict[str, dict[str, Amount]], doc("By revision: what an older method would have given.")
     ] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)
+    shapes_only: Annotated[bool, doc("Whether its tensors had no data.")] = False
+    ops: Annotated[dict[str, Amount], doc("On an eager device: each op's calls in a step.")] = (
+        field(default_factory=dict)
+    )
+    code: Annotated[dict[str, str], doc("By file: four hex digits for each line of its code.")] = (
+        field(default_factory=dict)
+    )
+    edits: Annotated[tuple[Location, ...], doc("Lines of that code which have changed.")] = ()
 
     @property
     def key(self) -> tuple[str, str]:

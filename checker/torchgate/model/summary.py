@@ -64,6 +64,8 @@ def summarise(result: Result) -> Baseline:
         fallback_ops=_sums(steady.fallback_ops),
         cost=result.cost,
         methods=result.methods,
+        ops=result.ops,
+        code=result.code,
         graphs=result.graphs,
         sites=tuple(map(stored_site, sites)),
     )
@@ -84,18 +86,19 @@ def family(name: str) -> str:
 
 
 def summarise_ranks(ranks: Sequence[Result]) -> Baseline:
-    """The worst of each count, and for each rank the counts in which it does better."""
+    """The worst of each figure, and for each rank the figures in which it does better."""
     each = [summarise(result) for result in ranks]
     if len(each) == 1:
         return each[0]
     counters = _worst(own.counters for own in each)
     fallback_ops = _worst(own.fallback_ops for own in each)
+    cost = _worst(own.cost for own in each)
     lower = {}
     for result, own in zip(ranks, each, strict=True):
-        counts = own.counters | own.fallback_ops
+        counts = own.counters | own.fallback_ops | own.cost
         lower[result.rank] = {
             name: counts.get(name, 0)
-            for name, worst in (counters | fallback_ops).items()
+            for name, worst in (counters | fallback_ops | cost).items()
             if counts.get(name, 0) != worst
         }
     sites = {(site.place, site.code, site.op): site for own in each for site in own.sites}
@@ -103,6 +106,7 @@ def summarise_ranks(ranks: Sequence[Result]) -> Baseline:
         each[0],
         counters=counters,
         fallback_ops=fallback_ops,
+        cost=cost,
         ranks={rank: counts for rank, counts in lower.items() if counts},
         sites=tuple(sites.values()),
     )
@@ -114,6 +118,7 @@ def for_rank(baseline: Baseline, rank: int) -> Baseline:
         baseline,
         counters={name: own.get(name, value) for name, value in baseline.counters.items()},
         fallback_ops={name: own.get(name, value) for name, value in baseline.fallback_ops.items()},
+        cost={name: own.get(name, value) for name, value in baseline.cost.items()},
     )
 
 

@@ -11,6 +11,7 @@ from torchgate.model.targets import TPU_DEVICES
 from torchgate.virtual import chips
 
 MAX_NAME = 200
+MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
 # The TPU compiler takes many minutes on a large graph.
@@ -45,6 +46,11 @@ class Workload:
     pytest: tuple[str, ...] = ()
     # The virtual TPU's type, if it is measured there.
     compile_for: str = ""
+    # The size of the process group in which it is rank 0.
+    ranks: int | None = None
+    shapes_only: bool = False
+    # The script and its arguments, if the workload is one.
+    script: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -58,6 +64,24 @@ class Workload:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
         if self.instructions and self.device not in ("cpu", "xla"):
             raise ValueError('instructions=True needs device="cpu" or device="xla"')
+        if self.ranks is not None:
+            check_count("ranks", self.ranks, 1)
+            if self.ranks > MAX_RANKS:
+                raise ValueError(f"ranks may be at most {MAX_RANKS:,}, not {self.ranks:,}")
+        if (self.ranks or self.shapes_only) and self.device in TPU_DEVICES:
+            raise ValueError(
+                "ranks and shapes_only need an eager device, such as cpu. For a TPU, compile_for "
+                "gives a whole slice at any size"
+            )
+        if self.shapes_only and self.instructions:
+            raise ValueError("instructions cannot be counted with shapes_only=True")
+        if self.script and not self.warmup:
+            raise ValueError("a script needs a warmup of at least 1, which holds its set-up")
+
+    @property
+    def watched_warmup(self) -> int:
+        """A script's first step cannot be told from its set-up."""
+        return self.warmup - bool(self.script)
 
     def on_virtual_tpu(self, name: object) -> Workload:
         """Nothing runs there, so there is nothing to time."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from torchgate.model.units import Unit
 from torchgate.rules.aliasing import Aliasing
+from torchgate.rules.attention import Attention
+from torchgate.rules.bytes_moved import BytesMoved
 from torchgate.rules.collectives import Collectives
 from torchgate.rules.counter import Counter
 from torchgate.rules.device_time import DeviceTime
@@ -16,18 +18,24 @@ from torchgate.rules.execution import Execution
 from torchgate.rules.expectation import Expectation
 from torchgate.rules.fallback import Fallback
 from torchgate.rules.flops import Flops
+from torchgate.rules.fusion import Fusion
 from torchgate.rules.graph_break import GraphBreak
 from torchgate.rules.graph_outputs import GraphOutputs
 from torchgate.rules.graph_size import GraphSize
 from torchgate.rules.host_sync import HostSync
 from torchgate.rules.idle import Idle
+from torchgate.rules.inductor_fallback import InductorFallback
 from torchgate.rules.instructions import Instructions
+from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
 from torchgate.rules.op_count import OpCount
+from torchgate.rules.optimizer import Optimizer
+from torchgate.rules.python_overhead import PythonOverhead
 from torchgate.rules.recompile import Recompile
 from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
+from torchgate.rules.saved import Saved
 from torchgate.rules.timing import Timing
 from torchgate.rules.upload import Upload
 from torchgate.rules.value_read import ValueRead
@@ -44,18 +52,26 @@ _DECLARING: tuple[FigureRule, ...] = (
     Recompile(),
     DynamoInputSync(),
     NotCompiled(),
+    Attention(),
     Dtype(),
     Upload(),
     Download(),
     Execution(),
     Collectives(),
+    Optimizer(),
+    InductorFallback(),
+    Leak(),
     Flops(),
     Aliasing(),
+    Fusion(),
+    Saved(),
     OpCount(),
     GraphOutputs(),
     GraphSize(),
     Memory(),
+    BytesMoved(),
     DeviceTime(),
+    PythonOverhead(),
     Warmup(),
 )
 # A count with a line to fix says more than a time, so times come last.

@@ -6,9 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchgate.model.policy import Tolerance
+from torchgate.model.snapshot import Result
+from torchgate.model.targets import TPU_DEVICES, device_of
 from torchgate.model.units import KIB, amount
 from torchgate.rules.figure import BeforeAfter, Change, Figure
 from torchgate.rules.rule import Evidence, FigureRule, Kind
+
+_EAGER_ADVICE = (
+    "Every rank waits here. When gradients accumulate, no_sync() must cover the forward pass too. "
+    "Otherwise check the sharding and placements, and send small tensors together."
+)
 
 
 class Collectives(FigureRule):
@@ -26,8 +33,19 @@ class Collectives(FigureRule):
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
         # XLA's CPU backend does not say which line a collective comes from.
         sites = () if sides.has("collective_bytes") else ("result_bytes",)
+        steps = sides.old.steps, sides.new.steps
         for change in super().changes(sides):
-            yield replace(change, figure=replace(change.figure, sites=sites))
+            name = change.figure.name
+            kinds = [part for part in sides.after if part.startswith(f"{name}.")]
+            kind = max(kinds, key=sides.rise, default="").partition(".")[2]
+            headline = f"more {change.figure.label} ({kind})" if kind else ""
+            if name == "collectives" and all(steps) and steps[0] != steps[1]:
+                # One that comes only now and then does not divide evenly into both.
+                change = replace(change, tolerated=max(change.tolerated, 1 / min(steps) + 0.01))
+            yield replace(change, figure=replace(change.figure, sites=sites, headline=headline))
+
+    def advice_for(self, result: Result) -> str:
+        return self.advice if device_of(result.target) in TPU_DEVICES else _EAGER_ADVICE
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
         name, unit = change.figure.name, change.figure.unit

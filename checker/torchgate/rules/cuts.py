@@ -13,6 +13,9 @@ from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.model.snapshot import Result
 from torchgate.rules.figure import BeforeAfter
 
+# As many as printing a small tensor takes.
+_CALLS_TO_READ = 1000
+
 
 def overhead(result: Result, names: Sequence[str], calls: Number) -> dict[str, Number]:
     """What was seen to move during a cause's calls, scaled to all `calls` of them.
@@ -44,6 +47,7 @@ def costs(
         "warmup_compiles": math.ceil(calls / steps) + 1,
         DYNAMO_INPUT_SYNC: calls,
         **dict.fromkeys(("traced_ops", "dispatched_ops", "collectives"), calls / steps),
+        "python_calls": _CALLS_TO_READ * calls / steps,
         **dict.fromkeys(("flops", "wide_flops"), repeated),
         **dict.fromkeys(("output_bytes", "aliased_bytes", "collective_bytes"), read),
         **dict.fromkeys(("compiled_memory", "device_memory"), read + written),

@@ -15,6 +15,7 @@ from torchgate.rules.rule import (
     TRANSFERS,
     Evidence,
     FigureRule,
+    Kind,
     Reach,
 )
 
@@ -31,6 +32,7 @@ class Dtype(FigureRule):
         "what autocast covers and whether the op widens by itself."
     )
     figures = (Figure("wide_flops", "FLOPs in wider dtypes", "flops", "step", Tolerance(0.02)),)
+    kind = Kind.DTYPES
     explains = COSTS | TRANSFERS
     reach = Reach.ANYWHERE
 

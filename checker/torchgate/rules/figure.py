@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -99,6 +99,13 @@ class BeforeAfter:
             yield Change(
                 figure, before, after, after < before, min(fall, abs(elsewhere)), tolerated
             )
+
+    def beyond_growth_of(self, name: str, changes: Iterable[Change]) -> Iterator[Change]:
+        """Changes in figures that may keep pace with `name`, as when the model has more layers."""
+        ratio = self.after.get(name, 0) / (self.before.get(name) or math.inf)
+        for change in changes:
+            share = math.ceil(change.before * (ratio - 1) - 0.5) if change.worse else 0
+            yield replace(change, tolerated=change.tolerated + max(share, 0))
 
     def rise(self, *names: str) -> Number:
         return sum(self.after.get(name, 0) - self.before.get(name, 0) for name in names)

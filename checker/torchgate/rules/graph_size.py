@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchgate.model.policy import Tolerance
-from torchgate.rules import op_counters
+from torchgate.rules import op_changes
 from torchgate.rules.figure import Change, Figure
 from torchgate.rules.rule import (
     Evidence,
@@ -35,4 +35,4 @@ class GraphSize(FigureRule):
     explains = frozenset({Kind.SIZE})
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        return op_counters.largest_rises(evidence)
+        return op_changes.describe(evidence)

@@ -53,6 +53,7 @@ class HostSync(FigureRule):
     kind = Kind.SYNCS
     explains = CUTS
     reach = Reach.OWN_LINES
+    names_cause = False
 
     def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
         if not change.worse:

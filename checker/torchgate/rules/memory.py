@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchgate.model.policy import Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.units import KIB, amount
-from torchgate.rules import op_counters
+from torchgate.rules import op_changes
 from torchgate.rules.figure import Change, Figure
 from torchgate.rules.rule import (
     Evidence,
@@ -15,7 +15,7 @@ from torchgate.rules.rule import (
     Kind,
 )
 
-_LOOSE = Tolerance(0.15, 4 * KIB, slack=8 * KIB * KIB)
+_LOOSE = Tolerance(0.15, 4 * KIB)
 
 
 class Memory(FigureRule):
@@ -39,12 +39,13 @@ class Memory(FigureRule):
     reads = ("resident_memory",)
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})
+    names_cause = False
 
     def headline(self, change: Change, result: Result) -> str:
         return f"{'more' if change.worse else 'less'} {change.figure.label}"
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        return where_it_grew(evidence) or op_counters.largest_rises(evidence)
+        return where_it_grew(evidence) or op_changes.describe(evidence)
 
 
 def where_it_grew(evidence: Evidence) -> list[str]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchgate.model.policy import Tolerance
+from torchgate.rules import op_changes
 from torchgate.rules.figure import BeforeAfter, Change, Figure
 from torchgate.rules.rule import (
     CUTS,
+    Evidence,
     FigureRule,
     Kind,
 )
@@ -17,7 +19,8 @@ class NotCompiled(FigureRule):
     id = "not-compiled"
     advice = (
         "Put this code back under torch.compile, and check for disable=True, "
-        "torch.compiler.disable and TORCH_COMPILE_DISABLE."
+        "torch.compiler.disable, TORCH_COMPILE_DISABLE, and a backend such as aot_eager that "
+        "fuses no kernels."
     )
     figures = (
         Figure(
@@ -28,6 +31,12 @@ class NotCompiled(FigureRule):
             headline="code is no longer compiled: ops under torch.compile",
             sites=("ops",),
         ),
+        Figure(
+            "unfused_ops",
+            "ops that a backend runs one by one",
+            scope="step",
+            headline="Inductor no longer compiles the code: ops that run unfused",
+        ),
     )
     kind = Kind.UNCOMPILED
     explains = CUTS
@@ -36,3 +45,12 @@ class NotCompiled(FigureRule):
         if sides.has("compiled_ops"):
             figure = sides.configured(self.figures[0], self.id)
             yield from sides.displacement(figure, sides.rise("traced_ops", "dispatched_ops"), 12)
+        if (
+            sides.has("unfused_ops")
+            and sides.rise("unfused_ops") * sides.rise("compiled_bytes") < 0
+        ):
+            figure = sides.configured(self.figures[1], self.id)
+            yield from sides.growth(figure, sides.before[figure.name], sides.after[figure.name])
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        return op_changes.describe(evidence) if evidence.result.ops else ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchgate.model.policy import Tolerance
-from torchgate.rules import op_counters
+from torchgate.rules import op_changes
 from torchgate.rules.figure import Change, Figure
 from torchgate.rules.rule import (
     Evidence,
@@ -16,7 +16,7 @@ from torchgate.rules.rule import (
 
 class OpCount(FigureRule):
     id = "op-count"
-    advice = "Each op costs host time on every step. Replace Python loops with batched ops."
+    advice = "Each op costs host time on every step. Batch the ops that repeat, or compile them."
     figures = tuple(
         Figure(
             f"{how}_ops",
@@ -31,6 +31,7 @@ class OpCount(FigureRule):
     )
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})
+    names_cause = False
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        return op_counters.largest_rises(evidence)
+        return op_changes.describe(evidence)

@@ -27,6 +27,7 @@ class Kind(Enum):
     UPLOADS = auto()
     DOWNLOADS = auto()
     GRAPHS = auto()
+    DTYPES = auto()
     WORK = auto()
     SIZE = auto()
 
@@ -87,6 +88,8 @@ class Ruling:
 
     finding: Finding
     located_by: Figure | None = None
+    # Whether to list the figures that rose too, which may be why it is slower.
+    with_rises: bool = False
 
 
 class Rule:
@@ -109,6 +112,8 @@ class FigureRule(Rule):
     kind: ClassVar[Kind | None] = None
     explains: ClassVar[frozenset[Kind]] = frozenset()
     reach: ClassVar[Reach] = Reach.MOSTLY_OWN_LINES
+    # False if it only measures a cost. Among such rules, the largest rise gives the headline.
+    names_cause: ClassVar[bool] = True
 
     def settings(self) -> dict[str, Unit]:
         return super().settings() | {figure.name: figure.unit for figure in self.figures}
@@ -132,6 +137,9 @@ class FigureRule(Rule):
         if change.worse:
             return figure.headline or f"more {figure.label}"
         return f"{'fewer' if change.after < change.before else 'more'} {figure.label}"
+
+    def advice_for(self, result: Result) -> str:
+        return self.advice
 
     def extent(self, figure: Figure, result: Result) -> str:
         """The words after the figure's two values."""

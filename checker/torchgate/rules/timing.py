@@ -36,10 +36,10 @@ class Timing(ResultRule):
         found = self._finding(case, stored)
         if paired:
             from_base = case.base_can_excuse and not times.adds_time(paired, stored)
-            return map(Ruling, builds.weigh(self._finding(case, paired), found, from_base))
+            return map(_ruling, builds.weigh(self._finding(case, paired), found, from_base))
         if result.timing and case.baseline and not stored:
             found = builds.not_comparable(result, self.id)
-        return [Ruling(found)] if found else ()
+        return [_ruling(found)] if found else ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:
         result = case.result
@@ -92,6 +92,10 @@ class Timing(ResultRule):
         if not gated:
             return replace(found, details=(*found.details, "Timing is not gated on this workload."))
         return replace(found, advice=self.advice) if outcome.state == "slower" else found
+
+
+def _ruling(finding: Finding) -> Ruling:
+    return Ruling(finding, with_rises=finding.status == "regression")
 
 
 def _outcomes(

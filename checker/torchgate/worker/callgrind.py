@@ -11,10 +11,10 @@ import time
 import torch
 
 from torchgate.model.messages import CountInstructions, Dumped
-from torchgate.worker import checkout, loading
+from torchgate.worker import checkout, conditions, loading
 from torchgate.worker.backends import backend_for
-from torchgate.worker.registry import Step
-from torchgate.worker.timer import repeater, silence
+from torchgate.worker.stepping import Plan, Steps
+from torchgate.worker.timer import silence
 
 # Valgrind's x86-64 client request, as a function of one pointer. Having it as bytes spares
 # users a compiler: mov rax,rdi; xor edx,edx; four rotations of rdi; xchg rbx,rbx; ret.
@@ -36,25 +36,25 @@ def count_instructions(request: CountInstructions) -> Dumped:
     tell = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)
     dump, zero, start = ((ctypes.c_uint64 * 6)(code) for code in (_DUMP, _ZERO, _START))
 
-    def body(step: Step) -> Dumped:
-        run = repeater(step, backend.sync)
+    def plan() -> Plan[Dumped]:
         backend.settle()
-        run(spec.warmup + 2)
+        yield Steps(spec.warmup + 2, backend.sync)
         began = time.perf_counter()
-        run(1)
+        yield Steps(1, backend.sync)
         loops = spec.steps if time.perf_counter() - began > SLOW_STEP_SECONDS else 200
         # CPython specialises bytecode that has run often enough.
-        run(2 * loops)
+        yield Steps(2 * loops, backend.sync)
         gc.collect()
         gc.disable()
         tell(start)
         for times in (loops, loops, 2 * loops):
             tell(zero)
-            run(times)
+            yield Steps(times, backend.sync)
             tell(dump)
         return Dumped(loops, os.getpid())
 
     silence()
-    reply: Dumped = definition.use(backend.handle, body)
+    with conditions.of(spec):
+        reply: Dumped = definition.use(backend.handle, plan())
     checkout.verify()
     return reply

@@ -26,10 +26,11 @@ _tops: tuple[str, ...] = ()
 class Refusal(Exception):
     """A problem that is understood, so that the user gets a remedy instead of a traceback."""
 
-    def __init__(self, problem: str, advice: str = "") -> None:
+    def __init__(self, problem: str, advice: str = "", stack: Stack = ()) -> None:
         super().__init__(f"{problem}. {advice}".strip())
         self.problem = problem
         self.advice = advice
+        self.stack = stack
 
 
 def set_project(root: str, *folders: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+import tempfile
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -39,6 +41,17 @@ class LineCosts:
     def __init__(self) -> None:
         self.entries: dict[Stack, Entry] = defaultdict(Entry)
         self.per_step: set[str] = set()
+
+    def save(self, folder: str) -> str:
+        with tempfile.NamedTemporaryFile(dir=folder, prefix="lines-", delete=False) as file:
+            pickle.dump(self, file)
+        return file.name
+
+    @staticmethod
+    def load(path: str) -> LineCosts:
+        with open(path, "rb") as file:
+            lines: LineCosts = pickle.load(file)
+        return lines
 
     def add_per_step(self, stack: Stack, figure: str, amount: Number) -> None:
         """The figure's sum will be divided by the number of steps."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import FrameType
 from typing import Any, TypeVar
@@ -52,6 +52,8 @@ class Observer:
         self.cleanups: dict[type[Probe], ExitStack] = {}
         self.failures: dict[type[Probe], str] = {}
         self.moot: list[str] = []
+        # The probes that still hear of steps, once the steady ones are over.
+        self.listening: set[type[Probe]] | None = None
         self.early: Thinned[Reading] = Thinned(max_readings)
         self.steady: Thinned[Reading] = Thinned(max_readings)
 
@@ -112,6 +114,10 @@ class Observer:
         self.read()
 
     def begin(self, caller: FrameType | None = None) -> None:
+        if self.listening is not None:
+            self.step = Step(self.step.index + 1, -1)
+            self._each("begin", self.step)
+            return
         self.step = Step(self.steps, self.steps - self.warmup, caller)
         if self.steps == self.warmup:
             self._each("start_steady")
@@ -125,14 +131,38 @@ class Observer:
     def after_op(self, op: Op) -> None:
         self._each("after_op", op)
 
+    def after_wrapper_op(self, op: Op) -> None:
+        self._each("after_wrapper_op", op)
+
+    def returned(self) -> None:
+        self._each("returned")
+
     def before_sync(self) -> None:
         self._each("before_sync")
 
     def end(self, read: bool = True) -> None:
         self._each("end", self.step)
-        self.steps += 1
-        if read:
-            self.read()
+        if self.listening is None:
+            self.steps += 1
+            if read:
+                self.read()
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """Further steps, for the probes that ask for them. No other figure counts them."""
+        lines, self.lines = self.lines, LineCosts()
+        self.listening = set()
+        try:
+            yield
+        finally:
+            self.lines, self.listening = lines, None
+
+    def wants_step(self) -> bool:
+        probes = list(self.running.items())
+        wanting = [kind for kind, probe in probes if self.attempt(probe, probe.wants_step)]
+        needed = tuple(need for kind in wanting for need in (kind, *kind.needs))
+        self.listening = {kind for kind in self.running if issubclass(kind, needed)}
+        return bool(wanting)
 
     def read(self) -> None:
         reading = Reading()
@@ -187,7 +217,8 @@ class Observer:
     def _each(self, hook: str, *arguments: Any) -> None:
         for kind, probe in list(self.running.items()):
             try:
-                getattr(probe, hook)(*arguments)
+                if self.listening is None or kind in self.listening:
+                    getattr(probe, hook)(*arguments)
             except Exception as error:
                 self._fail(kind, error)
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from torchgate.worker.frames import Stack
 
@@ -31,12 +32,17 @@ class Op:
     stack: Stack
     compiled: bool
     backward: bool
-    # Revision 1 saw no op of another thread, nor an einsum that was imported by name.
+    # Revision 1 saw no op of another thread, none inside a tensor subclass, and no einsum that was
+    # imported by name.
     newly_seen: bool
 
     @property
     def is_free(self) -> bool:
         return self.name.startswith(_FREE)
+
+    @property
+    def is_view(self) -> bool:
+        return bool(getattr(self.func, "is_view", False)) or self.name == "aten::_unsafe_view"
 
     @property
     def fresh(self) -> list[Any]:
@@ -53,6 +59,21 @@ def dtype_name(dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.").replace("_", "")
     long = next((long for long in _DTYPES if name.startswith(long)), "")
     return _DTYPES.get(long, "") + name.removeprefix(long)
+
+
+def is_fake(tensor: Any) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def is_wrapper(kind: type) -> bool:
+    """Whether a tensor subclass only holds other tensors, as DTensor holds its shard."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for a tensor that has none of its own. Its Python object lasts as long as it does."""
+    own = tensor.layout == torch.strided and not is_wrapper(type(tensor))
+    return tensor.untyped_storage() if own and torch._C._has_storage(tensor) else None
 
 
 def spec(tensor: Any) -> str:

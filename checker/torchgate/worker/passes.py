@@ -1,19 +1,18 @@
-"""The counting and tracing passes. Each calls the step exactly `warmup + steps` times."""
+"""The counting and tracing passes. Each asks for `warmup + steps` steps."""
 
 from __future__ import annotations
 
 import gc
-from functools import partial
+from contextlib import suppress
 
 import torch
 
 from torchgate.model.counts import FROM_METRICS
-from torchgate.model.messages import Count, Counted, Hints, OpenDevice, Trace
-from torchgate.model.passes import combined
+from torchgate.model.messages import Count, Counted, Hints, OpenDevice, Trace, Traced
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import without_variant
 from torchgate.model.workload import Workload
-from torchgate.worker import checkout, environment, loading, registry
+from torchgate.worker import checkout, conditions, environment, loading
 from torchgate.worker.backends import backend_class, backend_for
 from torchgate.worker.frames import Refusal
 from torchgate.worker.line_costs import LineCosts
@@ -21,6 +20,7 @@ from torchgate.worker.observer import Observer
 from torchgate.worker.probes import dispatch
 from torchgate.worker.probes.dynamo import DynamoSignals
 from torchgate.worker.probes.probe import Pass
+from torchgate.worker.stepping import Halted, Plan, Steps
 
 
 def open_device(request: OpenDevice) -> str:
@@ -35,11 +35,15 @@ def open_device(request: OpenDevice) -> str:
 
 
 def count(request: Count) -> Counted:
-    """Read counters around each step, and observe nothing else."""
+    """Read counters around each step, and observe no op."""
     workload, backend = request.workload, backend_for(request.workload.device)
     definition = loading.find(workload)
-    with Observer(backend, Pass.COUNT, workload.warmup) as observer:
-        definition.use(backend.handle, partial(_run_steps, workload, observer))
+    hints = Hints(shapes_only=workload.shapes_only)
+    with (
+        conditions.of(workload),
+        Observer(backend, Pass.COUNT, workload.watched_warmup, hints) as observer,
+    ):
+        definition.use(backend.handle, _plan(workload, observer))
         checkout.verify()
         if backend.target() != without_variant(request.target):
             raise Refusal(
@@ -47,30 +51,38 @@ def count(request: Count) -> Counted:
                 "Set PJRT_DEVICE in the environment or in the workload's env, not in its code.",
             )
         described = environment.describe(*backend.identity(), indirect=not workload.pytest)
-        result = observer.finish(Result(workload.name, request.target, environment=described))
+        empty = Result(
+            workload.name, request.target, environment=described, shapes_only=workload.shapes_only
+        )
+        result = observer.finish(empty)
         dynamo = observer.find(DynamoSignals)
-    hints = _hints(result, compiled=dynamo is None or dynamo.frames > 0)
-    probes = (each for own in backend.trace_passes(hints) for each in backend.probes(own, hints))
-    return Counted(result, hints, tuple(figure for each in probes for figure in each.figures))
+    hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
+    traceable = tuple(
+        tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
+        for own in backend.trace_passes(hints)
+    )
+    return Counted(result, hints, traceable, observer.lines.save(request.scratch))
 
 
-def trace(request: Trace) -> Result:
+def trace(request: Trace) -> Traced:
     """Find what a step costs and which lines are responsible."""
     workload, backend = request.workload, backend_for(request.workload.device)
-    purposes = backend.trace_passes(request.hints)
+    purpose = backend.trace_passes(request.hints)[request.number]
     backend.prepare_tracing(request.scratch)
-    if purposes[0] is Pass.OPS:
+    if any(issubclass(each, dispatch.Dispatch) for each in backend.probes(purpose, request.hints)):
         dispatch.follow_threads()  # The workload's file may start some.
     definition = loading.find(workload)
-    result, lines = Result(workload.name, ""), LineCosts()
-    for purpose in purposes:
-        loading.seed()
-        with Observer(
-            backend, purpose, workload.warmup, request.hints, request.scratch, lines
-        ) as observer:
-            definition.use(backend.handle, partial(_run_steps, workload, observer))
-            result = combined(result, observer.finish(Result("", "")))
-    return result
+    loading.seed()
+    lines = LineCosts.load(request.lines)
+    with (
+        conditions.of(workload),
+        Observer(
+            backend, purpose, workload.watched_warmup, request.hints, request.scratch, lines
+        ) as observer,
+    ):
+        definition.use(backend.handle, _plan(workload, observer))
+        result = observer.finish(Result(workload.name, ""))
+    return Traced(result, lines.save(request.scratch))
 
 
 def _hints(result: Result, compiled: bool) -> Hints:
@@ -78,25 +90,37 @@ def _hints(result: Result, compiled: bool) -> Hints:
     moved = [name for name in FROM_METRICS if name != "compiles" and any(counts.get(name, ()))]
     compiles = enumerate(counts.get("compiles", ()), result.warmup.steps)
     return Hints(
-        compiled, (*moved, *result.steady.fallback_ops), tuple(n for n, c in compiles if c)
+        compiled,
+        (*moved, *result.steady.fallback_ops),
+        tuple(n for n, c in compiles if c),
+        result.shapes_only,
     )
 
 
-def _run_steps(workload: Workload, observer: Observer, step: registry.Step) -> None:
+def _plan(workload: Workload, observer: Observer) -> Plan[None]:
     observer.backend.settle()
     observer.start()
-    for _ in range(workload.warmup + workload.steps):
-        observer.begin()
-        # Garbage is collected at one fixed point, since a tensor in it would be a graph output.
-        gc.disable()
-        try:
-            result = step()
-            registry.refuse_unstarted(step, result)
-            gc.collect()
-            observer.before_sync()
-            observer.backend.settle()
-            del result  # XLA never computes a value that nothing refers to at the sync.
-        finally:
-            gc.enable()
-        observer.end()
+    for _ in range(workload.watched_warmup + workload.steps):
+        yield from _one_step(observer)
+    with observer.overtime(), suppress(Halted):
+        while observer.wants_step():
+            yield from _one_step(observer)
     observer.stop()
+
+
+def _one_step(observer: Observer) -> Plan[None]:
+    kept: list[object] = []
+    steps = Steps(1, kept=kept)
+    # Garbage is collected at one fixed point, since a tensor in it would be a graph output.
+    gc.disable()
+    try:
+        observer.begin()
+        yield steps
+        observer.returned()
+        gc.collect()
+        observer.before_sync()
+        observer.backend.settle()
+        kept.clear()  # XLA never computes a value that nothing refers to at the sync.
+    finally:
+        gc.enable()
+    observer.end()

@@ -11,7 +11,8 @@ import pytest
 
 from torchgate.model.workload import Workload
 from torchgate.worker import frames
-from torchgate.worker.registry import Body, Definition, Step
+from torchgate.worker.registry import Definition
+from torchgate.worker.stepping import Plan, Step, follow
 
 PLUGIN_NAME = "torchgate-step"
 
@@ -19,11 +20,11 @@ PLUGIN_NAME = "torchgate-step"
 class Catcher:
     """A pytest plugin to which the `gate` fixture hands its step."""
 
-    def __init__(self, workload: Workload, node: str, body: Body, scratch: str) -> None:
+    def __init__(self, workload: Workload, node: str, plan: Plan[Any], scratch: str) -> None:
         self.__name__ = PLUGIN_NAME
         self.workload = workload
         self.node = node
-        self.body = body
+        self.plan = plan
         self.scratch = scratch
         self.outcome: list[Any] = []
         self.error: BaseException | None = None
@@ -34,7 +35,7 @@ class Catcher:
         if name != self.workload.name:
             return False
         try:
-            self.outcome.append(self.body(step))
+            self.outcome.append(follow(self.plan, step))
         except BaseException as error:  # pytest would turn it into a report.
             self.error = error
         return True
@@ -67,12 +68,12 @@ def definition(workload: Workload) -> Definition:
     return Definition(workload, partial(_use, workload))
 
 
-def _use(workload: Workload, device: Any, body: Body) -> Any:
+def _use(workload: Workload, device: Any, plan: Plan[Any]) -> Any:
     folder, node, *arguments = workload.pytest
     os.chdir(folder)
     frames.add_folder(os.path.dirname(os.path.realpath(node.partition("::")[0])))
     with tempfile.TemporaryDirectory() as scratch:
-        catcher = Catcher(workload, node, body, os.path.join(scratch, "tmp"))
+        catcher = Catcher(workload, node, plan, os.path.join(scratch, "tmp"))
         quiet = ["-s", "-qq", "-o", f"cache_dir={scratch}/cache"]
         pytest.main([*quiet, *arguments], plugins=[catcher])
     if catcher.error:

@@ -8,23 +8,21 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, TypeVar, overload
 
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
-from torchgate.worker import frames
+from torchgate.worker.stepping import Plan, follow
 
-Step = Callable[[], object]
-Body = Callable[[Step], Any]
 Setup = TypeVar("Setup", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Definition:
-    """`use(device, body)` sets up afresh and returns `body(step)`."""
+    """`use(device, plan)` sets up afresh, runs the plan's steps and returns its outcome."""
 
     workload: Workload
-    use: Callable[[Any, Body], Any]
+    use: Callable[[Any, Plan[Any]], Any]
 
 
 # Keyed by the file whose import declared them, so that files can import each other.
@@ -46,6 +44,8 @@ def workload(
     instructions: bool = ...,
     env: Mapping[str, object] | None = ...,
     compile_for: str | None = ...,
+    ranks: int | None = ...,
+    shapes_only: bool = ...,
 ) -> Callable[[Setup], Setup]: ...
 def workload(
     setup: Any = None,
@@ -61,6 +61,8 @@ def workload(
     instructions: bool = False,
     env: Mapping[str, object] | None = None,
     compile_for: str | None = None,
+    ranks: int | None = None,
+    shapes_only: bool = False,
 ) -> Any:
     """Declare `setup(device, **params)`, which returns the step to measure.
 
@@ -81,9 +83,11 @@ def workload(
                 warmup=warmup,
                 steps=steps,
                 timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
-                timing=bool(timing),
+                timing=bool(timing) and not shapes_only,
                 instructions=bool(instructions),
                 env={key: str(value) for key, value in (env or {}).items()},
+                ranks=ranks,
+                shapes_only=bool(shapes_only),
             )
             if compile_for:
                 definition = definition.on_virtual_tpu(compile_for)
@@ -94,41 +98,20 @@ def workload(
     return declare if setup is None else declare(setup)
 
 
-def _use(setup: Callable[..., Any], arguments: dict[str, Any], device: Any, body: Body) -> Any:
-    takes_device = inspect.signature(setup).parameters.keys() - arguments.keys()
-    step = setup(device, **arguments) if takes_device else setup(**arguments)
+def _use(setup: Callable[..., Any], arguments: dict[str, Any], device: Any, plan: Plan[Any]) -> Any:
+    parameters = list(inspect.signature(setup).parameters.values())
+    first = parameters[0] if parameters else None
+    by_position = first and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+    named = any(each.name == "device" for each in parameters[bool(by_position) :])
+    if named and "device" not in arguments:
+        step = setup(device=device, **arguments)
+    elif first and by_position and first.name not in arguments:
+        step = setup(device, **arguments)
+    else:
+        step = setup(**arguments)
     if not callable(step):
         raise TypeError(f"a workload must return its step function, not {type(step).__name__}")
-    return body(step)
-
-
-def refuse_unstarted(step: Step, result: object) -> None:
-    """Calling a generator function or an `async def` runs none of its body."""
-    if inspect.iscoroutine(result) and inspect.getcoroutinestate(result) == inspect.CORO_CREATED:
-        result.close()
-        kind = "a coroutine"
-    elif inspect.isasyncgen(result):
-        kind = "an asynchronous generator"
-    elif (
-        inspect.isgenerator(result)
-        and inspect.getgeneratorstate(result) == inspect.GEN_CREATED
-        and _is_the_steps_body(step, result.gi_code)
-    ):
-        kind = "a generator"
-    else:
-        return
-    raise frames.Refusal(
-        f"its step returns {kind}, whose code has not run",
-        "Make the step a plain function that does the work, as with asyncio.run() or list().",
-    )
-
-
-def _is_the_steps_body(step: Step, generator: CodeType) -> bool:
-    """A step may also do its work, and then return a generator over the results."""
-    if generator.co_name == "<genexpr>":
-        own = getattr(step, "__code__", generator)
-        return own.co_name == "<lambda>" and generator in own.co_consts
-    return inspect.isgeneratorfunction(step) or frames.is_user(generator.co_filename)
+    return follow(plan, step)
 
 
 def _importing_frame() -> FrameType:

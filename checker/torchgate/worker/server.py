@@ -84,7 +84,7 @@ class Server:
 
 def explain(error: BaseException) -> Failure:
     if isinstance(error, frames.Refusal):
-        return Failure(error.problem, error.advice)
+        return Failure(error.problem, error.advice, locations=frames.locations(error.stack)[:3])
     summary = traceback.TracebackException.from_exception(error)
     summary.stack[:] = [f for f in summary.stack if not f.filename.startswith(frames.OWN)]
     places = [(f.filename, f.lineno or 0, f.name) for f in summary.stack]

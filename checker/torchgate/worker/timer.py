@@ -8,16 +8,15 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import repeat
 from typing import Any, TypeVar
 
 from torchgate.model.messages import Block, Interleave, Sample
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
-from torchgate.worker import checkout, loading
+from torchgate.worker import checkout, conditions, loading
 from torchgate.worker.backends import Backend, backend_for
 from torchgate.worker.channel import Channel
-from torchgate.worker.registry import Step
+from torchgate.worker.stepping import Halted, Plan, Steps
 
 T = TypeVar("T")
 BLOCK_SECONDS = 0.001
@@ -33,51 +32,48 @@ def reference() -> float:
     return time.perf_counter() - start
 
 
-def repeater(step: Step, sync: Callable[[], None] | None) -> Callable[[int], None]:
-    def bare(loops: int) -> None:
-        for _ in repeat(None, loops):
-            step()
-
-    def synced(loops: int) -> None:
-        assert sync
-        for _ in repeat(None, loops):
-            result = step()
-            sync()
-            del result
-
-    return synced if sync else bare
-
-
 class Timer:
-    def __init__(self, step: Step, backend: Backend, warmup: int) -> None:
-        self.run = repeater(step, backend.sync)
-        backend.settle()
-        self.run(warmup)
-        if backend.platform == "CPU":
-            _pin()
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self.loops = 1
-        while (elapsed := self.block(self.loops) * self.loops) < BLOCK_SECONDS / 2:
-            self.loops *= 2
-        if self.loops > 1:
-            elapsed = min(elapsed, *(self.block(self.loops) * self.loops for _ in range(3)))
-        self.loops = max(1, round(self.loops * BLOCK_SECONDS / elapsed))
 
-    def block(self, loops: int) -> float:
+    def calibrate(self, warmup: int) -> Plan[None]:
+        """Warm up, and find how many steps fill a block."""
+        self.backend.settle()
+        if warmup:
+            yield Steps(warmup, self.backend.sync)
+        if self.backend.platform == "CPU":
+            _pin()
+        while (seconds := (yield from self.block(self.loops))) * self.loops < BLOCK_SECONDS / 2:
+            self.loops *= 2
+        for _ in range(3 if self.loops > 1 else 0):
+            seconds = min(seconds, (yield from self.block(self.loops)))
+        self.loops = max(1, round(BLOCK_SECONDS / seconds))
+
+    def block(self, loops: int) -> Plan[float]:
+        steps = Steps(loops, self.backend.sync)
         gc.disable()
         start = time.perf_counter()
-        self.run(loops)
-        elapsed = time.perf_counter() - start
-        gc.enable()
+        try:
+            yield steps
+            elapsed = time.perf_counter() - start
+        finally:
+            gc.enable()
         return float(f"{elapsed / loops:.5g}")
 
 
 def sample(request: Sample) -> Round:
-    def body(timer: Timer) -> Round:
+    def body(timer: Timer) -> Plan[Round]:
         samples: list[float] = []
         references: list[float] = []
         start = time.perf_counter()
         while len(samples) < MAX_SAMPLES:
-            samples.append(timer.block(timer.loops))
+            try:
+                samples.append((yield from timer.block(timer.loops)))
+            except Halted:
+                if not (request.workload.script and samples):
+                    raise
+                break
             # The first pass refills the caches that the step emptied.
             references.append(float(f"{min(reference(), reference()):.5g}"))
             limit = request.seconds if len(samples) >= MIN_SAMPLES else request.budget
@@ -91,15 +87,15 @@ def sample(request: Sample) -> Round:
 def interleave(request: Interleave, channel: Channel) -> None:
     """Run one block for each request, taking turns with the other side's process."""
 
-    def body(timer: Timer) -> None:
+    def body(timer: Timer) -> Plan[None]:
         channel.answer(timer.loops)
         while isinstance(block := channel.next_request()[0], Block):
-            channel.answer(timer.block(block.loops))
+            channel.answer((yield from timer.block(block.loops)))
 
     _with_timer(request.workload, body)
 
 
-def _with_timer(workload: Workload, body: Callable[[Timer], T]) -> T:
+def _with_timer(workload: Workload, body: Callable[[Timer], Plan[T]]) -> T:
     backend = backend_for(workload.device)
     definition = loading.find(workload)
     backend.prepare_timing()
@@ -107,8 +103,15 @@ def _with_timer(workload: Workload, body: Callable[[Timer], T]) -> T:
     dynamo: Any = sys.modules.get("torch._dynamo")
     if dynamo:
         dynamo.reset()
+
+    def plan() -> Plan[T]:
+        timer = Timer(backend)
+        yield from timer.calibrate(workload.watched_warmup)
+        return (yield from body(timer))
+
     silence()
-    reply: T = definition.use(backend.handle, lambda s: body(Timer(s, backend, workload.warmup)))
+    with conditions.of(workload):
+        reply: T = definition.use(backend.handle, plan())
     checkout.verify()
     return reply
 

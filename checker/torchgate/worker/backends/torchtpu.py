@@ -12,5 +12,8 @@ from torchgate.worker.probes.tpu_compiles import TpuCompiles
 
 
 class TorchTpu(Accelerator):
+    def runs_inductor(self, hints: Hints) -> bool:
+        return False
+
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         return [*super().probes(purpose, hints), Recompiles if purpose is Pass.OPS else TpuCompiles]

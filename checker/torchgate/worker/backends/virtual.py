@@ -18,8 +18,10 @@ from torchgate.worker.probes.memory import Memory
 from torchgate.worker.probes.op_counts import OpCounts
 from torchgate.worker.probes.origins import Origins
 from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.python_calls import PythonCalls
 from torchgate.worker.probes.recompiles import Recompiles
 from torchgate.worker.probes.related_lines import RelatedLines
+from torchgate.worker.probes.storages import Storages
 from torchgate.worker.probes.tpu_costs import LazyTpuCosts, TpuCosts
 from torchgate.worker.probes.tpu_counts import TpuCountLines, TpuCounts
 from torchgate.worker.probes.tpu_labels import LabellingDispatch, TorchTpuLabels, XlaLabels
@@ -67,8 +69,8 @@ class VirtualTorchTpu(_Virtual, TorchTpu):
             return [TorchTpuLabels, Programs, *costs]
         if purpose is Pass.OPS:
             return [
-                *(WholeOps, Origins, OpCounts, Flops, Memory, Recompiles, TpuCountLines),
+                *(WholeOps, Origins, OpCounts, Flops, Storages, Memory, Recompiles, TpuCountLines),
                 *([Uncompiled] if hints.compiled else [EagerPrograms, *costs]),
                 RelatedLines,
             ]
-        return [DynamoSignals, TpuCounts]
+        return [DynamoSignals, TpuCounts, *[PythonCalls] * (purpose is Pass.COUNT)]

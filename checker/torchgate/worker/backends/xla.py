@@ -24,6 +24,7 @@ from torchgate.worker.probes.graphs import Graphs, dump_compiled
 from torchgate.worker.probes.op_counts import TracedOpCounts
 from torchgate.worker.probes.origins import LazyOrigins
 from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.python_calls import PythonCalls
 from torchgate.worker.probes.recompiles import Recompiles
 from torchgate.worker.probes.related_lines import RelatedLines
 from torchgate.worker.probes.xla_counters import CounterSource, LeanCounters, XlaCounters
@@ -104,7 +105,7 @@ class Xla(Backend):
             ]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]
-        return [XlaCounters, DynamoSignals, *[BlockLines] * (purpose is Pass.EXPECT)]
+        return [XlaCounters, DynamoSignals, BlockLines if purpose is Pass.EXPECT else PythonCalls]
 
     def graph_probes(self) -> Sequence[type[Probe]]:
         return [GraphCosts, CompiledCosts]

@@ -16,11 +16,13 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 from torchgate.worker import frames
 from torchgate.worker.frames import Stack
-from torchgate.worker.op import Op, tensors
+from torchgate.worker.op import Op, is_fake, is_wrapper, tensors
 from torchgate.worker.patching import wrap
 from torchgate.worker.probes.probe import Probe, Step
 
 MAX_NODES = 500_000
+_DEVICE_OF = torch.ops.prim.device.default
+_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 Place = tuple[Stack, bool]  # the user's stack, and whether it is under torch.compile
 
 
@@ -30,6 +32,8 @@ class Dispatch(Probe):
     name = "ops"
     # Without autograd, as in inference mode, composite ops such as linear arrive whole.
     decomposes = True
+    # A subclass such as DTensor does its work in ops on the plain tensors that it wraps.
+    unwraps = True
     # The one that other threads' ops go to.
     current: ClassVar[Dispatch | None] = None
 
@@ -62,6 +66,23 @@ class Dispatch(Probe):
                 _pop_mode()
         return self.observe(mode, func, _name(func), args, kwargs)
 
+    def unwrap(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the op again with the mode on, and then stand aside for the subclass."""
+        mode.standing_aside = True
+        mode.wrappers += 1
+        _push_mode(mode)
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            _pop_mode()
+            mode.standing_aside = False
+            mode.wrappers -= 1
+        if not mode.wrappers:
+            self.watch.after_wrapper_op(
+                self.describe(mode, func, _name(func), args, kwargs, result)
+            )
+        return result
+
     def observe(
         self,
         mode: Mode,
@@ -73,10 +94,25 @@ class Dispatch(Probe):
     ) -> Any:
         self.watch.before_op()
         result = self.run(mode, func, args, kwargs)
+        op = self.describe(mode, func, name, args, kwargs, result, by_name)
+        if not (any(map(is_fake, op.outputs)) and _is_a_trial(self.watch.hints.shapes_only)):
+            self.watch.after_op(op)
+        return result
+
+    def describe(
+        self,
+        mode: Mode,
+        func: Any,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: Any,
+        by_name: bool = False,
+    ) -> Op:
         inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
         backward = self.current_node() is not None
         place = self.place(mode)
-        op = Op(
+        return Op(
             func,
             name,
             args,
@@ -86,10 +122,8 @@ class Dispatch(Probe):
             result,
             *place,
             backward,
-            by_name or not mode.probe,
+            by_name or not mode.probe or mode.wrappers > 0,
         )
-        self.watch.after_op(op)
-        return result
 
     def run(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
@@ -118,6 +152,7 @@ class WholeOps(Dispatch):
     """For a device that has composite ops of its own, and would run their parts differently."""
 
     decomposes = False
+    unwraps = False
 
 
 class LazyDispatch(WholeOps):
@@ -146,15 +181,22 @@ class LazyDispatch(WholeOps):
 class DispatchBesideCompile(WholeOps):
     """Leaves torch.compile on, and so sees only the ops that run outside its kernels."""
 
+    unwraps = True
+
     def install(self) -> None:
         class Shielded(Mode):
             __torch_dispatch__ = torch.compiler.disable(Mode.__torch_dispatch__)
 
-            @classmethod
-            def ignore_compile_internals(cls) -> bool:
-                return True
+        self.mode = self.cleanup.enter_context(Shielded(self))
 
-        self.cleanup.enter_context(Shielded(self))
+
+class CompiledDispatch(DispatchBesideCompile):
+    decomposes = True
+
+    def install(self) -> None:
+        super().install()
+        Dispatch.current = self
+        self.cleanup.callback(setattr, Dispatch, "current", None)
 
 
 class Mode(TorchDispatchMode):  # type: ignore[misc]
@@ -165,6 +207,13 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, probe: Dispatch | None) -> None:
         super().__init__()
         self.probe = probe
+        self.standing_aside = False
+        # How many ops on subclasses are under way.
+        self.wrappers = 0
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -174,9 +223,14 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         probe = self.probe or Dispatch.current
-        return (
-            probe.dispatch(self, func, args, kwargs or {}) if probe else func(*args, **kwargs or {})
-        )
+        if probe is None or func is _DEVICE_OF:
+            return func(*args, **kwargs or {})
+        if probe.unwraps and any(map(is_wrapper, types)):
+            if not self.standing_aside:
+                return probe.unwrap(self, func, args, kwargs or {})
+            self.standing_aside = False
+            return NotImplemented
+        return probe.dispatch(self, func, args, kwargs or {})
 
 
 @cache
@@ -215,6 +269,11 @@ def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:
     if is_new and not disabled and not torch._is_functional_tensor(result):
         return torch._to_functional_tensor(result)
     return result
+
+
+def _is_a_trial(shapes_only: bool) -> bool:
+    """DTensor and the compilers try ops on fake tensors, to learn their results' shapes."""
+    return not shapes_only or torch._C._get_dispatch_mode(_FAKE_MODE) is not None
 
 
 def _under_compile(frame: FrameType | None) -> bool:

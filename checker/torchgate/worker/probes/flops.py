@@ -14,7 +14,7 @@ from torchgate.worker.probes.probe import Measured, Probe
 
 
 class Flops(Probe):
-    """Revision 1 left out the ops of threads that the workload starts."""
+    """Revision 1 left out the ops of threads that the workload starts, and took a DTensor whole."""
 
     name = "flops"
     figures = {"flops": 2}
@@ -22,22 +22,28 @@ class Flops(Probe):
 
     def start(self) -> None:
         self.totals: Counter[str] = Counter(flops=0)
-        self.in_first_thread: Counter[str] = Counter(flops=0)
+        self.first_method: Counter[str] = Counter(flops=0)
 
     def after_op(self, op: Op) -> None:
         watch = self.watch
         if watch.step.steady and (flops := flops_of(op)) and op.touches(watch.device):
             part = f"flops.{dtype_name(op.inputs[0].dtype)}"
-            for totals in (self.totals, *[self.in_first_thread] * (not op.newly_seen)):
+            for totals in (self.totals, *[self.first_method] * (not op.newly_seen)):
                 totals["flops"] += flops
                 totals[part] += flops
             watch.lines.add_per_step(op.stack, part, flops)
             watch.lines.name(op.stack, op.name, Naming.FLOPS, flops)
 
+    def after_wrapper_op(self, op: Op) -> None:
+        counted = self.watch.step.steady and not op.newly_seen and op.touches(self.watch.device)
+        if counted and (flops := flops_of(op)):
+            part = f"flops.{dtype_name(op.inputs[0].dtype)}"
+            self.first_method.update({"flops": flops, part: flops})
+
     def finish(self, steps: int) -> Measured:
         return Measured(
             cost={name: total / steps for name, total in self.totals.items()},
-            earlier={"1": {name: total / steps for name, total in self.in_first_thread.items()}},
+            earlier={"1": {name: total / steps for name, total in self.first_method.items()}},
         )
 
 

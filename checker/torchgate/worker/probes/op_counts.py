@@ -29,8 +29,8 @@ class OpCounts(Probe):
     def start(self) -> None:
         self.origins = self.watch.probe(Origins)
         self.totals: Counter[str] = Counter()
-        self.newly_seen: Counter[str] = Counter()
-        self.disabled: dict[frames.Stack, None] = {}
+        self.first_method: Counter[str] = Counter()
+        self.clues: dict[tuple[str, str, frames.Stack], None] = {}
         wrap(self.cleanup, torch, "compile", self._on_compile)
 
     def after_op(self, op: Op) -> None:
@@ -40,7 +40,7 @@ class OpCounts(Probe):
         compiled = op.compiled and watch.hints.compiled
         figure = "compiled_ops" if compiled else self.uncompiled
         self.totals[figure] += 1
-        self.newly_seen[figure] += op.newly_seen
+        self.first_method[figure] += not op.newly_seen
         watch.lines.add_per_step(op.stack, "compiled_ops" if compiled else "ops", 1)
         produced = 0 if getattr(op.func, "is_view", False) else sum(map(size, op.fresh))
         watch.lines.add_per_step(op.stack, "result_bytes", produced)
@@ -49,20 +49,30 @@ class OpCounts(Probe):
         watch.lines.name(op.stack, op.name, Naming.BYTES, produced, shape)
         self._note_widening(op)
 
+    def after_wrapper_op(self, op: Op) -> None:
+        watch = self.watch
+        if watch.step.steady and op.touches(watch.device) and not (op.is_free or op.newly_seen):
+            compiled = op.compiled and watch.hints.compiled
+            self.first_method["compiled_ops" if compiled else self.uncompiled] += 1
+
     def finish(self, steps: int) -> Measured:
-        first = {name: (self.totals[name] - self.newly_seen[name]) / steps for name in self.figures}
+        first = {name: self.first_method[name] / steps for name in self.figures}
         return Measured(
             cost={name: self.totals[name] / steps for name in self.figures},
             earlier={"1": first},
             clues=tuple(
-                Clue("compiled_ops", "torch.compile is disabled here.", frames.locations(stack)[:1])
-                for stack in self.disabled
+                Clue(figure, text, frames.locations(stack)[:1])
+                for figure, text, stack in self.clues
             ),
         )
 
     def _on_compile(self, compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        stack, backend = frames.user_stack(sys._getframe()), kwargs.get("backend", "inductor")
         if kwargs.get("disable"):
-            self.disabled[frames.user_stack(sys._getframe())] = None
+            self.clues["compiled_ops", "torch.compile is disabled here.", stack] = None
+        elif backend != "inductor" and self.uncompiled == "dispatched_ops":
+            text = f"The backend is {getattr(backend, '__name__', backend)} here."
+            self.clues["unfused_ops", text, stack] = None
         return compile(*args, **kwargs)
 
     def _note_widening(self, op: Op) -> None:

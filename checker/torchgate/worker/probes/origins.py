@@ -8,6 +8,7 @@ from typing import Any
 
 from torchgate.worker.frames import Stack
 from torchgate.worker.op import Op, size
+from torchgate.worker.patching import allow_swapping
 from torchgate.worker.probes.dispatch import Dispatch
 from torchgate.worker.probes.probe import Probe
 
@@ -28,6 +29,7 @@ class Origins(Probe):
     def start(self) -> None:
         # An entry goes when its tensor does, before another can have the same id.
         self.origins: dict[int, tuple[Origin, Any]] = {}
+        allow_swapping(self.cleanup)
 
     def of(self, tensor: Any) -> Origin | None:
         found = self.origins.get(id(tensor))

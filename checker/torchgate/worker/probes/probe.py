@@ -25,7 +25,7 @@ class Pass(Enum):
 
     # Only reads what torch counts anyway.
     COUNT = auto()
-    # Follows the graphs with torch.compile on, where turning it off would change them.
+    # Follows the compiled code, with torch.compile on.
     GRAPHS = auto()
     # Follows every op, with torch.compile off.
     OPS = auto()
@@ -56,6 +56,7 @@ class Measured:
 
     totals: dict[str, Number] = field(default_factory=dict)
     cost: dict[str, Number] = field(default_factory=dict)
+    ops: dict[str, Number] = field(default_factory=dict)
     graphs: tuple[str, ...] = ()
     clues: tuple[Clue, ...] = ()
     earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
@@ -84,6 +85,8 @@ class Watch(Protocol):
     def before_op(self) -> None: ...
 
     def after_op(self, op: Op) -> None: ...
+
+    def after_wrapper_op(self, op: Op) -> None: ...
 
 
 class Probe:
@@ -118,11 +121,21 @@ class Probe:
     def after_op(self, op: Op) -> None:
         pass
 
+    def after_wrapper_op(self, op: Op) -> None:
+        """An op on a subclass such as DTensor, after the plain ops that did its work."""
+
+    def returned(self) -> None:
+        """The user's part of the step is over."""
+
     def before_sync(self) -> None:
-        """The step has returned, and its result is still alive."""
+        """Garbage is collected, and the step's result is still alive."""
 
     def end(self, step: Step) -> None:
         pass
+
+    def wants_step(self) -> bool:
+        """After the steady steps: whether it needs to see one more."""
+        return False
 
     def read(self, reading: Reading) -> None:
         """Add its running totals. They become one series for each figure."""

@@ -19,6 +19,8 @@ class RelatedLines(Probe):
                 source.sized_at(stack[0]) if stack and "device_memory" in entry.figures else ()
             ):
                 lines.relate(stack, "size", frames.location(frame, "with a size from"))
+            for frame in source.branch_around(stack[0]) if stack else ():
+                lines.relate(stack, "branch", frames.location(frame, "under"))
             for frame in source.loop_around(stack[0]) if stack else ():
                 lines.relate(stack, "loop", frames.location(frame, "in the loop at"))
         return Measured()

@@ -1,0 +1,126 @@
+"""Finds the edited lines of a workload's code, which may cost nothing themselves.
+
+git knows them while they are uncommitted or a base is given. Otherwise the baseline's digests do.
+"""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import re
+import tokenize
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from torchgate.model.baseline import Baseline
+from torchgate.model.names import assigned_in, words_in
+from torchgate.model.snapshot import Location, Result
+
+MAX_LINES = 2000
+MAX_EDITS = 20
+DIGITS = 4
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+@dataclass(frozen=True)
+class _Statement:
+    name: str
+    lines: range
+    uses: frozenset[str]
+
+
+@dataclass
+class Sources:
+    """The project's files as they are during one run."""
+
+    root: Path
+    touched: Mapping[str, list[range]]
+    parsed: dict[str, tuple[list[str], list[_Statement]]] = field(default_factory=dict)
+
+    def add_edits(self, result: Result, baseline: Baseline | None) -> Result:
+        if result.error or not result.at:
+            return result
+        code = self._code_of(result)
+        digests = {file: [self._digest(file, n) for n in lines] for file, lines in code.items()}
+        edits = list(self._touched(code))
+        for file in code if baseline and not edits else ():
+            stored = re.findall("." * DIGITS, baseline.code.get(file, "") if baseline else "")
+            edits += self._differing(file, code[file], stored, digests[file]) if stored else ()
+        joined = {file: "".join(each) for file, each in digests.items()}
+        return replace(result, code=joined, edits=tuple(edits[:MAX_EDITS]))
+
+    def _code_of(self, result: Result) -> dict[str, list[int]]:
+        """Each file's top-level code, the definitions that ran, and those that they name."""
+        ran = defaultdict(set)
+        for at in filter(None, (result.at, *(site.at for site in result.sites))):
+            ran[at.file].add(at.line)
+        code, room = {}, MAX_LINES
+        for file, lines in ran.items():
+            text, statements = self._parse(file)
+            reached = [s for s in statements if not s.name or any(n in s.lines for n in lines)]
+            named = {each.name: each for each in statements if each not in reached}
+            for statement in reached:
+                reached += (named.pop(name) for name in statement.uses & named.keys())
+            own = sorted({n for each in reached for n in each.lines if _code(text[n - 1])})
+            if 0 < len(own) <= room:
+                code[file], room = own, room - len(own)
+        return code
+
+    def _touched(self, code: Mapping[str, list[int]]) -> Iterator[Location]:
+        """Another file's line counts if it sets a name that this code uses. A new file's do not."""
+        edited = {f: spans for f, spans in self.touched.items() if len(spans[0]) <= MAX_LINES}
+        for file in filter(edited.__contains__, code):
+            yield from (self._at(file, n) for n in code[file] if any(n in s for s in edited[file]))
+        others = sorted(edited.keys() - code.keys())
+        texts = (self._parse(f)[0][n - 1] for f, lines in code.items() for n in lines if others)
+        used = {word for text in texts for word in words_in(text)}
+        for file in others:
+            text = self._parse(file)[0]
+            for n in (n for span in edited[file] for n in span if 0 < n <= len(text)):
+                if assigned_in(_COMMENT.sub("", text[n - 1])) & used:
+                    yield self._at(file, n)
+
+    def _differing(
+        self, file: str, lines: list[int], old: list[str], new: list[str]
+    ) -> Iterator[Location]:
+        for kind, _, _, start, end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+            if kind == "delete":
+                at = self._at(file, lines[min(start, len(lines) - 1)])
+                yield replace(at, note="a line is gone beside", touched=False)
+            elif kind != "equal":
+                yield from (replace(self._at(file, n), touched=False) for n in lines[start:end])
+
+    def _at(self, file: str, line: int) -> Location:
+        return Location(
+            file, line, "", self._parse(file)[0][line - 1].strip()[:200], "edited", True
+        )
+
+    def _digest(self, file: str, line: int) -> str:
+        text = self._parse(file)[0][line - 1]
+        indent = len(text) - len(text.lstrip())
+        return f"{zlib.crc32(f'{indent}{_code(text)}'.encode(errors='replace')):08x}"[:DIGITS]
+
+    def _parse(self, file: str) -> tuple[list[str], list[_Statement]]:
+        if file not in self.parsed:
+            try:
+                with tokenize.open(self.root / file) as opened:
+                    text = opened.read()
+                self.parsed[file] = text.split("\n"), list(map(_statement, ast.parse(text).body))
+            except (OSError, SyntaxError, ValueError):
+                self.parsed[file] = [], []
+        return self.parsed[file]
+
+
+def _statement(node: ast.stmt) -> _Statement:
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    uses = frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+    name = node.name if isinstance(node, _DEFINITIONS) else ""
+    return _Statement(name, range(first, (node.end_lineno or first) + 1), uses)
+
+
+def _code(line: str) -> str:
+    return "".join(_COMMENT.sub("", line).split())

@@ -1,0 +1,38 @@
+"""Attention that ran as one fused kernel is now spelled out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from torchgate.rules import op_changes
+from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.rule import COSTS, Evidence, FigureRule, Kind, Reach
+
+
+class Attention(FigureRule):
+    id = "attention"
+    advice = (
+        "Unfused attention writes every score to memory. Call scaled_dot_product_attention, and "
+        "check what turns its fused kernels off: need_weights, a mask, a dtype or a backend switch."
+    )
+    figures = (
+        Figure(
+            "unfused_attention",
+            "unfused attention calls",
+            scope="step",
+            headline="attention no longer runs as one fused kernel: unfused calls",
+            related="branch",
+        ),
+    )
+    reads = ("fused_attention",)
+    explains = COSTS | {Kind.DTYPES}
+    reach = Reach.ANYWHERE
+
+    def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        """Only in place of fused calls, since a model that was never fused may grow."""
+        for change in super().changes(sides):
+            if (sides.rise("fused_attention") < 0) == change.worse and sides.rise(*self.reads):
+                yield change
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        return op_changes.describe(evidence)

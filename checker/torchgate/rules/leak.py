@@ -1,0 +1,33 @@
+"""Each step leaves more behind."""
+
+from __future__ import annotations
+
+from torchgate.model.policy import Tolerance
+from torchgate.model.snapshot import Result
+from torchgate.model.units import KIB
+from torchgate.rules.figure import Change, Figure
+from torchgate.rules.rule import FigureRule, Kind
+
+
+class Leak(FigureRule):
+    id = "leak"
+    advice = (
+        "Memory grows until the job ends or runs out. Detach what you keep, so that its autograd "
+        "graph is freed, and give each list or cache a bound."
+    )
+    figures = (
+        Figure(
+            "memory_growth",
+            "memory growth",
+            "bytes",
+            "step",
+            Tolerance(0.25, KIB),
+            headline="memory grows with every step",
+            related="kept",
+        ),
+    )
+    kind = Kind.SIZE
+    explains = frozenset({Kind.SIZE})
+
+    def headline(self, change: Change, result: Result) -> str:
+        return super().headline(change, result) if change.worse else "less memory growth"

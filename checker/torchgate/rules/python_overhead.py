@@ -1,0 +1,27 @@
+"""The host runs much more Python."""
+
+from __future__ import annotations
+
+from torchgate.model.policy import Tolerance
+from torchgate.rules.figure import Figure
+from torchgate.rules.rule import FigureRule, Kind
+
+
+class PythonOverhead(FigureRule):
+    id = "python-overhead"
+    advice = (
+        "The device waits while Python runs. Move this work out of the step, or do less of it: "
+        "copy shallowly, and build or look things up once."
+    )
+    figures = (
+        Figure(
+            "python_calls",
+            "Python calls",
+            scope="step",
+            tolerance=Tolerance(0.25, 1000),
+            related="loop",
+        ),
+    )
+    kind = Kind.SIZE
+    explains = frozenset({Kind.SIZE})
+    names_cause = False

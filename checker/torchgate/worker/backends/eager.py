@@ -1,0 +1,59 @@
+"""What all eager devices share: which probes run in which pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchgate.model.messages import Hints
+from torchgate.worker.backends.backend import Backend
+from torchgate.worker.probes.attention import FusedAttention, UnfusedAttention
+from torchgate.worker.probes.collectives import Collectives, RecordedCollectives
+from torchgate.worker.probes.dispatch import CompiledDispatch, Dispatch, DispatchBesideCompile
+from torchgate.worker.probes.dynamo import DynamoSignals
+from torchgate.worker.probes.flops import Flops
+from torchgate.worker.probes.growth import Growth
+from torchgate.worker.probes.inductor import CompiledTraffic, Inductor, NothingCompiled
+from torchgate.worker.probes.memory import FirstMemory, Memory
+from torchgate.worker.probes.op_counts import OpCounts
+from torchgate.worker.probes.optimizer_ops import OptimizerOps
+from torchgate.worker.probes.origins import Origins
+from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.python_calls import PythonCalls
+from torchgate.worker.probes.related_lines import RelatedLines
+from torchgate.worker.probes.saved import SavedForBackward
+from torchgate.worker.probes.storages import Storages
+from torchgate.worker.probes.traffic import Traffic
+
+# What torch.compile changes is measured with it on.
+_AS_IT_RUNS: Sequence[type[Probe]] = (Memory, SavedForBackward, FusedAttention, Collectives)
+
+
+class Eager(Backend):
+    def sync_probes(self, purpose: Pass) -> Sequence[type[Probe]]:
+        raise NotImplementedError
+
+    def runs_inductor(self, hints: Hints) -> bool:
+        return hints.compiled and not hints.shapes_only
+
+    def trace_passes(self, hints: Hints) -> Sequence[Pass]:
+        return [Pass.GRAPHS, Pass.OPS] if self.runs_inductor(hints) else [Pass.OPS]
+
+    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        syncs = self.sync_probes(purpose)
+        if purpose is Pass.GRAPHS:
+            return [CompiledDispatch, Inductor, CompiledTraffic, Storages, *_AS_IT_RUNS]
+        if purpose is Pass.OPS:
+            uncompiled: list[type[Probe]] = [NothingCompiled, Traffic, *_AS_IT_RUNS]
+            return [
+                *(Dispatch, Origins, OpCounts, Flops, Storages, FirstMemory, *syncs),
+                *([] if self.runs_inductor(hints) else uncompiled),
+                *(UnfusedAttention, OptimizerOps, Growth),
+                RelatedLines,
+            ]
+        if purpose is Pass.RECORD:
+            return [DynamoSignals, *syncs, RecordedCollectives]
+        if purpose is Pass.COUNT:
+            return [DynamoSignals, PythonCalls]
+        if "host_syncs" in hints.moved:
+            return [DynamoSignals, DispatchBesideCompile, *syncs]
+        return [DynamoSignals]

@@ -1,0 +1,136 @@
+"""On cpu: which tensors would be on the host even if the model were on an accelerator.
+
+Those are the ones that a step made without naming a device, and never moved or mixed with others.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from torchgate.worker import frames
+from torchgate.worker.op import Op, is_fake, storage_of
+from torchgate.worker.patching import wrap
+from torchgate.worker.probes.dispatch import DispatchBesideCompile
+from torchgate.worker.probes.probe import Probe, Step
+
+_WRAPPING = ("aten::lift_fresh", "aten::lift_fresh_copy")
+_MOVING = ("to", "type_as")
+_MACHINERY = (frames.OWN, *(f"{torch.__path__[0]}/{part}" for part in ("_dynamo", "_compile.py")))
+
+
+class HostTensors(Probe):
+    name = "host_tensors"
+
+    def start(self) -> None:
+        self.on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.stepping = False
+
+    def holds(self, tensor: Any) -> bool:
+        storage = storage_of(tensor)
+        return storage is not None and storage in self.on_host
+
+    def is_read_on_host(self, tensor: Any, frame: FrameType) -> bool:
+        return self.holds(tensor)
+
+    def begin(self, step: Step) -> None:
+        if not self.stepping:
+            self.stepping = True
+            for name in _MOVING:
+                wrap(self.cleanup, torch.Tensor, name, self._move, self.watch.in_users_program)
+
+    def after_op(self, op: Op) -> None:
+        if not self.stepping or (op.is_view and op.name not in _WRAPPING):
+            return
+        sources = [] if op.name in _WRAPPING else op.inputs
+        if sources and not self.on_host:
+            return
+        stays = all(map(self.holds, sources))
+        if stays and (not sources or "device" in op.kwargs):
+            # `to` says for itself whether it moves.
+            stays = op.name == "aten::_to_copy" or not _names_device(caller())
+        for tensor in op.outputs:
+            if (storage := storage_of(tensor)) is None:
+                continue
+            if stays and not is_fake(tensor):
+                self.on_host.add(storage)
+            else:
+                self.on_host.discard(storage)
+
+    def _move(self, move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        """On cpu a move gives the same tensor back, and dispatches no op."""
+        result = move(tensor, *args, **kwargs)
+        if self.on_host and (storage := storage_of(result)) is not None:
+            place = kwargs.get("device", kwargs.get("other", args[0] if args else None))
+            moved = isinstance(place, str | int | torch.device)
+            if moved or (isinstance(place, torch.Tensor) and not self.holds(place)):
+                self.on_host.discard(storage)
+        return result
+
+
+def caller() -> FrameType:
+    """The frame that called the op or the method that is being observed."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_MACHINERY):
+        frame = frame.f_back
+    return frame
+
+
+def _names_device(frame: FrameType) -> bool:
+    return frame.f_lasti in _calls_with_device(frame.f_code)
+
+
+@cache
+def _calls_with_device(code: CodeType) -> frozenset[int]:
+    """The dispatcher fills in the default device, so only the call itself shows whether it has one.
+
+    A call with `**options` may have.
+    """
+    found: set[int] = set()
+    named = False
+    instructions = list(dis.get_instructions(code))
+    for each, following in zip(instructions, [*instructions[1:], None], strict=True):
+        if each.opname in ("KW_NAMES", "LOAD_CONST") and each.arg is not None:
+            names = code.co_consts[each.arg]
+            named = isinstance(names, tuple) and "device" in names
+        elif each.opname.startswith(("CALL", "PRECALL")):
+            unpacks = each.opname == "CALL_FUNCTION_EX" and each.arg != 0
+            if named or unpacks:
+                found.update(range(each.offset, following.offset if following else each.offset + 2))
+            named = named and each.opname == "PRECALL"
+    return frozenset(found)
+
+
+class RecordedHostTensors(HostTensors):
+    """A recording sees ops in its first steps only, and learns there which calls read the host."""
+
+    def start(self) -> None:
+        super().start()
+        self.reads: dict[tuple[object, ...], bool] = {}
+        self.watching = self.cleanup.enter_context(ExitStack())
+
+    def begin(self, step: Step) -> None:
+        if step.index == 0:
+            self.stepping = self.intruding = True
+            for name in _MOVING:
+                wrap(self.watching, torch.Tensor, name, self._move, from_dynamo=True)
+            DispatchBesideCompile(self.watch, self.watching)
+
+    def end(self, step: Step) -> None:
+        if self.intruding and step.steady_index >= -1:
+            self.intruding = False
+            self.watching.close()
+
+    def is_read_on_host(self, tensor: Any, frame: FrameType) -> bool:
+        call = frame.f_code, frame.f_lasti, tensor.dtype, tensor.dim()
+        if self.intruding:
+            self.reads[call] = self.reads.get(call, True) and self.holds(tensor)
+        return self.reads.get(call, False)
