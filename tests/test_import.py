@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchgate.formats import metrics_log
+from torchgate.formats.importing import lines
 from torchgate.model.errors import InputError
 
 PROGRAM = """
@@ -20,6 +21,8 @@ for n in range(6):
     torch_xla.sync(wait=True)
 report = met.metrics_report()
 pathlib.Path("full.txt").write_text(report)
+sums = {name: met.metric_data(name)[1] for name in ("CompileTime", "TransferFromDeviceTime")}
+pathlib.Path("sums.json").write_text(json.dumps(sums))
 pathlib.Path("short.txt").write_text(met.short_metrics_report())
 pathlib.Path("parsed.json").write_text(json.dumps(parse_metrics_report(report)))
 """
@@ -53,8 +56,10 @@ def test_values_agree_with_torch_xlas_own_parser(project, logs):
     theirs = {
         key: value for key, value in json.loads(logs["parsed"]).items() if "Percentile" not in key
     }
-    # Its KB is 1,000 bytes, although the report's is 1,024.
-    assert ours == pytest.approx(theirs, rel=1e-3)
+    assert ours.keys() == theirs.keys()
+    # Its KB is 1,000 bytes, although the report's is 1,024, and it adds up a time's rounded parts.
+    exact = [key for key in ours if not key.endswith("_sec")]
+    assert [ours[key] for key in exact] == pytest.approx([theirs[key] for key in exact], rel=1e-3)
     assert steady["fallback_ops"] == {"aten::_local_scalar_dense": [2]}
     assert steady["metrics"]["OutboundData"]["totals"] == [32 * 32 * 4]
 
@@ -94,7 +99,7 @@ def test_interleaved_ranks_are_kept_apart(project, logs):
 
 
 def test_a_series_becomes_steps(project, logs):
-    (job,) = imported(project, logs["series"])
+    (job,) = imported(project, logs["series"], "--steps", 4)
     assert (job["warmup"]["steps"], job["steady"]["counts"]["host_syncs"]) == (2, [1, 1, 1, 1])
     assert job["steady"]["fallback_ops"] == {"aten::_local_scalar_dense": [0, 0, 1, 1]}
 
@@ -132,8 +137,25 @@ def test_a_file_without_a_whole_report_is_an_error(project, text, message):
     assert done.code == 2 and message in done.err and not (project.root / "snapshot.json").exists()
 
 
-def test_durations():
-    assert metrics_log.accumulator("01h02m03s004ms005.500us") == 3_723_004_005_500
+@pytest.mark.parametrize(
+    ("text", "nanoseconds"),
+    [
+        ("01h02m03s004ms005.500us", 3_723_004_005_500),
+        ("07m60s991ms747.685us", 419_990_747_685),
+        ("002ms940.766us", 1_940_766),
+        ("02s1000ms999.999us", 1_999_999_999),
+        ("02d13h00m00s000ms000.000us", (24 + 13) * 3600 * 10**9),
+        ("059.649us", 59_649),
+    ],
+)
+def test_durations(text, nanoseconds):
+    assert metrics_log.accumulator(text) == nanoseconds
+
+
+def test_real_durations_are_the_runtimes_own_sums(logs):
+    sums = json.loads(logs["sums"])
+    ((report,),) = metrics_log.find("log", lines.read("log", logs["full"]))
+    assert {name: report.metrics[name][1] for name in sums} == sums
 
 
 PIECES = ["Metric: ", "Counter: ", "TotalSamples: ", "Accumulator: ", "Value: ", "\n", "\n", "xla::mm", "CompileTime", "1", "9" * 30, ".", "ms", "us", "KB", "-", "²", "[rank1]: ", "[MetricsData; step=1]"]  # fmt: skip
@@ -143,11 +165,11 @@ PIECES = ["Metric: ", "Counter: ", "TotalSamples: ", "Accumulator: ", "Value: ",
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_parses_or_is_refused_with_its_place(text):
     try:
-        ranks = metrics_log.parse("log", text.splitlines())
+        ranks = metrics_log.find("log", lines.read("log", text))
     except InputError as error:
         assert str(error).startswith("log:")
     else:
-        assert all(dump.counters or dump.metrics for dumps in ranks.values() for dump in dumps)
+        assert all(dump.counters or dump.metrics for dumps in ranks for dump in dumps)
 
 
 def test_pytest_benchmark(project):
@@ -172,3 +194,10 @@ def test_pytest_benchmark(project):
         == project.cli("check", "snapshot.json").code
         == 0
     )
+
+
+def test_pytest_benchmarks_keys_in_any_order(project):
+    stats = {"median": 2.0, "iqr": 1.0, "q1": 1.5, "q3": 2.5}
+    document = {"version": "5.1", "datetime": "2026", "benchmarks": [{"stats": stats, "name": "a"}]}
+    for indent in (None, 2):
+        assert imported(project, json.dumps(document, indent=indent))[0]["timing"]["median"] == 2

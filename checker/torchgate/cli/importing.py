@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.formats import importer, results
+from torchgate.formats.importing.clearing import Cleared
+from torchgate.formats.importing.steps import Options
 from torchgate.model.errors import InputError
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
 from torchgate.model.targets import MAX_TARGET, TARGET_PATTERN
@@ -37,14 +40,34 @@ from torchgate.model.workload import check_name
     type=click.IntRange(1, 10**12),
     help="Steps that the other reports cover.  [default: one each]",
 )
+@click.option(
+    "--cleared",
+    type=click.Choice(get_args(Cleared)),
+    help="What the job cleared after each report.  [default: worked out]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 100_000),
+    help="How many processes printed reports.  [default: worked out]",
+)
 def command(
-    file: Path, name: str, target: str, output: Path, warmup: int | None, steps: int | None
+    file: Path,
+    name: str,
+    target: str,
+    output: Path,
+    warmup: int | None,
+    steps: int | None,
+    cleared: Cleared | None,
+    workers: int | None,
 ) -> None:
-    """Make a snapshot from torch_xla's metrics reports or pytest-benchmark's JSON.
+    """Make a snapshot from torch_xla's metrics reports or from a benchmark's results.
+
+    It reads pytest-benchmark's JSON, and what torch.utils.benchmark prints.
 
     \b
     Examples:
       torchgate import train.log --name train --target xla-tpu -o snapshot.json
+      torchgate import metrics.txt --name train --target xla-tpu --steps 98
       torchgate import benchmark.json --name ops --target cpu -o snapshot.json
     """
     try:
@@ -55,7 +78,7 @@ def command(
         raise InputError(
             f"--target takes a name such as cpu, xla-tpu or xla-tpu.v6e-8, not {target!r}"
         )
-    found = importer.read(file, name, target, warmup, steps)
+    found, notes = importer.read(file, name, target, Options(warmup, steps, cleared, workers))
     encoded = results.encode_snapshot(Snapshot(SNAPSHOT_VERSION, tuple(found)))
     results.decode_snapshot(file, encoded.encode())  # A log can hold figures that no run gives.
     emit(encoded, output)
@@ -65,3 +88,5 @@ def command(
         f"imported {what}"
         + ("" if first.timing else f" with {plural(first.steady.steps, 'steady step')}")
     )
+    for note in notes:
+        say(note)

@@ -1,0 +1,1 @@
+"""The parts of `torchgate import`. `formats/importer.py` chooses among them."""
