@@ -146,6 +146,15 @@ def test_a_ref_that_names_nothing_is_refused(find, ref):
         find("merge", ref)
 
 
+def test_a_branch_that_an_earlier_job_left_in_the_clone_is_not_believed(
+    find, server, clone, history
+):
+    clone.run("bash", "-c", server.checkout(history["stale"]), expect=0)
+    clone.git("remote", "remove", "origin")
+    clone.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    assert find("topic", "origin/main") == history["tip"]
+
+
 def test_a_near_base_does_not_fetch_all_history(find, clone, history):
     assert find("merge", "HEAD^") == history["tip"]
     assert not Repository.require(clone.root).lookup(history["root"])

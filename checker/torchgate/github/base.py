@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from torchgate.github.event import COMMIT, Event
 from torchgate.github.origin import EVERYTHING, Origin
@@ -58,13 +59,25 @@ class BaseFinder:
         return found
 
     def _named(self, name: str) -> str:
-        if commit := self.local.lookup(name):
-            return commit
+        here = self.local.lookup(name)
+        if here and self._may_be_stale(name, here):
+            with suppress(GitError):
+                return self._have(self._on_origin(name) or here)
+        if here:
+            return here
         if commit := name.lower() if COMMIT.fullmatch(name.lower()) else self._on_origin(name):
-            if not self.local.lookup(commit):  # Fetching it again would cut off its history.
-                self.origin.fetch(1, commit)
-            return self.local.lookup(commit)
+            return self._have(commit)
         return self._abbreviated(name) if _ABBREVIATED.fullmatch(name) else ""
+
+    def _may_be_stale(self, name: str, commit: str) -> bool:
+        """A self-hosted runner keeps its clone, and a shallow checkout renews only its own ref."""
+        tracking = _OF_ORIGIN.fullmatch(name)
+        return bool(tracking and self.local.boundary() and commit != self.local.lookup("HEAD"))
+
+    def _have(self, commit: str) -> str:
+        if not self.local.lookup(commit):  # Fetching it again would cut off its history.
+            self.origin.fetch(1, commit)
+        return self.local.lookup(commit)
 
     def _on_origin(self, name: str) -> str:
         """In the order in which git reads a name."""

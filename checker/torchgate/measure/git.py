@@ -113,7 +113,8 @@ class Repository:
 
     def uses_lfs(self) -> bool:
         """Whether Git LFS has brought any file. A checkout may have kept them as pointers."""
-        return any(self._shared("lfs/objects").glob("*/*/*"))
+        storage = self.text("config", "--default=lfs", "--type=path", "--get", "lfs.storage")
+        return any(self._shared(storage).glob("objects/*/*/*"))
 
     def lookup(self, ref: str) -> str:
         """The commit that `ref` names, or nothing. `main...` is where HEAD left main."""
