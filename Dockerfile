@@ -18,7 +18,8 @@ RUN case "$PLATFORM" in CPU) extra='-r /tmp/virtual.txt' ;; TPU) extra='torch_xl
 COPY pyproject.toml README.md LICENSE requirements/checker.txt /tmp/torchgate/
 COPY checker /tmp/torchgate/checker
 RUN python3 -m venv /opt/torchgate \
- && /opt/torchgate/bin/pip install --no-cache-dir -c /tmp/torchgate/checker.txt /tmp/torchgate \
+ && /opt/torchgate/bin/pip install --no-cache-dir --require-hashes -r /tmp/torchgate/checker.txt \
+ && /opt/torchgate/bin/pip install --no-cache-dir --no-deps /tmp/torchgate \
  && ln -s /opt/torchgate/bin/torchgate /usr/local/bin/torchgate \
  && rm -rf /tmp/torchgate /tmp/*.txt
 

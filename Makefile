@@ -43,10 +43,10 @@ schemas: .venv/installed
 	touch $@
 
 # System tools for the tests, and the wheels from which the Action installs without a network.
-.tools/installed: .venv/installed .ci/tools
+.tools/installed: .venv/installed .ci/tools requirements/checker.txt
 	bash .ci/tools system
-	$(BIN)/python -m pip wheel --quiet --wheel-dir .tools/wheels setuptools .
-	rm -rf build .tools/wheels/torchgate-*
+	$(BIN)/python -m pip download --quiet --dest .tools/wheels -r requirements/checker.txt
+	$(BIN)/python -m pip download --quiet --dest .tools/wheels setuptools
 	touch $@
 
 .tools/bin/actionlint:

@@ -32,7 +32,7 @@ inputs:
     description: Measure xla and tpu workloads on this virtual TPU, such as v6e-16.
     default: ""
   cache:
-    description: Whether to keep the virtual TPU's compiled programs in GitHub's cache.
+    description: Whether to keep the checker's wheels and the virtual TPU's programs in GitHub's cache.
     default: "true"
   variant:
     description: A name that keeps this setup's baselines apart.
@@ -101,23 +101,42 @@ outputs:
 runs:
   using: composite
   steps:
-    - name: Install torchgate
-      id: install
+    - name: Find Python
+      id: locate
       shell: bash
       working-directory: ${{ inputs.mode == 'comment' && '.' || inputs.working-directory }}
       env:
         TORCHGATE_PYTHON: ${{ inputs.python }}
       run: |
         python="${TORCHGATE_PYTHON:-$(command -v python || command -v python3)}"
-        home="$RUNNER_TEMP/torchgate-$(cksum <<< "$GITHUB_ACTION_PATH" | cut -d ' ' -f 1)"
-        if [ ! -x "$home/venv/bin/torchgate" ]; then
-          "$python" -I -m venv "$home/venv"
-          # pip builds in the source tree, which may be the user's checkout.
-          mkdir -p "$home/source"
-          cp -R "$GITHUB_ACTION_PATH"/{checker,pyproject.toml,README.md,LICENSE} "$home/source"
-          "$home/venv/bin/python" -I -m pip install --quiet --disable-pip-version-check "$home/source"
-        fi
-        echo "checker=$home/venv/bin/python" >> "$GITHUB_OUTPUT"
+        "$python" -I "$GITHUB_ACTION_PATH/checker/torchgate/github/install.py" locate
+
+    # A cache is unpacked wherever its archive says, so the privileged comment job takes none.
+    - name: Restore the wheels
+      id: wheels
+      if: inputs.cache == 'true' && inputs.mode != 'comment'
+      continue-on-error: true
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.wheels }}
+        key: ${{ steps.locate.outputs.key }}
+
+    - name: Install torchgate
+      id: install
+      shell: bash
+      env:
+        PYTHON: ${{ steps.locate.outputs.python }}
+      run: '"$PYTHON" -I "$GITHUB_ACTION_PATH/checker/torchgate/github/install.py" install'
+
+    - name: Save the wheels
+      if: >-
+        inputs.cache == 'true' && inputs.mode != 'comment' &&
+        steps.install.outputs.downloaded == 'true' && steps.wheels.outputs.cache-hit != 'true'
+      continue-on-error: true
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.wheels }}
+        key: ${{ steps.locate.outputs.key }}
 
     - name: Find the base
       id: prepare
@@ -136,6 +155,8 @@ runs:
         TORCHGATE_PATHS: ${{ inputs.paths }}
         TORCHGATE_SELECT: ${{ inputs.select }}
         TORCHGATE_AGAINST: ${{ inputs.against }}
+        TORCHGATE_AGAINST_PYTHON: ${{ inputs.against-python }}
+        TORCHGATE_BASELINES: ${{ inputs.baselines }}
         TORCHGATE_PAIRING: ${{ inputs.pairing }}
         TORCHGATE_COMMENT: ${{ inputs.comment }}
         TORCHGATE_UPLOAD: ${{ inputs.upload }}
@@ -218,6 +239,8 @@ runs:
       working-directory: ${{ inputs.working-directory }}
       env:
         CHECKER: ${{ steps.install.outputs.checker }}
+        # A partial clone would ask for each old baseline that it lacks, without the token.
+        GIT_ALLOW_PROTOCOL: none
         TORCHGATE_FOLDER: ${{ steps.prepare.outputs.folder }}
         TORCHGATE_BASE: ${{ steps.prepare.outputs.base }}
         TORCHGATE_ID: ${{ steps.prepare.outputs.id }}

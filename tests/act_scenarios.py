@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import yaml
+from fake_git import GitServer
 from fake_github import READ_TOKEN, REPO, TOKEN, FakeGitHub
 from harness import CURRENT_TORCH, ROOT, XLA_PYTHON, Project
 
@@ -58,7 +59,7 @@ class Rig:
         self.origin = Project(folder / "origin")
         self.store = folder / "artifacts"
         self.run = 100
-        for name in ("checker", "action.yml", "pyproject.toml", "README.md", "LICENSE"):
+        for name in ("checker", "action.yml", "requirements"):
             copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
             (folder / "action").mkdir(exist_ok=True)
             copy(ROOT / name, folder / "action" / name)
@@ -69,7 +70,7 @@ class Rig:
                     step["uses"], next(s for w, s in STAND_INS.items() if w in step["uses"])
                 )
         self.origin.workloads(SUITE)
-        self.origin.write("yaml.py", "raise SystemExit('the checker imported the project')")
+        self.origin.write("click.py", "raise SystemExit('the checker imported the project')")
         self.origin.run(
             sys.executable, "-I", "-m", "torchgate", "update", "--python", CURRENT_TORCH, expect=0
         )
@@ -92,8 +93,10 @@ class Rig:
             },
             "runs": {"using": "composite", "steps": [{"shell": "bash", "env": env, "run": script}]},
         }
-        path = self.home.write(f"{ref.partition('@')[0]}/action.yml", yaml.dump(action))
-        self.repositories.append(f"{ref}={path.parent}")
+        name, _, commit = ref.partition("@")
+        self.home.write(f"{name}/action.yml", yaml.dump(action))
+        repository = "/".join(name.split("/")[:2])
+        self.repositories.append(f"{repository}@{commit}={self.home.root / repository}")
 
     def push(self, old, new):
         """Change the topic branch, and make the test merge as GitHub does."""
@@ -113,7 +116,7 @@ class Rig:
             "pull_request": {"number": 7, "head": head, "base": base},
         }
 
-    def act(self, event, jobs, token=TOKEN):
+    def act(self, event, jobs, token=TOKEN, **more):
         self.run += 1
         shutil.rmtree(self.store, ignore_errors=True)
         self.store.mkdir()
@@ -130,6 +133,7 @@ class Rig:
             "PIP_FIND_LINKS": ROOT / ".tools/wheels",
             "STORE": self.store,
             "ORIGIN": self.origin.root,
+            **more,
         }
         command = [
             Path(sys.executable).with_name("act"),
@@ -177,12 +181,12 @@ class Rig:
         }
 
 
-def job(checkout=True, more=None, **inputs):
+def job(checkout=CHECKOUT, more=None, **inputs):
     outputs = (
         'echo "outputs: ${{ steps.gate.outputs.verdict }} ${{ steps.gate.outputs.regressions }}"'
     )
     steps = [
-        {"run": CHECKOUT if checkout else "true"},
+        {"run": checkout or "true"},
         {"id": "gate", "uses": "octo/torchgate@v1", "with": inputs},
         {"if": "always()", "run": f'{outputs}; echo "dirty: [$(git status --porcelain)]"'},
     ]
@@ -219,6 +223,20 @@ def scenarios(rig):
         "report": job(more={"needs": "measure"}, mode="report"),
     }
     yield "matrix", rig.act(rig.pull_request(), jobs)
+
+    rig.github.comments.clear()
+    with GitServer(rig.origin) as private:
+        # The runner prints a step's script, and this one holds the token.
+        script = rig.home.write(
+            "checkout.sh", private.checkout("merge", sparse=["workloads", "baselines"])
+        )
+        jobs = {"gate": job(f"bash {script}", against="HEAD^")}
+        more = {
+            "GITHUB_SERVER_URL": private.url,
+            "GITHUB_RUN_ATTEMPT": 2,
+            "PIP_FIND_LINKS": "/none",
+        }
+        yield "sparse", rig.act(rig.pull_request(), jobs, **more) | {"answers": private.answers}
 
     rig.github.comments.clear()
     rig.origin.git("switch", "--quiet", "topic")

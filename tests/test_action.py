@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from fake_git import CREDENTIALS
 from fake_github import READ_TOKEN, TOKEN
 from harness import ROOT
 
@@ -30,12 +31,32 @@ def test_a_regression_is_reported_everywhere_before_the_job_fails(runs):
     assert sorted(run["artifacts"]["torchgate-report-default"]) == ["report.html", "report.json"]
 
 
-def test_the_base_of_a_shallow_clone_is_fetched_and_measured(runs):
-    (files,) = (
-        files for name, files in runs["regression"]["artifacts"].items() if "snapshot" in name
-    )
+@pytest.mark.parametrize("name", ["regression", "sparse"])
+def test_the_base_of_a_shallow_clone_is_fetched_and_measured(runs, name):
+    (files,) = (files for each, files in runs[name]["artifacts"].items() if "snapshot" in each)
     base = json.loads(files["snapshot.json"])["workloads"][0]["base"]
     assert base["result"]["steady"]["counts"]["host_syncs"] == [0] * 8
+
+
+def test_a_private_sparse_checkout_is_never_asked_for_without_the_token(runs):
+    run = runs["sparse"]
+    assert "outputs: fail 2" in run["log"] and "dirty: []" in run["log"], run["log"]
+    assert set(run["answers"]) == {200}
+
+
+def test_a_rerun_names_its_attempt_in_the_snapshot_only(runs):
+    report, snapshot = sorted(runs["sparse"]["artifacts"])
+    assert report == "torchgate-report-default" and snapshot.endswith("@2")
+
+
+def test_the_wheels_are_cached_except_where_a_fork_is_commented_on(runs):
+    assert [name for name in runs if "saved torchgate-wheels-" in runs[name]["log"]] == [
+        "regression"
+    ]
+    assert [name for name in runs if "restored torchgate-wheels-" not in runs[name]["log"]] == [
+        "regression",
+        "relay",
+    ]
 
 
 def test_the_fix_turns_the_same_comment_green(runs):
@@ -74,9 +95,10 @@ def test_the_virtual_tpu_gets_its_table_and_its_cache(runs):
         and "of 15.7 GiB" in comment["body"]
     )
     assert "saved torchgate-default-first-" in run["log"]
-    assert "saved torchgate" not in runs["regression"]["log"]
+    assert "saved torchgate-default" not in runs["regression"]["log"]
 
 
 def test_the_token_is_in_no_log_comment_or_artifact(runs):
     everything = json.dumps(runs)
     assert TOKEN not in everything and READ_TOKEN not in everything
+    assert CREDENTIALS not in everything
