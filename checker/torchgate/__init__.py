@@ -1,4 +1,4 @@
-"""The API for workload authors: `workload`, `record` and `expect`.
+"""The API for workload authors: `workload`, `script`, `record` and `expect`.
 
 Importing this package loads the standard library only.
 """
@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from torchgate.worker.registry import workload
+from torchgate.worker.registry import script, workload
 
 if TYPE_CHECKING:
     from torchgate.worker.expect import expect
     from torchgate.worker.record import record
 
-__all__ = ["expect", "record", "workload"]
+__all__ = ["expect", "record", "script", "workload"]
 __version__ = "0.1.0"
 
 

@@ -81,7 +81,7 @@ budget = click.option(
     default=DEFAULT_BUDGET,
     metavar="SECONDS",
     show_default=True,
-    help="The most time to spend on a workload's timing.",
+    help="The most time to spend on sampling a workload's step.",
 )
 base_setup = group(
     click.option(
@@ -102,6 +102,12 @@ measuring = group(
     click.option("--timing/--no-timing", default=True, help="Time the steps."),
     click.option("--trace/--no-trace", default=True, help="Find costs and source lines."),
     budget,
+    click.option(
+        "--jobs",
+        type=click.IntRange(1, 256),
+        metavar="N",
+        help="Count and trace so many workloads at once.  [default: as cores and memory allow]",
+    ),
     click.option(
         "--against",
         metavar="REF",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,23 +34,28 @@ class BaseSuite:
     # What was opened by the set-up or by imports, which several workloads share.
     borrowed: list[str] = field(default_factory=list)
     files: dict[str, list[Workload] | Failure] = field(default_factory=dict)
+    found: dict[Key, Workload | str] = field(default_factory=dict)
     # The base's workload for each that it could measure.
     counterparts: dict[Key, Workload] = field(default_factory=dict)
 
     def measure(
-        self, key: Key, workload: Workload, scratch: str, accepted: tuple[Acceptance, ...]
+        self,
+        key: Key,
+        workload: Workload,
+        scratch: str,
+        accepted: tuple[Acceptance, ...],
+        doing: Callable[[str], None],
     ) -> Base:
         """Count and trace the base's workload of this name. `accepted` is the head's list."""
         label = self.commit[:12] or self.options.against_python
-        with self.watch() as opened:
-            other = self._counterpart(workload)
-        self.borrowed += opened
+        other = self.find(key, workload)
         if isinstance(other, str):
             return Base(label, problem=other)
         installed: dict[str, str] = {}
         options = replace(self.options, timing=False)
+        listener = passes.Listener(doing=doing, installed=installed)
         with self.watch() as opened:
-            result = passes.measure(self.launcher, other, key[0], options, scratch, None, installed)
+            result = passes.measure(self.launcher, other, key[0], options, scratch, listener)
         if result.error:
             return Base(label, problem=cannot_run(result.error))
         self.counterparts[key] = other
@@ -71,6 +77,14 @@ class BaseSuite:
                 stored = StoredFigures(old.steps, old.counters, old.fallback_ops, old.cost)
                 return replace(base, accepted=old.accepted, stored=stored)
         return replace(base, stored=StoredFigures())
+
+    def find(self, key: Key, workload: Workload) -> Workload | str:
+        """Nothing else may be running when this is first asked for a key."""
+        if key not in self.found:
+            with self.watch() as opened:
+                self.found[key] = self._counterpart(workload)
+            self.borrowed += opened
+        return self.found[key]
 
     def watch(self) -> AbstractContextManager[list[str]]:
         return self.edits.watch() if self.edits else nullcontext([])

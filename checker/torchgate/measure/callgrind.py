@@ -32,8 +32,12 @@ def under_callgrind(plain: Python, scratch: str) -> Python:
     ]
     # Idle threads spin for a time that depends on the scheduler.
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    return Python(
-        [*valgrind, *plain.command], {**plain.environ, **threads}, False, SLOWDOWN * plain.timeout
+    return replace(
+        plain,
+        command=[*valgrind, *plain.command],
+        environ={**plain.environ, **threads},
+        probes=False,
+        timeout=SLOWDOWN * plain.timeout,
     )
 
 

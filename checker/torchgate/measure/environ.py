@@ -38,5 +38,7 @@ def for_worker(source: Mapping[str, str], platform: str, scratch: str) -> dict[s
     environ = {
         name: value for name, value in without_secrets(source).items() if name not in _CACHES
     }
+    # Idle threads would spin on the core that another workload needs.
+    environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     environ |= _FIXED | {"TORCHINDUCTOR_CACHE_DIR": os.path.join(scratch, "inductor")}
     return environ | ({"PJRT_DEVICE": platform} if platform else {})

@@ -1,6 +1,6 @@
 """Starts workers for one Python and one checkout, with forks ready at each stage of import.
 
-    interpreter (torch) ─▶ checkout ─▶ [torch_xla] ─▶ workload file ─▶ one process for each pass
+    interpreter (torch) ─▶ checkout ─▶ [torch_xla] ─▶ [libraries] ─▶ workload file ─▶ each pass
 
 Only the last of these ever holds a device.
 """
@@ -8,21 +8,25 @@ Only the last of these ever holds a device.
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from torchgate.measure import busy, libraries
+from torchgate.measure.parents import Parents
 from torchgate.measure.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Attach, Enter, Load, OpenDevice, Preload
+from torchgate.model.messages import Attach, Enter, Load, OpenDevice, Preload, PreloadLibraries
+from torchgate.model.scripts import variables_for
 from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.virtual.settings import BEFORE_IMPORT
 
+T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
 IMPORT_SECONDS = 1800
-MAX_OPEN_FILES = 12
 _COMPILE_FOR = re.compile(r"""compile_for\s*=\s*["']([\w-]+)""")
 
 
@@ -45,7 +49,7 @@ class Python:
     # Importing the probes ahead takes seconds, which a process that only times can save.
     probes: bool = True
     timeout: float = DEFAULT_TIMEOUT
-    # For the virtual TPU: where programs are kept, and where its logs go.
+    # Where the virtual TPU's programs are kept.
     cache: str = ""
     scratch: str = ""
 
@@ -58,7 +62,9 @@ class Launcher:
         self.sibling = sibling if sibling and sibling.python == python else None
         self.torch_is_own = False
         self.stages: dict[tuple[Any, ...], Worker | WorkerError] = {}
-        self.files: dict[tuple[Env, str, str], Worker | None] = {}
+        self.libraries = Parents()
+        self.files = Parents()
+        self.lock = threading.RLock()
         self.platforms: dict[tuple[Env, str], str | WorkerError] = {}
 
     @property
@@ -76,8 +82,10 @@ class Launcher:
         self, file: str, compile_for: str = "", echo: Echo | None = None
     ) -> list[Workload]:
         text = (self.checkout.root / file).read_bytes().decode(errors="replace")
+        framework, on_tpu = "xla" if "xla" in text else "cpu", "xla" in text or "tpu" in text
         try:
-            return self._declared(file, "xla" if "xla" in text else "cpu", echo)
+            with self.lock:
+                return busy.retried(lambda: self._declared(file, framework, echo), on_tpu)
         except WorkerError:
             # A file that is written for the virtual TPU may need one to be imported at all.
             chips = [compile_for] if compile_for else _COMPILE_FOR.findall(text)[:1]
@@ -93,7 +101,10 @@ class Launcher:
         except WorkerError as error:
             broken, framework = error, "cpu"
         try:
-            return self._load((), framework, file, echo)
+            self.files.make_room()
+            worker, workloads = self._load((), framework, file, echo)
+            self.files.put(((), framework, file), worker)
+            return workloads
         except WorkerError as error:
             if broken and ("torch_xla" in error.failure.detail or "_XLAC" in error.failure.message):
                 raise broken from None
@@ -102,42 +113,70 @@ class Launcher:
     def platform(self, device: str, env: Mapping[str, str]) -> str:
         """Open the device once in a throwaway process, so that its absence has one message."""
         key = tuple(sorted(env.items())), device
-        if key not in self.platforms:
-            try:
-                with self._framework(key[0], framework_of(device)).fork(
-                    self.checkout.root
-                ) as worker:
-                    self.platforms[key] = worker.call(OpenDevice(device), IMPORT_SECONDS)
-            except WorkerError as error:
-                self.platforms[key] = error
+
+        def attempt() -> str:
+            with self._framework(key[0], framework_of(device)).fork(self.checkout.root) as worker:
+                worker.exits_cleanly = device in TPU_DEVICES
+                platform = worker.call(OpenDevice(device), IMPORT_SECONDS)
+                worker.exits_cleanly = platform == "TPU"
+                return platform
+
+        with self.lock:
+            if key not in self.platforms:
+                try:
+                    self.platforms[key] = busy.retried(attempt, device in TPU_DEVICES)
+                except WorkerError as error:
+                    self.platforms[key] = error
         if isinstance(found := self.platforms[key], WorkerError):
             raise found
         return found
 
+    def run(self, workload: Workload, action: Callable[[Worker], T]) -> T:
+        """Do something in a job, and again in another for as long as a TPU's chips are busy."""
+
+        def attempt() -> T:
+            with self.job(workload) as worker:
+                return action(worker)
+
+        return busy.retried(attempt, workload.device in TPU_DEVICES)
+
     def job(self, workload: Workload) -> Worker:
         """A new process with cold caches."""
+        env = tuple(sorted(workload.env.items()))
         if workload.compile_for:
-            env = tuple(sorted(workload.env.items()))
             return self._on_virtual_tpu(env, workload.device, workload.compile_for)
-        return self.prepare(workload).fork(self.checkout.root)
+        with self.lock:
+            worker = self.prepare(workload).fork(self.checkout.root)
+        known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
+        worker.exits_cleanly = known.get((env, workload.device)) == "TPU"
+        return worker
 
     def prepare(self, workload: Workload) -> Worker:
         """The process with as many of the workload's imports done as it is safe to fork."""
         env, framework = tuple(sorted(workload.env.items())), framework_of(workload.device)
+        if workload.script:
+            imports = libraries.of_script(self.checkout.root, workload.script)
+            return self._libraries(env, framework, imports, tuple(variables_for(workload).items()))
+        if workload.pytest:
+            return self._framework(env, framework)
         key = env, framework, workload.file
-        parent = self.files.get(key)
-        if not workload.pytest and (
-            key not in self.files or (parent and parent.status is not None)
-        ):
-            self._load(*key)
-        return self.files.get(key) or self._framework(env, framework)
+        return self.files.get(key, lambda: self._load(*key)[0]) or self._before_file(*key)
+
+    def forget_files(self) -> None:
+        """After an edit: keep only what has imported none of the user's code."""
+        self.files.close()
+        if self.torch_is_own:
+            self.close()
+        self.stages = {key: each for key, each in self.stages.items() if isinstance(each, Worker)}
+        self.platforms = {key: v for key, v in self.platforms.items() if isinstance(v, str)}
 
     def close(self) -> None:
-        for worker in reversed([*self.stages.values(), *self.files.values()]):
+        self.files.close()
+        self.libraries.close()
+        for worker in reversed(self.stages.values()):
             if isinstance(worker, Worker):
                 worker.close()
         self.stages.clear()
-        self.files.clear()
 
     def __enter__(self) -> Launcher:
         return self
@@ -148,7 +187,9 @@ class Launcher:
     def _on_virtual_tpu(self, env: Env, device: str, chips: str) -> Worker:
         """The workload's file is imported anew in it, since the file may ask what it runs on."""
         env = (*env, *BEFORE_IMPORT[device].items())
-        worker = self._framework(env, framework_of(device)).fork(self.checkout.root)
+        with self.lock:
+            worker = self._framework(env, framework_of(device)).fork(self.checkout.root)
+        worker.exits_cleanly = True
         try:
             worker.call(
                 Attach(device, chips, self.python.cache, self.python.scratch), IMPORT_SECONDS
@@ -160,21 +201,38 @@ class Launcher:
 
     def _load(
         self, env: Env, framework: str, file: str, echo: Echo | None = None
-    ) -> list[Workload]:
-        while len(self.files) >= MAX_OPEN_FILES:
-            if oldest := self.files.pop(next(iter(self.files))):
-                oldest.close()
-        worker = self._framework(env, framework).fork(self.checkout.root)
+    ) -> tuple[Worker | None, list[Workload]]:
+        """A file that starts threads or a device on import is imported anew for each pass."""
+        worker = self._before_file(env, framework, file).fork(self.checkout.root)
         try:
             reply = worker.call(Load(file), self.python.timeout, echo)
         except BaseException:
             worker.close()
             raise
-        # A file that starts threads or a device on import is imported anew for each pass.
-        self.files[env, framework, file] = worker if reply.forkable else None
         if not reply.forkable:
+            worker.exits_cleanly = any(each.device in TPU_DEVICES for each in reply.workloads)
             worker.close()
-        return list(reply.workloads)
+        return worker if reply.forkable else None, list(reply.workloads)
+
+    def _before_file(self, env: Env, framework: str, file: str) -> Worker:
+        root = self.checkout.root
+        return self._libraries(env, framework, libraries.of_file(root, root / file), ())
+
+    def _libraries(
+        self, env: Env, framework: str, statements: tuple[str, ...], variables: Env
+    ) -> Worker:
+        parent = self._framework(env, framework)
+
+        def start() -> Worker | None:
+            with ExitStack() as cleanup, suppress(WorkerError):  # The file will fail the same way.
+                worker = cleanup.enter_context(parent.fork(self.checkout.root))
+                if worker.call(PreloadLibraries(statements, variables), self.python.timeout):
+                    cleanup.pop_all()
+                    return worker
+            return None
+
+        key = env, framework, statements, variables
+        return (self.libraries.get(key, start) if statements else None) or parent
 
     def _stage(
         self, key: tuple[Any, ...], start: Callable[[], Worker], prepare: Callable[[Worker], object]
@@ -220,7 +278,8 @@ class Launcher:
 
     def _enter(self, worker: Worker) -> None:
         own = self.checkout
-        request = Enter(str(own.root), str(own.top), str(own.other or ""), own.src_first)
+        folders = str(own.root), str(own.top), str(own.other or "")
+        request = Enter(*folders, own.src_first, self.python.scratch, self.python.command[-1])
         worker.call(request, IMPORT_SECONDS)
 
     def _preload(self, worker: Worker, framework: str) -> bool:

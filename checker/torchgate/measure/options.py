@@ -35,3 +35,5 @@ class Options:
     base_setup: str = ""
     setup_timeout: float | None = None
     pairing: str = "auto"
+    # 0 is as many as the machine allows.
+    jobs: int = 0

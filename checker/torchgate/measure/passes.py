@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import ROUND_SECONDS, Options
 from torchgate.measure.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Count, ListInstalled, Sample, Trace
+from torchgate.model.messages import Count, Counted, ListInstalled, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
@@ -30,47 +31,70 @@ def blank(launcher: Launcher, workload: Workload, target: str) -> Result:
     return Result(workload.name, target, at, "pytest" if workload.pytest else "workload")
 
 
+@dataclass
+class Listener:
+    """Hears of a workload while it is measured."""
+
+    echo: Echo | None = None
+    doing: Callable[[str], None] = lambda what: None
+    # The user's modules that it imported.
+    modules: tuple[str, ...] = ()
+    # If not None, it is filled with the modules that came from outside the checkout.
+    installed: dict[str, str] | None = None
+
+
 def measure(
     launcher: Launcher,
     workload: Workload,
     target: str,
     options: Options,
     scratch: str,
-    echo: Echo | None = None,
-    installed: dict[str, str] | None = None,
+    listener: Listener,
 ) -> Result:
-    """`installed` is filled with the modules that were imported from outside the checkout."""
     empty = blank(launcher, workload, target)
+
+    def count(worker: Worker) -> tuple[Counted, Result]:
+        counted = worker.call(Count(workload, target, scratch), workload.timeout, listener.echo)
+        result = replace(counted.result, at=empty.at, origin=empty.origin)
+        if listener.installed is not None:
+            listener.installed |= worker.call(ListInstalled(), workload.timeout)
+        if workload.timing and options.timing and not workload.script:
+            listener.doing("timing")  # The same process has the step's graphs compiled already.
+            result = replace(result, timing=timing_of([sample(worker, workload, options)]))
+        return counted, result
+
+    listener.doing("counting")
     try:
         if not (is_host(target) or workload.compile_for):
             launcher.platform(workload.device, workload.env)
-        with launcher.job(workload) as worker:
-            counted = worker.call(Count(workload, target, scratch), workload.timeout, echo)
-            result = replace(counted.result, at=empty.at, origin=empty.origin)
-            if installed is not None:
-                installed |= worker.call(ListInstalled(), workload.timeout)
-            if workload.timing and options.timing:
-                # The same process has the step's graphs compiled already.
-                result = replace(result, timing=timing_of([sample(worker, workload, options)]))
+        counted, result = launcher.run(workload, count)
     except WorkerError as error:
-        return replace(empty, error=error.failure)
+        return replace(empty, error=_explained(error.failure, workload))
+    listener.modules = counted.modules
     if not options.trace:
         every = [name for names in counted.traceable for name in names]
         result = _untraced(result, every, "--no-trace was given")
         return replace(result, skipped=(*result.skipped, _TRACE))
-    lines = counted.lines
+    lines, timeout = counted.lines, TRACE_SLOWDOWN * workload.timeout
     for number, figures in enumerate(counted.traceable):
+        listener.doing(f"tracing, pass {number + 1} of {len(counted.traceable)}")
+        request = Trace(workload, counted.hints, scratch, number, lines)
         try:
-            with launcher.job(workload) as worker:
-                request = Trace(workload, counted.hints, scratch, number, lines)
-                traced = worker.call(request, TRACE_SLOWDOWN * workload.timeout)
+            traced = launcher.run(workload, partial(Worker.call, request=request, timeout=timeout))
             result, lines = combined(result, traced.result), traced.lines
         except WorkerError as error:
-            if echo:
-                echo(error.failure.detail)
+            if listener.echo:
+                listener.echo(error.failure.detail)
             reason = f"under tracing, the workload {error.failure.message}"
             result = _untraced(result, figures, reason)
     return result
+
+
+def _explained(failure: Failure, workload: Workload) -> Failure:
+    if workload.script and failure.message.startswith("timed out"):
+        hint = 'If its steps were not seen, set step="package.module:function".'
+        return replace(failure, advice=f"{failure.advice} {hint}")
+    return failure
 
 
 def _untraced(result: Result, figures: Sequence[str], reason: str) -> Result:
@@ -92,13 +116,13 @@ def sample(worker: Worker, workload: Workload, options: Options) -> Round:
 def with_another_round(
     launcher: Launcher, workload: Workload, result: Result, options: Options
 ) -> Result:
-    assert result.timing
     try:
-        with launcher.job(workload) as worker:
-            rounds = [*result.timing.rounds, sample(worker, workload, options)]
+        new = launcher.run(workload, lambda worker: sample(worker, workload, options))
     except WorkerError as error:
         return replace(result, error=error.failure)
-    return replace(result, timing=timing_of(rounds))
+    return replace(
+        result, timing=timing_of([*(result.timing.rounds if result.timing else ()), new])
+    )
 
 
 def while_timing(failure: Failure) -> Failure:

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from typing import Any, cast
 
 import msgspec
 
-from torchgate.model.messages import Fork, Reap, Reply, Request
+from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
 from torchgate.model.snapshot import Failure, Location
 from torchgate.model.units import amount
 from torchgate.worker import channel
@@ -30,7 +31,16 @@ HOUSEKEEPING_SECONDS = 120
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 # How native code such as libtpu gives its reason, before a stack dump that may be long.
 _FATAL = re.compile(rb"^(?:F\d{4} [^\]\n]*\] |  what\(\): +|ERROR: (?=.*flag))(.+)", re.MULTILINE)
+KILLED = "was killed by SIGKILL"
+EXIT_SECONDS = 60
 Echo = Callable[[str], None]
+# Ctrl-C reaches the main thread only. This passes it on to the others.
+cancelled = threading.Event()
+
+
+def pause(seconds: float) -> None:
+    if cancelled.wait(seconds):
+        raise KeyboardInterrupt
 
 
 class WorkerError(Exception):
@@ -50,6 +60,10 @@ class Worker:
         self._end = end
         self.status: int | None = None
         self.busy = False
+        self.lock = threading.RLock()
+        self.children: set[int] = set()
+        # Whether it may hold a TPU's chips, which a killed process releases late.
+        self.exits_cleanly = False
         self.printed = 0
         self.shown = bytearray()
         self.tail = b""
@@ -84,7 +98,9 @@ class Worker:
         ours, theirs = socket.socketpair()
         output, write_end = os.pipe()
         try:
-            pid = self.call(Fork(), HOUSEKEEPING_SECONDS, pass_on=(theirs.fileno(), write_end))
+            with self.lock:
+                pid = self.call(Fork(), HOUSEKEEPING_SECONDS, pass_on=(theirs.fileno(), write_end))
+                self.children.add(pid)
         except BaseException:
             ours.close()
             os.close(output)
@@ -123,6 +139,10 @@ class Worker:
 
     def close(self) -> int:
         """End the process and all that it started, and return its exit code."""
+        if self.exits_cleanly and not self.busy:
+            self.exits_cleanly = False
+            with suppress(WorkerError):  # It ends instead of answering.
+                self.call(Exit(), EXIT_SECONDS)
         if self.status is None:
             self.status = -signal.SIGKILL
             try:
@@ -141,9 +161,12 @@ class Worker:
 
     def _reap(self, pid: int) -> int:
         # After Ctrl-C a reply may be outstanding. The first process then ends all the others.
-        with suppress(WorkerError):
-            if not self.busy:
-                return self.call(Reap(pid), HOUSEKEEPING_SECONDS)
+        with self.lock, suppress(WorkerError):
+            try:
+                if not self.busy:
+                    return self.call(Reap(pid), HOUSEKEEPING_SECONDS)
+            finally:
+                self.children.discard(pid)
         return -signal.SIGKILL
 
     def _wait(self, timeout: float) -> dict[str, Any]:
@@ -152,7 +175,8 @@ class Worker:
         poll.register(self.channel.connection, select.POLLIN)
         poll.register(self.output, select.POLLIN)
         while (left := deadline - time.monotonic()) > 0:
-            ready = dict(poll.poll(min(left, 3600) * 1000))
+            pause(0)
+            ready = dict(poll.poll(min(left, 0.25) * 1000))
             if self.output in ready and not self._drain():
                 poll.unregister(self.output)
             if self.printed > MAX_OUTPUT:
@@ -207,7 +231,7 @@ def _ending(status: int) -> str:
         return f"exited with status {status} before it had finished"
     name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     if name == "SIGKILL":
-        return "was killed by SIGKILL, perhaps for lack of memory"
+        return f"{KILLED}, perhaps for lack of memory"
     return f"crashed with {name} ({signal.strsignal(-status)})"
 
 

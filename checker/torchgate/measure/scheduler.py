@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from torchgate.judge.workload import base_can_excuse
-from torchgate.measure import callgrind, pairing, passes
+from torchgate.measure import busy, callgrind, pairing, passes
 from torchgate.measure.base import BaseSuite, cannot_run
+from torchgate.measure.budget import Budget, sampling_time
+from torchgate.measure.counting import Counting
 from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import Options
 from torchgate.measure.pairing import TimedWorkload, TimingError
 from torchgate.measure.process import WorkerError
 from torchgate.measure.progress import Progress
+from torchgate.model import stats
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import Base, Failure, Result
@@ -44,6 +46,8 @@ class Scheduler:
     family: int = 1
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
+    # The user's modules that each workload imported.
+    modules: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     # Each workload's phases that are still to come.
     unfinished: set[tuple[Key, str]] = field(default_factory=set)
 
@@ -63,40 +67,63 @@ class Scheduler:
     def run(self, workloads: Mapping[Key, Workload]) -> None:
         for key, workload in workloads.items():
             self.results[key] = passes.blank(self.head, workload, key[0])
-            paired = self.base and workload.timing and self.options.timing
-            phases = {"counts": True, "pairs": paired, "instructions": workload.instructions}
+            is_timed = workload.timing and self.options.timing
+            phases = {
+                "counts": True,
+                "timing": is_timed,
+                "pairs": is_timed and self.base,
+                "instructions": workload.instructions,
+            }
             self.unfinished |= {(key, phase) for phase, wanted in phases.items() if wanted}
-        for number, (key, workload) in enumerate(workloads.items(), 1):
-            self.progress.say(f"[{number}/{len(workloads)}] {workload.name} ({key[0]})")
-            self._count(key, workload)
+        counting = Counting(
+            self.head,
+            self.base,
+            self.options,
+            self.scratch,
+            self.baselines,
+            self.progress,
+            workloads,
+        )
+        self.modules = counting.modules
+        for key, result in counting.run(self._is_stored):
+            base = result.base and replace(result.base, family=self.family)
+            self.results[key] = replace(result, base=base)
             self.unfinished.remove((key, "counts"))
+            if result.timing:
+                self.unfinished.discard((key, "timing"))
             self.on_result()
         timed = {
             key: each for key, each in workloads.items() if each.timing and self.options.timing
         }
+        self._time(timed)
         self._pair(timed)
         self._confirm(timed)
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
 
-    def _count(self, key: Key, workload: Workload) -> None:
-        echo = self.progress.echo(workload.name)
-        options = self.options
+    def _is_stored(self, key: Key) -> bool:
+        """Otherwise pairs time it, and there is no stored figure to compare with or to write."""
         stored = key in self.baselines and self.baselines[key].timing
-        if self.base and not (self.to_store or stored):
-            # Pairs will time it, and there is no stored figure to compare with or to write.
-            options = replace(options, timing=False)
-        result = passes.measure(self.head, workload, key[0], options, self.scratch, echo)
-        if self.base and not result.error:
-            accepted = self.baselines[key].accepted if key in self.baselines else ()
-            base = self.base.measure(key, workload, self.scratch, accepted)
-            result = replace(result, base=replace(base, family=self.family))
-        self.results[key] = result
+        return bool(stored or self.to_store or not self.base)
+
+    def _time(self, workloads: Mapping[Key, Workload]) -> None:
+        """The first round of those that were not timed where they were counted."""
+        for key, workload in workloads.items():
+            result = self.results[key]
+            if self._is_stored(key) and not (result.timing or result.error):
+                self._one_round(key, workload)
+            self.unfinished.discard((key, "timing"))
+
+    def _one_round(self, key: Key, workload: Workload) -> None:
+        with self.progress.doing(f"{key[1]} ({key[0]})", "timing"):
+            self.results[key] = passes.with_another_round(
+                self.head, workload, self.results[key], self.options
+            )
 
     def _pair(self, workloads: Mapping[Key, Workload]) -> None:
         """Take one pair for each undecided workload in turn, which spreads its pairs in time."""
         if not self.base:
             return
-        spent: dict[Key, float] = defaultdict(float)
+        budget = Budget(self.options.budget)
         restart = not self.base.launcher.shares_interpreter
         number = 0
         while not (restart and number == MAX_RESTARTED_PAIRS):
@@ -104,7 +131,8 @@ class Scheduler:
                 key
                 for key in workloads
                 if key in self.counterparts
-                and spent[key] < self.options.budget
+                # Fewer pairs than the first look's could not fail even a gross slowdown.
+                and (number < stats.LOOKS[0] or budget.is_left(key))
                 and self._wants(times.wants_pair, key)
             ]
             if not undecided:
@@ -121,9 +149,10 @@ class Scheduler:
                     launchers = [cleanup.enter_context(launcher) for launcher in fresh]
                 for key in undecided:
                     base = TimedWorkload("base", launchers[0], self.counterparts[key])
-                    spent[key] += self._one_pair(
-                        key, base, TimedWorkload("head", launchers[1], workloads[key]), number
-                    )
+                    head = TimedWorkload("head", launchers[1], workloads[key])
+                    label = f"{key[1]} ({key[0]})"
+                    with budget.running(key), self.progress.doing(label, f"pair {number + 1}"):
+                        budget.sampled[key] += self._one_pair(key, base, head, number)
             number += 1
             self.on_result()
         self.unfinished -= {(key, "pairs") for key in workloads}
@@ -135,7 +164,7 @@ class Scheduler:
             pair, seconds = pairing.measure_pair(base, head, number, key[0], self.options)
         except TimingError as error:
             del self.counterparts[key]
-            if error.name == "head":
+            if error.name == "head" or busy.STILL_BUSY in error.failure.message:
                 self.results[key] = replace(result, error=passes.while_timing(error.failure))
             else:
                 self._lose_base(key, error.failure)
@@ -153,21 +182,18 @@ class Scheduler:
         )
 
     def _confirm(self, workloads: Mapping[Key, Workload]) -> None:
-        spent: dict[Key, float] = defaultdict(float)
+        budget = Budget(self.options.budget)
         began = time.monotonic()
-        while doubtful := [
-            key for key in workloads if spent[key] < self.options.budget and self._in_doubt(key)
-        ]:
+        while doubtful := [key for key in workloads if budget.is_left(key) and self._in_doubt(key)]:
             self.progress.say(f"timing again: {plural(len(doubtful), 'workload')}")
             if any(times.stored_entry(self.results[k], self.baselines.get(k)) for k in doubtful):
                 time.sleep(max(0, began + ROUND_SPACING - time.monotonic()))
             began = time.monotonic()
             for key in doubtful:
-                start = time.monotonic()
-                self.results[key] = passes.with_another_round(
-                    self.head, workloads[key], self.results[key], self.options
-                )
-                spent[key] += time.monotonic() - start
+                with budget.running(key):
+                    self._one_round(key, workloads[key])
+                if timing := self.results[key].timing:
+                    budget.sampled[key] += sampling_time(timing.rounds[-1].samples)
 
     def _in_doubt(self, key: Key) -> bool:
         result = self.results[key]
@@ -197,7 +223,8 @@ class Scheduler:
             for key, result in pending.items():
                 self.progress.say(f"counting instructions: {key[1]} ({key[0]})")
                 try:
-                    counted = callgrind.count(head, workloads[key], self.scratch)
+                    with self.progress.doing(f"{key[1]} ({key[0]})", "counting instructions"):
+                        counted = callgrind.count(head, workloads[key], self.scratch)
                 except WorkerError as error:
                     self.results[key] = replace(result, error=error.failure)
                     continue

@@ -42,6 +42,8 @@ class Counted:
     traceable: tuple[tuple[str, ...], ...]
     # The file in which the costs by line are handed on to the next pass.
     lines: str
+    # The user's modules that it imported.
+    modules: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class Enter(Request[None]):
     top: str
     other: str
     src_first: bool
+    scratch: str
+    # Tells the two Pythons of a comparison apart.
+    side: str
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,19 @@ class Preload(Request[bool]):
     device: str
     top: str
     probes: bool
+
+
+@dataclass(frozen=True)
+class PreloadLibraries(Request[bool]):
+    """Run import statements for all later forks. The reply is whether forking is still safe."""
+
+    statements: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Exit(Request[None]):
+    """Let go of the device as an ordinary program does at its end. There is no reply."""
 
 
 @dataclass(frozen=True)

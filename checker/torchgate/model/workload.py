@@ -51,6 +51,8 @@ class Workload:
     shapes_only: bool = False
     # The script and its arguments, if the workload is one.
     script: tuple[str, ...] = ()
+    # The function whose calls end a script's steps, if its optimizer's steps do not.
+    step: str = ""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -75,6 +77,10 @@ class Workload:
             )
         if self.shapes_only and self.instructions:
             raise ValueError("instructions cannot be counted with shapes_only=True")
+        if self.step and not re.fullmatch(r"[\w.-]+:[\w.]+", str(self.step)):
+            raise ValueError(
+                f'step must have the form "package.module:function", not {self.step!r}'
+            )
         if self.script and not self.warmup:
             raise ValueError("a script needs a warmup of at least 1, which holds its set-up")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -79,8 +80,24 @@ def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Out
         return Outcome("accepted", comparison, found.clearing < allowed)
     if found.clearing < allowed:
         return Outcome("same", comparison, found.clearing > 1 / limit)
-    reason = f"The interval includes the tolerance, ×{allowed:.3g}. A larger --budget narrows it."
+    remedy = _what_would_settle(found, allowed, len(base.pairs))
+    reason = f"The interval includes the tolerance, ×{allowed:.3g}. {remedy}"
     return Outcome("unclear", comparison, False, reason)
+
+
+def _what_would_settle(found: stats.Estimate, allowed: float, pairs: int) -> str:
+    """An interval narrows with the root of the number of pairs."""
+    bound = found.clearing if found.ratio < allowed else found.lower
+    distance = abs(math.log(allowed / found.ratio)) or 1e-9
+    needed = max(math.ceil(pairs * (math.log(bound / found.ratio) / distance) ** 2), pairs + 1)
+    if needed <= stats.LOOKS[-1]:
+        times = math.ceil(needed / pairs)
+        return f"About {needed} pairs would settle it, so multiply --budget by {times}."
+    enough = math.ceil(100 * (found.clearing - 1))
+    return (
+        f"More pairs are unlikely to settle it. A timing tolerance of {enough}% would, and on cpu "
+        "instructions=True measures without noise."
+    )
 
 
 def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:

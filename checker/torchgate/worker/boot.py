@@ -5,8 +5,9 @@ The package is loaded by location, so the checker's site-packages stay out of `s
 
 import sys
 
-if __name__ == "__main__":
-    if not getattr(sys.flags, "safe_path", False):
+# A process that multiprocessing spawns runs its parent's main file under the second name.
+if __name__ in ("__main__", "__mp_main__"):
+    if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("torchgate measures with Python 3.10 or later")
@@ -21,6 +22,9 @@ if __name__ == "__main__":
     sys.modules["torchgate"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
 
-    from torchgate.worker.server import main
+    from torchgate.worker import server, spawned
 
-    main(int(sys.argv.pop()))
+    if __name__ == "__main__":
+        server.main(int(sys.argv.pop()))
+    else:
+        spawned.resume()

@@ -12,7 +12,7 @@ import torch
 
 from torchgate.model.messages import CountInstructions, Dumped
 from torchgate.worker import checkout, conditions, loading
-from torchgate.worker.backends import backend_for
+from torchgate.worker.backends import backend_of
 from torchgate.worker.stepping import Plan, Steps
 from torchgate.worker.timer import silence
 
@@ -27,7 +27,7 @@ SLOW_STEP_SECONDS = 0.005
 def count_instructions(request: CountInstructions) -> Dumped:
     """Dump `loops` steps and then twice as many: the difference has no harness in it."""
     spec = request.workload
-    backend = backend_for(spec.device)
+    backend = backend_of(spec)
     definition = loading.find(spec)
     torch.set_num_threads(1)
     page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
@@ -36,18 +36,25 @@ def count_instructions(request: CountInstructions) -> Dumped:
     tell = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)
     dump, zero, start = ((ctypes.c_uint64 * 6)(code) for code in (_DUMP, _ZERO, _START))
 
-    def plan() -> Plan[Dumped]:
-        backend.settle()
+    def warm_up() -> Plan[int]:
         yield Steps(spec.warmup + 2, backend.sync)
         began = time.perf_counter()
         yield Steps(1, backend.sync)
         loops = spec.steps if time.perf_counter() - began > SLOW_STEP_SECONDS else 200
         # CPython specialises bytecode that has run often enough.
         yield Steps(2 * loops, backend.sync)
+        return loops
+
+    def plan() -> Plan[Dumped]:
+        backend.settle()
+        if spec.script:  # It has no steps to spare.
+            yield Steps(spec.watched_warmup, backend.sync)
+        loops = spec.steps if spec.script else (yield from warm_up())
+        spare = 0 if spec.script else loops
         gc.collect()
         gc.disable()
         tell(start)
-        for times in (loops, loops, 2 * loops):
+        for times in (spare, spare, spare + loops):
             tell(zero)
             yield Steps(times, backend.sync)
             tell(dump)

@@ -17,6 +17,8 @@ from urllib.parse import unquote, urlparse
 from torchgate.model.messages import Enter, ListInstalled
 from torchgate.worker import environment, frames
 
+_entered: Enter | None = None
+
 
 class SourceLoader(SourceFileLoader):
     """Ignores bytecode, which misses an edit that keeps a file's size within one second."""
@@ -67,8 +69,19 @@ class Finder:
         return spec
 
 
+def entered() -> Enter:
+    assert _entered
+    return _entered
+
+
+def own_copy(path: str) -> str:
+    """For the base, its own version of a file in the head's checkout."""
+    return Finder(entered().top, entered().other).moved(path)
+
+
 def enter(request: Enter) -> None:
-    root = request.root
+    global _entered
+    _entered, root = request, request.root
     os.chdir(root)
     frames.set_project(root, request.top)
     finder = Finder(request.top, request.other)
@@ -85,6 +98,10 @@ def enter(request: Enter) -> None:
 
 def installed(_: ListInstalled) -> dict[str, str]:
     return {name: file for name, file in environment.module_files() if not frames.is_user(file)}
+
+
+def own_modules() -> tuple[str, ...]:
+    return tuple(frames.relative(f) for _, f in environment.module_files() if frames.is_user(f))
 
 
 def has_modules_in(top: str) -> bool:

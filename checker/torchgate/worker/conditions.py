@@ -6,12 +6,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from torchgate.model.workload import Workload
-from torchgate.worker import fake_group, shapes_only
+from torchgate.worker import compile_caches, fake_group, shapes_only
+from torchgate.worker.scripts import clock
 
 
 @contextmanager
-def of(workload: Workload) -> Iterator[None]:
+def of(workload: Workload, timed: bool = False) -> Iterator[None]:
     with ExitStack() as cleanup:
+        compile_caches.share_compiler_checks(cleanup)
+        if timed:
+            compile_caches.share_graphs(cleanup)
+        elif workload.script:
+            clock.make_steady(cleanup)
         if workload.ranks:
             fake_group.join(workload.ranks, workload.device, cleanup)
         if workload.shapes_only:

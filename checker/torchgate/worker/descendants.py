@@ -1,15 +1,17 @@
-"""Ends a worker's descendants, including those that made themselves daemons."""
+"""Ends a worker and its descendants, including those that made themselves daemons."""
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 
-from torchgate.model.messages import Shell
+from torchgate.model.messages import Exit, Shell
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -23,6 +25,15 @@ def run_shell(request: Shell) -> int:
     """As a worker's descendants, the command and its daemons end with it."""
     with open(request.log, "wb") as log:
         return subprocess.run(request.command, shell=True, stdout=log, stderr=log).returncode
+
+
+def exit_cleanly(_: Exit) -> None:
+    """Python's exit handlers shut the front end down, and libtpu's own then close the chips."""
+    end_children()
+    atexit._run_exitfuncs()
+    if hasattr(torch_xla := sys.modules.get("torch_xla"), "_prepare_to_exit"):
+        torch_xla._prepare_to_exit()  # type: ignore[union-attr]
+    ctypes.CDLL(None).exit(0)
 
 
 def end(pid: int) -> int:

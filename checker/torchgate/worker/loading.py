@@ -11,9 +11,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from torchgate.model.messages import Load, Loaded, Preload
+from torchgate.model.messages import Load, Loaded, Preload, PreloadLibraries
 from torchgate.model.workload import Workload
-from torchgate.worker import checkout, environment, frames, frameworks, registry
+from torchgate.worker import checkout, environment, frames, frameworks, registry, spawned
 from torchgate.worker.frames import Refusal
 
 
@@ -32,10 +32,17 @@ def preload(request: Preload) -> bool:
     return own
 
 
+def preload_libraries(request: PreloadLibraries) -> bool:
+    threads, own = _threads(), checkout.own_modules()
+    os.environ |= request.variables
+    for statement in request.statements:
+        exec(statement, {})
+    gc.freeze()
+    return checkout.own_modules() == own and _can_fork(threads)
+
+
 def load(request: Load) -> Loaded:
     """List a file's workloads, and say whether this process can still be forked."""
-    from torchgate.worker.backends import holds_device
-
     threads = _threads()
     seed()
     definitions = _definitions(request.file)
@@ -43,11 +50,16 @@ def load(request: Load) -> Loaded:
     environment.packages()  # Cached for the forks.
     gc.freeze()
     workloads = tuple(replace(each.workload, file=request.file) for each in definitions)
-    return Loaded(workloads, _threads() <= threads and not holds_device())
+    return Loaded(workloads, _can_fork(threads))
 
 
 def find(workload: Workload) -> registry.Definition:
     seed()
+    importlib.invalidate_caches()
+    if workload.script:
+        from torchgate.worker import scripts
+
+        return scripts.definition(workload)
     if workload.pytest:
         from torchgate.worker import pytest_step
 
@@ -66,8 +78,9 @@ def seed() -> None:
 
 
 def _definitions(file: str) -> list[registry.Definition]:
-    path = os.path.abspath(file)
+    path = os.path.normpath(os.path.join(checkout.entered().root, file))
     if path not in registry.declared:
+        importlib.invalidate_caches()
         folder = os.path.dirname(path)
         sys.path.append(folder)
         frames.add_folder(os.path.realpath(folder))
@@ -75,13 +88,18 @@ def _definitions(file: str) -> list[registry.Definition]:
         name = ".".join(parts)
         if not all(map(str.isidentifier, parts)) or parts[0] in sys.modules:
             name = "_".join(("torchgate_workload", *parts)).replace(".", "_")
-        loader = checkout.SourceLoader(name, path)
-        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-        assert spec
+        spec = spawned.make_importable(name, path)
+        assert spec.loader
         # Dynamo imports a compiled function's module by name.
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        loader.exec_module(module)
+        spec.loader.exec_module(module)
     return registry.declared.setdefault(path, [])
+
+
+def _can_fork(threads_before: int) -> bool:
+    from torchgate.worker.backends import holds_device
+
+    return _threads() <= threads_before and not holds_device()
 
 
 def _threads() -> int:

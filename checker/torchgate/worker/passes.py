@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from contextlib import suppress
 
 import torch
@@ -13,7 +14,7 @@ from torchgate.model.snapshot import Result
 from torchgate.model.targets import without_variant
 from torchgate.model.workload import Workload
 from torchgate.worker import checkout, conditions, environment, loading
-from torchgate.worker.backends import backend_class, backend_for
+from torchgate.worker.backends import backend_class, backend_for, backend_of
 from torchgate.worker.frames import Refusal
 from torchgate.worker.line_costs import LineCosts
 from torchgate.worker.observer import Observer
@@ -36,7 +37,7 @@ def open_device(request: OpenDevice) -> str:
 
 def count(request: Count) -> Counted:
     """Read counters around each step, and observe no op."""
-    workload, backend = request.workload, backend_for(request.workload.device)
+    workload, backend = request.workload, backend_of(request.workload)
     definition = loading.find(workload)
     hints = Hints(shapes_only=workload.shapes_only)
     with (
@@ -61,12 +62,14 @@ def count(request: Count) -> Counted:
         tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
         for own in backend.trace_passes(hints)
     )
-    return Counted(result, hints, traceable, observer.lines.save(request.scratch))
+    return Counted(
+        result, hints, traceable, observer.lines.save(request.scratch), checkout.own_modules()
+    )
 
 
 def trace(request: Trace) -> Traced:
     """Find what a step costs and which lines are responsible."""
-    workload, backend = request.workload, backend_for(request.workload.device)
+    workload, backend = request.workload, backend_of(request.workload)
     purpose = backend.trace_passes(request.hints)[request.number]
     backend.prepare_tracing(request.scratch)
     if any(issubclass(each, dispatch.Dispatch) for each in backend.probes(purpose, request.hints)):
@@ -101,20 +104,20 @@ def _plan(workload: Workload, observer: Observer) -> Plan[None]:
     observer.backend.settle()
     observer.start()
     for _ in range(workload.watched_warmup + workload.steps):
-        yield from _one_step(observer)
+        yield from _one_step(observer, bool(workload.script))
     with observer.overtime(), suppress(Halted):
         while observer.wants_step():
-            yield from _one_step(observer)
+            yield from _one_step(observer, bool(workload.script))
     observer.stop()
 
 
-def _one_step(observer: Observer) -> Plan[None]:
+def _one_step(observer: Observer, in_script: bool) -> Plan[None]:
     kept: list[object] = []
     steps = Steps(1, kept=kept)
     # Garbage is collected at one fixed point, since a tensor in it would be a graph output.
     gc.disable()
     try:
-        observer.begin()
+        observer.begin(sys._getframe() if in_script else None)
         yield steps
         observer.returned()
         gc.collect()

@@ -1,16 +1,17 @@
-"""The `workload` decorator."""
+"""Declares workloads: the `workload` decorator, and `script`."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any, TypeVar, overload
 
+from torchgate.model import scripts
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.worker.stepping import Plan, follow
 
@@ -72,8 +73,11 @@ def workload(
     def declare(function: Setup) -> Setup:
         if not callable(function):
             raise TypeError('workload() takes keywords only, as in @workload(device="xla")')
+        if isinstance(function, _Script):
+            base = scripts.name_of(function.words) if name is None else name
+        else:
+            base = function.__name__ if name is None else name
         module = _importing_frame()
-        base = function.__name__ if name is None else name
         for suffix, arguments in _combinations(params or {}):
             definition = Workload(
                 name=base + suffix if suffix else base,
@@ -88,6 +92,8 @@ def workload(
                 env={key: str(value) for key, value in (env or {}).items()},
                 ranks=ranks,
                 shapes_only=bool(shapes_only),
+                script=function(**arguments) if isinstance(function, _Script) else (),
+                step=function.step if isinstance(function, _Script) else "",
             )
             if compile_for:
                 definition = definition.on_virtual_tpu(compile_for)
@@ -96,6 +102,30 @@ def workload(
         return function
 
     return declare if setup is None else declare(setup)
+
+
+def script(command: str | Sequence[str], /, *, step: str | None = None, **options: Any) -> None:
+    """Declare a script, as it is typed after `python`, with any of `workload`'s options.
+
+    A step ends at each optimizer step, or else at each call of `step`, "package.module:function".
+    """
+    if unknown := options.keys() - inspect.signature(workload).parameters.keys():
+        raise TypeError(f"script() has no option {min(unknown)!r}")
+    workload(**options)(_Script(scripts.words_of(command), step or ""))
+
+
+@dataclass(frozen=True)
+class _Script:
+    words: tuple[str, ...]
+    step: str
+
+    def __call__(self, /, **params: Any) -> tuple[str, ...]:
+        """Each parameter fills its `{name}` in the command, or else is added as an option."""
+        words = self.words
+        for name, value in params.items():
+            filled = tuple(word.replace(f"{{{name}}}", str(value)) for word in words)
+            words = (*words, f"--{name}={value}") if filled == words else filled
+        return words
 
 
 def _use(setup: Callable[..., Any], arguments: dict[str, Any], device: Any, plan: Plan[Any]) -> Any:

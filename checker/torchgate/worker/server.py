@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import importlib
 import os
@@ -21,6 +22,8 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Enter: ("checkout", "enter"),
     messages.ListInstalled: ("checkout", "installed"),
     messages.Preload: ("loading", "preload"),
+    messages.PreloadLibraries: ("loading", "preload_libraries"),
+    messages.Exit: ("descendants", "exit_cleanly"),
     messages.Attach: ("virtual_tpu", "attach"),
     messages.Load: ("loading", "load"),
     messages.OpenDevice: ("passes", "open_device"),
@@ -58,6 +61,7 @@ class Server:
             self.channel.answer(pid)
             return
         os.setsid()
+        atexit._clear()  # What the parent made, such as a temporary folder, serves later forks too.
         descendants.adopt_orphans()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.dup2(output, 1)

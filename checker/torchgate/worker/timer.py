@@ -14,9 +14,9 @@ from torchgate.model.messages import Block, Interleave, Sample
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
 from torchgate.worker import checkout, conditions, loading
-from torchgate.worker.backends import Backend, backend_for
+from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.channel import Channel
-from torchgate.worker.stepping import Halted, Plan, Steps
+from torchgate.worker.stepping import Plan, Steps
 
 T = TypeVar("T")
 BLOCK_SECONDS = 0.001
@@ -37,13 +37,14 @@ class Timer:
         self.backend = backend
         self.loops = 1
 
-    def calibrate(self, warmup: int) -> Plan[None]:
-        """Warm up, and find how many steps fill a block."""
+    def calibrate(self, workload: Workload) -> Plan[None]:
+        """Warm up, and find how many steps fill a block. A script has no steps to spare."""
         self.backend.settle()
-        if warmup:
-            yield Steps(warmup, self.backend.sync)
+        yield Steps(workload.watched_warmup, self.backend.sync)
         if self.backend.platform == "CPU":
             _pin()
+        if workload.script:
+            return
         while (seconds := (yield from self.block(self.loops))) * self.loops < BLOCK_SECONDS / 2:
             self.loops *= 2
         for _ in range(3 if self.loops > 1 else 0):
@@ -67,13 +68,8 @@ def sample(request: Sample) -> Round:
         samples: list[float] = []
         references: list[float] = []
         start = time.perf_counter()
-        while len(samples) < MAX_SAMPLES:
-            try:
-                samples.append((yield from timer.block(timer.loops)))
-            except Halted:
-                if not (request.workload.script and samples):
-                    raise
-                break
+        while len(samples) < (request.workload.steps if request.workload.script else MAX_SAMPLES):
+            samples.append((yield from timer.block(timer.loops)))
             # The first pass refills the caches that the step emptied.
             references.append(float(f"{min(reference(), reference()):.5g}"))
             limit = request.seconds if len(samples) >= MIN_SAMPLES else request.budget
@@ -96,7 +92,7 @@ def interleave(request: Interleave, channel: Channel) -> None:
 
 
 def _with_timer(workload: Workload, body: Callable[[Timer], Plan[T]]) -> T:
-    backend = backend_for(workload.device)
+    backend = backend_of(workload)
     definition = loading.find(workload)
     backend.prepare_timing()
     # After a counting pass, Dynamo's caches would hold guards that this set-up fails.
@@ -106,11 +102,11 @@ def _with_timer(workload: Workload, body: Callable[[Timer], Plan[T]]) -> T:
 
     def plan() -> Plan[T]:
         timer = Timer(backend)
-        yield from timer.calibrate(workload.watched_warmup)
+        yield from timer.calibrate(workload)
         return (yield from body(timer))
 
     silence()
-    with conditions.of(workload):
+    with conditions.of(workload, timed=True):
         reply: T = definition.use(backend.handle, plan())
     checkout.verify()
     return reply

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 import torch
 
+from torchgate.model.workload import Workload
 from torchgate.worker import virtual_tpu
 from torchgate.worker.backends.accelerator import Accelerator
 from torchgate.worker.backends.backend import Backend
@@ -12,7 +15,7 @@ from torchgate.worker.backends.torchtpu import TorchTpu
 from torchgate.worker.backends.virtual import VirtualTorchTpu, VirtualXla
 from torchgate.worker.backends.xla import Xla
 
-__all__ = ["Backend", "backend_class", "backend_for", "holds_device", "in_use"]
+__all__ = ["Backend", "backend_class", "backend_for", "backend_of", "holds_device", "in_use"]
 
 _BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "xla": Xla, "tpu": TorchTpu}
 _VIRTUAL: dict[str, type[Backend]] = {"cpu": Cpu, "xla": VirtualXla, "tpu": VirtualTorchTpu}
@@ -24,6 +27,13 @@ def backend_class(device: str) -> type[Backend]:
 
 def backend_for(device: str) -> Backend:
     return backend_class(device)(device)
+
+
+def backend_of(workload: Workload) -> Backend:
+    backend = backend_for(workload.device)
+    if workload.script:
+        backend.leave_syncs_to_the_script()
+    return backend
 
 
 def in_use(or_imported: bool = False) -> Backend:
@@ -40,4 +50,16 @@ def in_use(or_imported: bool = False) -> Backend:
 
 def holds_device() -> bool:
     """Whether this process has started a runtime that a fork would break."""
-    return torch.cuda.is_initialized() or any(kind.started() for kind in _BACKENDS.values())
+    return any(kind.started() for kind in _BACKENDS.values()) or _forks_are_poisoned()
+
+
+def _forks_are_poisoned() -> bool:
+    """Even `torch.cuda.is_available()` starts the driver, and only a fork is told so."""
+    modules = (getattr(torch, name, None) for name in ("cuda", "xpu", "mtia", "mps"))
+    checks = [each._is_in_bad_fork for each in modules if hasattr(each, "_is_in_bad_fork")]  # type: ignore[union-attr]
+    if not (pid := os.fork()):
+        try:
+            os._exit(any(check() for check in checks))
+        finally:
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] != 0

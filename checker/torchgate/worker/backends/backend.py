@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -54,6 +55,17 @@ class Backend:
     def settle(self) -> None:
         if self.sync:
             self.sync()
+
+    def leave_syncs_to_the_script(self) -> None:
+        """From now on `sync` only waits, and starts no pending work."""
+
+    def after_each_sync(self, cleanup: ExitStack, action: Callable[[], None]) -> bool:
+        """Returns whether work stays pending until the program syncs."""
+        return False
+
+    def work_so_far(self) -> object:
+        """A value that changes whenever work becomes pending."""
+        return None
 
     def prepare_timing(self) -> None:
         pass

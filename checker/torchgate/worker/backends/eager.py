@@ -45,7 +45,8 @@ class Eager(Backend):
         if purpose is Pass.OPS:
             uncompiled: list[type[Probe]] = [NothingCompiled, Traffic, *_AS_IT_RUNS]
             return [
-                *(Dispatch, Origins, OpCounts, Flops, Storages, FirstMemory, *syncs),
+                *(Dispatch, Origins, OpCounts, Flops, Storages, FirstMemory),
+                *syncs,
                 *([] if self.runs_inductor(hints) else uncompiled),
                 *(UnfusedAttention, OptimizerOps, Growth),
                 RelatedLines,

@@ -6,15 +6,17 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from torchgate.model.messages import Hints
-from torchgate.worker import frameworks
+from torchgate.worker import frameworks, loader_threads
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.frames import Refusal
+from torchgate.worker.patching import wrap
 from torchgate.worker.probes.counter_lines import BlockLines, CounterLines, RecordedLines
 from torchgate.worker.probes.dispatch import LazyDispatch
 from torchgate.worker.probes.dynamo import DynamoSignals
@@ -31,6 +33,8 @@ from torchgate.worker.probes.xla_counters import CounterSource, LeanCounters, Xl
 from torchgate.worker.ranks import Rank
 
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
+
+_UPLOADING = {"xla::_to_copy", "xla::_copy_from", "xla::empty_symint", "xla::empty_strided_symint"}
 
 
 class Xla(Backend):
@@ -86,6 +90,26 @@ class Xla(Backend):
             # runtime.global_ordinal() caches one value for all of a process's threads.
             return Rank(self.native._xla_get_default_device_ordinal(), count, threads)
         return super().rank()
+
+    def leave_syncs_to_the_script(self) -> None:
+        def wait() -> None:
+            loader_threads.wait_until_full()
+            self.xm.wait_device_ops()
+
+        self.sync = wait
+
+    def after_each_sync(self, cleanup: ExitStack, action: Callable[[], None]) -> bool:
+        def sync(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+            original(*arguments, **keywords)
+            action()
+
+        wrap(cleanup, self.native, "_xla_step_marker", sync)
+        return True
+
+    def work_so_far(self) -> object:
+        """A loader's threads make tensors too, so only the ops are counted."""
+        names = (name for name in self.native._xla_counter_names() if name.startswith("xla::"))
+        return sum(map(self.native._xla_counter_value, set(names) - _UPLOADING))
 
     def prepare_tracing(self, scratch: str) -> None:
         dump_compiled(scratch)

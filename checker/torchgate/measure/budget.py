@@ -1,0 +1,35 @@
+"""How much longer each workload may be timed."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torchgate.measure.options import ROUND_SECONDS
+from torchgate.model.baseline import Key
+
+# Start-ups, set-ups and compiles may take so many times the budget, which is for sampling.
+OVERHEAD = 10
+
+
+class Budget:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.sampled: dict[Key, float] = defaultdict(float)
+        self.elapsed: dict[Key, float] = defaultdict(float)
+
+    def is_left(self, key: Key) -> bool:
+        return self.sampled[key] < self.seconds and self.elapsed[key] < OVERHEAD * self.seconds
+
+    @contextmanager
+    def running(self, key: Key) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.elapsed[key] += time.monotonic() - start
+
+
+def sampling_time(samples: Sequence[float]) -> float:
+    """Of one process that sampled by itself. A fast step's samples each stand for many steps."""
+    return max(ROUND_SECONDS, sum(samples))

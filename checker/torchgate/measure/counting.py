@@ -1,0 +1,118 @@
+"""Counts and traces workloads, on both sides, and side by side where the device can be shared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from torchgate.measure import busy, jobs, passes
+from torchgate.measure.base import BaseSuite
+from torchgate.measure.launcher import Launcher
+from torchgate.measure.options import Options
+from torchgate.measure.process import KILLED
+from torchgate.measure.progress import Progress
+from torchgate.model.baseline import Baseline, Key
+from torchgate.model.scripts import program_of
+from torchgate.model.snapshot import Base, Failure, Result
+from torchgate.model.targets import is_host, is_stand_in, is_virtual
+from torchgate.model.workload import Workload
+
+T = TypeVar("T")
+
+
+@dataclass
+class Counting:
+    head: Launcher
+    base: BaseSuite | None
+    options: Options
+    scratch: str
+    baselines: Mapping[Key, Baseline]
+    progress: Progress
+    workloads: Mapping[Key, Workload]
+    # The user's modules that each workload imported.
+    modules: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    started: list[Key] = field(default_factory=list)
+
+    def run(self, timed: Callable[[Key], bool]) -> Iterator[tuple[Key, Result]]:
+        """A workload that runs alone is also timed if `timed`, while its code is compiled."""
+        count = self.options.jobs or jobs.default()
+        shared = [key for key in self.workloads if self._can_share(key)]
+        shared = shared if count > 1 and len(shared) > 1 else []
+        heads = {}
+        for key, result in self._each(shared, count, self._head, _was_killed):
+            if self.base and not result.error:
+                heads[key] = result
+            else:
+                yield key, result
+        # While a base runs, nothing else may open the files that the change edits.
+        keys = [key for key in shared if key in heads]
+        for key in keys if self.base else ():
+            self.base.find(key, self.workloads[key])  # type: ignore[union-attr]
+        for key, base in self._each(keys, count, self._base, _may_be_anothers_doing):
+            yield key, _with_base(heads[key], base)
+        for key in [key for key in self.workloads if key not in shared]:
+            result = self._head(key, timed(key))
+            paired = self.base and not result.error
+            yield key, _with_base(result, self._base(key)) if paired else result
+
+    def _each(
+        self, keys: Sequence[Key], count: int, work: Callable[[Key], T], redo: Callable[[T], bool]
+    ) -> Iterator[tuple[Key, T]]:
+        again = []
+        for key, outcome in jobs.side_by_side(keys, work, count, self._claim):
+            if redo(outcome):
+                again.append(key)
+            else:
+                yield key, outcome
+        yield from ((key, work(key)) for key in again)
+
+    def _can_share(self, key: Key) -> bool:
+        """By default not what takes much memory, as the TPU compiler does."""
+        stored = self.baselines[key].cost if key in self.baselines else {}
+        peak = max(stored.get("peak_memory", 0), stored.get("compiled_memory", 0))
+        large = peak > jobs.MEMORY_FOR_ONE / 2 and not self.workloads[key].shapes_only
+        if is_virtual(key[0]):
+            return bool(self.options.jobs)
+        return (is_host(key[0]) or is_stand_in(key[0])) and bool(self.options.jobs or not large)
+
+    def _claim(self, key: Key) -> Hashable:
+        """Two runs of one script would write the same files."""
+        words = self.workloads[key].script
+        return program_of(words) if words else key
+
+    def _head(self, key: Key, timed: bool = False) -> Result:
+        workload, label = self.workloads[key], f"{key[1]} ({key[0]})"
+        if key not in self.started:
+            self.started.append(key)
+            self.progress.say(f"[{len(self.started)}/{len(self.workloads)}] {label}")
+        options = replace(self.options, timing=self.options.timing and timed)
+        with self.progress.doing(label) as now:
+            listener = passes.Listener(self.progress.echo(workload.name), now)
+            result = passes.measure(self.head, workload, key[0], options, self.scratch, listener)
+        self.modules[key] = listener.modules
+        return result
+
+    def _base(self, key: Key) -> Base:
+        assert self.base
+        accepted = self.baselines[key].accepted if key in self.baselines else ()
+        with self.progress.doing(f"{key[1]} ({key[0]}), on the base") as now:
+            return self.base.measure(key, self.workloads[key], self.scratch, accepted, now)
+
+
+def _with_base(result: Result, base: Base) -> Result:
+    if busy.STILL_BUSY in base.problem:
+        return replace(result, error=Failure(f"the base {base.problem}"))
+    return replace(result, base=base)
+
+
+def _was_killed(result: Result) -> bool:
+    """It may have the memory that it needs when it is alone."""
+    problems = (result.error.message if result.error else "", *result.unavailable.values())
+    return any(KILLED in each for each in problems)
+
+
+def _may_be_anothers_doing(base: Base) -> bool:
+    """The kernel does not say which of the bases opened a file."""
+    killed = KILLED in base.problem or bool(base.result and _was_killed(base.result))
+    return killed or bool(base.borrowed)
