@@ -55,6 +55,9 @@ inputs:
   budget:
     description: The most seconds to spend on each workload's timing.
     default: ""
+  jobs:
+    description: How many workloads to count and trace at once. By default, as cores and memory allow.
+    default: ""
   baselines:
     description: The baselines' folder.
     default: baselines
@@ -198,6 +201,7 @@ runs:
         TORCHGATE_BASE_SETUP: ${{ inputs.base-setup }}
         TORCHGATE_PAIRING: ${{ inputs.pairing }}
         TORCHGATE_BUDGET: ${{ inputs.budget }}
+        TORCHGATE_JOBS: ${{ inputs.jobs }}
         TORCHGATE_BASELINES: ${{ inputs.baselines }}
         TORCHGATE_POLICY: ${{ inputs.policy }}
       run: |

@@ -195,7 +195,7 @@ def job(checkout=CHECKOUT, more=None, **inputs):
 
 def scenarios(rig):
     rig.push("x.sum()", "x.sum().item()")
-    yield "regression", rig.act(rig.pull_request(), {"gate": job()})
+    yield "regression", rig.act(rig.pull_request(), {"gate": job(jobs="2")})
     rig.push("x.sum().item()", "x.mean()")
     yield "fix", rig.act(rig.pull_request(), {"gate": job()})
 

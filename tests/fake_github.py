@@ -133,11 +133,10 @@ class FakeGitHub:
             )
         if match := re.fullmatch(r"/actions/runs/(\d+)(/artifacts)?", rest):
             if match[2]:
-                return (
-                    200,
-                    {"artifacts": [a for a, run, _ in self.artifacts if run == int(match[1])]},
-                    {},
-                )
+                # Every attempt's artifacts are listed, and a name can come more than once.
+                listed = [a for a, run, _ in self.artifacts if run == int(match[1])]
+                status, page, headers = self._page(listed, rest, query)
+                return status, {"total_count": len(listed), "artifacts": page}, headers
             return 200, next(run for run in self.runs if run["id"] == int(match[1])), {}
         if match := re.fullmatch(r"/actions/artifacts/(\d+)/zip", rest):
             return 302, b"", {"Location": f"{self.storage_url}/blob/{match[1]}"}

@@ -10,9 +10,11 @@ import yaml
 from builders import result, snapshot
 from harness import ROOT, Project
 
+from torchgate.cli import flags, run
 from torchgate.github import artifacts
 from torchgate.github.gate import Gate
-from torchgate.github.inputs import Inputs
+from torchgate.github.inputs import MAX_JOBS, Inputs
+from torchgate.model.errors import InputError
 
 TEXT = (ROOT / "action.yml").read_text()
 ACTION = yaml.safe_load(TEXT)
@@ -78,6 +80,28 @@ def test_the_schemas_and_zizmor_pass(project):
     assert "No findings" in done.out
 
 
+@pytest.mark.parametrize("name", ["fork-measure", "matrix"])
+def test_a_required_check_also_runs_in_a_merge_queue(name):
+    workflow = yaml.safe_load((ROOT / f"examples/workflows/{name}.yml").read_text())
+    assert "merge_group" in workflow[True]  # YAML reads the key `on` as true.
+    for job in workflow["jobs"].values():
+        condition = job.get("if", "")
+        assert "pull_request" not in condition or "'merge_group' ||" in condition
+
+
+def test_jobs_means_what_the_flag_does():
+    def jobs(text):
+        return flags.options(Inputs({"TORCHGATE_JOBS": text}).measuring()).jobs
+
+    (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == "measure")
+    assert step["env"]["TORCHGATE_JOBS"] == "${{ inputs.jobs }}"
+    assert (jobs(" 3 "), jobs("")) == (3, flags.options({}).jobs)
+    assert [each.type.max for each in run.command.params if each.name == "jobs"] == [MAX_JOBS]
+    for text in ("0", "-1", "1.5", "auto", "257"):
+        with pytest.raises(InputError, match="the input jobs must be a number from 1 to 256"):
+            jobs(text)
+
+
 def test_init_writes_the_simplest_example(project):
     project.cli("init", "--device", "xla")
     written = (project.root / ".github/workflows/torchgate.yml").read_text()
@@ -119,6 +143,44 @@ def judge(project, tmp_path):
 def test_without_a_pull_request_the_run_that_measured_is_accepted_from(project, judge, event):
     verdict, code, summary = judge(snapshot(result(), commit=project.commit()), event=event)
     assert (verdict, code) == ("fail", "1") and "torchgate update --from-run 9 -k step" in summary
+
+
+def test_a_lone_artifact_is_downloaded_without_a_folder_of_its_name(project, judge):
+    project.snapshot(snapshot(result(), commit=project.commit()), "given/snapshot.json")
+    assert "1 workload without a baseline" in judge()[2]
+
+
+def test_a_reruns_artifact_name_has_no_character_that_uploads_refuse():
+    job = Inputs({"TORCHGATE_SHARD": "1/2", "TORCHGATE_DEVICE": 'a:b "<>|*?\\@\r\nc'}).job
+    name = artifacts.snapshot_prefix("default") + artifacts.of_attempt(job, 2)
+    assert not set(name) & set('":<>|*?\r\n\\/') and name.count("@") == 2
+
+
+@pytest.mark.parametrize(("against", "expected"), [("auto", "ahead"), ("main...", "main")])
+def test_a_queue_entry_is_compared_with_the_one_ahead_or_the_branch(
+    project, tmp_path_factory, against, expected
+):
+    commits = {"main": project.commit()}
+    project.git("switch", "--quiet", "-c", "gh-readonly-queue/main/pr-8")
+    for name in ("ahead", "own", "rebased"):
+        project.write(name, name)
+        commits[name] = project.commit()
+    clone = Project(tmp_path_factory.mktemp("clone"))
+    clone.git("clone", "--quiet", "--depth=1", f"file://{project.root}", ".")
+    group = {"base_sha": commits["ahead"], "base_ref": "refs/heads/main"}
+    inputs = {name: ACTION["inputs"][name]["default"] for name in ("mode", "comment", "pairing", "upload", "fail")}  # fmt: skip
+    env = {f"TORCHGATE_{name.upper()}": value for name, value in inputs.items()} | {
+        "TORCHGATE_AGAINST": against,
+        "GITHUB_EVENT_NAME": "merge_group",
+        "GITHUB_EVENT_PATH": str(project.write("event.json", json.dumps({"merge_group": group}))),
+        "GITHUB_REPOSITORY": "o/r",
+        "GITHUB_OUTPUT": str(project.root / "output"),
+        "RUNNER_TEMP": str(project.root),
+    }
+    assert clone.cli("action", "prepare", env=env).code == 0
+    assert re.findall(r"base<<\w+\n(.*)", (project.root / "output").read_text()) == [
+        commits[expected]
+    ]
 
 
 def test_a_rerun_of_one_job_replaces_only_its_snapshot(project, judge):

@@ -19,6 +19,7 @@ FORK_RUN = {
     "event": "pull_request",
     "head_sha": HEAD,
     "head_branch": "topic",
+    "pull_requests": [],
     "head_repository": {"id": 1, "owner": {"login": "octo"}},
 }
 
@@ -203,6 +204,8 @@ def test_a_forks_report_is_not_believed(comment, github):
         {"head_sha": "b" * 40},
         {"head_repository": {"id": 2, "owner": {"login": "octo"}}},
         {"event": "push"},
+        {"event": "merge_group", "head_branch": f"gh-readonly-queue/main/pr-7-{HEAD}"},
+        {"head_repository": None, "head_branch": None},
     ],
 )
 def test_a_run_comments_only_on_its_own_pull_request(comment, github, other):
@@ -242,6 +245,22 @@ def test_a_rerun_has_the_last_word_although_its_artifact_has_a_lower_id(project,
     project.cli("action", "comment", env=env)
     assert first_lines(github) == ["### ❌ torchgate failed"]
     assert github.comments[0]["body"].endswith("run=50 attempt=2 -->")
+
+
+def test_an_earlier_attempts_relay_that_ends_late_never_overwrites(comment, github):
+    comment(FAILING, event={"workflow_run": FORK_RUN | {"run_attempt": 2}}, run=60)
+    comment(PASSING, event={"workflow_run": FORK_RUN | {"run_attempt": 1}}, run=61)
+    assert first_lines(github) == ["### ❌ torchgate failed"]
+
+
+def test_a_report_is_found_behind_many_attempts_artifacts(project, github, variables):
+    for number in range(150):
+        github.add_artifact(50, f"torchgate-snapshot-default@job{number % 50}@{number // 50}", {})
+    files = {"report.json": results.encode_report(FAILING)}
+    github.add_artifact(50, "torchgate-report-default", files)
+    env = variables({"workflow_run": FORK_RUN}) | {"TORCHGATE_MODE": "comment"}
+    project.cli("action", "comment", env=env)
+    assert first_lines(github) == ["### ❌ torchgate failed"]
 
 
 def test_update_takes_each_jobs_last_attempt(project, github, variables):

@@ -1,7 +1,9 @@
 # Two CPU shards and a TPU, with one verdict and one comment. Make `report` the required check,
 # and list required_targets: [xla-cpu, xla-tpu] in torchgate.yml, so that a lost job is an error.
 name: torchgate
-on: pull_request
+on:
+  pull_request:
+  merge_group:
 
 permissions: {}
 
@@ -11,8 +13,8 @@ concurrency:
 
 jobs:
   measure:
-    # A fork's code could take over a self-hosted runner.
-    if: github.event.pull_request.head.repo.id == github.event.repository.id
+    # A fork's code could take over a self-hosted runner. Only those who can write fill the queue.
+    if: github.event_name == 'merge_group' || github.event.pull_request.head.repo.id == github.event.repository.id
     strategy:
       fail-fast: false
       matrix:

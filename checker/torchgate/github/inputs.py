@@ -12,6 +12,7 @@ from typing import Any
 from torchgate.github.gate import DEFAULT_ID, Gate
 from torchgate.model.errors import InputError
 
+MAX_JOBS = 256
 _CHOICES = {
     "mode": ("check", "measure", "report", "comment"),
     "comment": ("auto", "always", "never"),
@@ -80,9 +81,17 @@ class Inputs:
         given: dict[str, Any] = {name.replace("-", "_"): self[name] for name in names}
         lists = {"paths": "paths", "keywords": "select", "devices": "device"}
         given |= {option: self._words(name) for option, name in lists.items()}
+        given["jobs"] = self._jobs()
         if self["base"] and self.measures_the_base:
             given |= {"against": self["base"], "base_setup": self["base-setup"]}
         return given
+
+    def _jobs(self) -> int | None:
+        if not (text := self["jobs"]):
+            return None
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= MAX_JOBS:
+            raise InputError(f"the input jobs must be a number from 1 to {MAX_JOBS}, not {text!r}")
+        return int(text)
 
     def _words(self, name: str) -> tuple[str, ...]:
         try:
