@@ -42,7 +42,7 @@ def annotate(report: Report) -> Iterator[str]:
 def _annotation(severity: str, finding: Finding, prefix: str) -> str:
     lines = [finding.message, *explanation(finding), finding.accept]
     place: dict[str, object] = {}
-    for at in finding.locations[:1]:
+    if at := next((each for each in finding.locations if not each.library), None):
         place = {"file": posixpath.normpath(posixpath.join(prefix, at.file)), "line": at.line}
     title = " ".join(
         filter(None, ("torchgate", finding.workload, finding.target and f"({finding.target})"))

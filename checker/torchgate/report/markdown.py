@@ -11,12 +11,16 @@ from torchgate.model.report import FAILING, Finding, Report
 from torchgate.model.snapshot import Location
 from torchgate.report import escape
 from torchgate.report.outline import Entry, Section, headline, invitation, sections
+from torchgate.report.overview import ChangedWorkload, changed_workloads
 
 # In bytes. GitHub takes 65,536 characters in a comment, and 1 MiB in a job summary.
 COMMENT_LIMIT = 64_000
 SUMMARY_LIMIT = 1_000_000
 _FOLDED = ("inconclusive", "note")
 _FOOTER_ROOM = 1000
+_OPEN_ROWS = 15
+_MAX_CELL = 120
+_OVERVIEW = "| Workload | Verdict | Cause | Figure | Before | After |\n|---|---|---|---|--:|--:|"
 _TABLE = "| Workload | Base | Head | Ratio |\n|---|---|---|---|"
 _CHIP_TABLE = (
     "| Virtual TPU | Memory on one chip | Change | Estimated step | Change |\n|---|--:|--:|--:|--:|"
@@ -27,6 +31,9 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
     """Locations link to `blob_url`, the project's folder at one commit."""
     parts = [f"### {'✅' if report.verdict == 'pass' else '❌'} {headline(report)}"]
     room = limit - _FOOTER_ROOM - len(footer.encode())
+    overview = _overview(changed_workloads(report), room // 8)
+    parts.append(overview)
+    room -= len(overview.encode(errors="replace"))
     chips, used = _fit(_chip_rows(report), room // 8)
     if chips:
         parts.append("\n".join([_CHIP_TABLE, *chips]))
@@ -40,6 +47,8 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
         blocks = (_entry(entry, blob_url) for entry in section.entries)
         if not section.title:
             blocks = (f"> {block}".replace("\n", "\n> ") for block in blocks)
+        elif section.key not in _FOLDED:
+            blocks = (f"---\n\n{block}" if n else block for n, block in enumerate(blocks))
         full = left_out and section.key != "edit"
         kept, used = _fit(blocks, 0 if full else room - reserved)
         room -= used
@@ -53,6 +62,38 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
             f"… and {units.plural(left_out, 'more finding')}. The JSON report has them all."
         )
     return "\n\n".join(filter(None, [*parts, footer])) + "\n"
+
+
+def _overview(changed: list[ChangedWorkload], room: int) -> str:
+    """Only the first rows are open, so that the findings stay near the top."""
+    rows, _ = _fit(map(_overview_row, changed), room)
+    if not rows:
+        return ""
+    parts = ["\n".join([_OVERVIEW, *rows[:_OPEN_ROWS]])]
+    if folded := rows[_OPEN_ROWS:]:
+        parts.append(
+            _fold(units.plural(len(folded), "more workload"), "\n".join([_OVERVIEW, *folded]))
+        )
+    if left_out := len(changed) - len(rows):
+        parts.append(f"… and {units.plural(left_out, 'more workload')} changed.")
+    return "\n\n".join(parts)
+
+
+def _overview_row(row: ChangedWorkload) -> str:
+    cause, figure, before, after = (
+        escape.text(escape.clip(value, _MAX_CELL)) or "–"
+        for value in (row.cause, row.figure, row.before, row.after)
+    )
+    if row.other_findings:
+        cause += f" (and {units.plural(row.other_findings, 'other finding')})"
+    # A narrow column must not part the mark from its word, or a number from its unit.
+    verdict, before, after = (v.replace(" ", "&nbsp;", 1) for v in (row.verdict, before, after))
+    cells = (_workload_cell(row.workload, row.target), verdict, cause, figure, before, after)
+    return f"| {' | '.join(cells)} |"
+
+
+def _workload_cell(workload: str, target: str) -> str:
+    return escape.cell(workload) + (f" ({escape.cell(target)})" if target else "")
 
 
 def _fit(blocks: Iterator[str], room: int) -> tuple[list[str], int]:
@@ -72,7 +113,7 @@ def _framed(section: Section, blocks: list[str]) -> list[str]:
         return blocks
     if section.key in _FOLDED:
         return [_fold(section.title, "\n\n".join(blocks))]
-    return [f"#### {section.title}", *blocks]
+    return ["---", f"#### {section.title}", *blocks]
 
 
 def _fold(title: str, body: str) -> str:
@@ -119,7 +160,8 @@ def _more(finding: Finding, places: tuple[Location, ...], blob_url: str) -> Iter
 def _location(at: Location, blob_url: str) -> str:
     label = escape.code(f"{at.file}:{at.line}")
     path = posixpath.normpath(at.file)
-    if blob_url and not path.startswith(("..", "/")) and len(path) < 400:
+    in_project = not at.library and not path.startswith(("..", "/"))
+    if blob_url and in_project and len(path) < 400:
         label = f"[{label}]({blob_url}/{quote(path, errors='replace')}#L{at.line})"
     return " ".join(filter(None, (escape.text(at.note[:60]), label, escape.code(at.source))))
 
@@ -128,7 +170,7 @@ def _chip_rows(report: Report) -> Iterator[str]:
     for row in report.workloads:
         if use := row.chip:
             cells = (
-                f"{escape.cell(row.workload)} ({escape.cell(row.target)})",
+                _workload_cell(row.workload, row.target),
                 units.chip_memory(use),
                 units.change(use.memory_before, use.memory),
                 units.chip_time(use),
@@ -141,7 +183,7 @@ def _timing_rows(report: Report) -> Iterator[str]:
     for row in report.workloads:
         if timing := row.timing:
             cells = (
-                f"{escape.cell(row.workload)} ({escape.cell(row.target)})",
+                _workload_cell(row.workload, row.target),
                 units.spread(timing.base_median, timing.base_iqr),
                 units.spread(timing.head_median, timing.head_iqr),
                 f"{units.ratio(timing)}{' (stored)' if timing.method == 'stored' else ''}",
