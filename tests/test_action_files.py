@@ -80,7 +80,7 @@ def test_the_schemas_and_zizmor_pass(project):
     assert "No findings" in done.out
 
 
-@pytest.mark.parametrize("name", ["fork-measure", "matrix"])
+@pytest.mark.parametrize("name", ["fork-measure", "matrix", "simple"])
 def test_a_required_check_also_runs_in_a_merge_queue(name):
     workflow = yaml.safe_load((ROOT / f"examples/workflows/{name}.yml").read_text())
     assert "merge_group" in workflow[True]  # YAML reads the key `on` as true.

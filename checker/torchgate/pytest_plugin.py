@@ -49,6 +49,9 @@ def _torchgate_fixture(pytestconfig: pytest.Config, request: pytest.FixtureReque
 def gate(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`gate(step, device="cpu")` fails the test if `step` costs more than its baseline.
 
+    `gate(setup=function)` takes a function that returns the step, and calls it only where the
+    step is measured, so that pytest's process need not open the device.
+
     It also takes name, warmup, steps, timeout, timing, env and compile_for. The test is
     run again in a new process up to this call, so caches are cold whichever tests ran before.
     """
@@ -57,16 +60,18 @@ def gate(request: pytest.FixtureRequest) -> Callable[..., None]:
     catcher: Any = request.config.pluginmanager.get_plugin("torchgate-step")
     used: set[str] = set()
 
-    def check(step: Callable[[], object], *, name: str = default, **options: Any) -> None:
+    def check(step: Any = None, *, setup: Any = None, name: str = default, **options: Any) -> None:
         __tracebackhide__ = True
-        if not callable(step):
-            raise TypeError(f"gate() takes the step function, not {type(step).__name__}")
+        if step is not None and setup is not None:
+            raise TypeError("gate() takes either the step function or setup=, not both")
+        if not callable(given := step if setup is None else setup):
+            raise TypeError(f"gate() takes a function, not {type(given).__name__}")
         if name in used:
             raise ValueError("give each gate() call of one test its own name=")
         used.add(name)
         if catcher is None:
             request.getfixturevalue("_torchgate_fixture").judge(request.node, name, options)
-        elif catcher.offer(name, step):
+        elif catcher.offer(name, setup or (lambda: step)):
             pytest.skip("measured")
 
     return check

@@ -2,63 +2,101 @@
 
 from __future__ import annotations
 
-import subprocess
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import click
 
-from torchgate.cli import flags
+from torchgate.cli import script
 from torchgate.cli.console import emit
 from torchgate.formats import files
+from torchgate.measure import devices
 from torchgate.model.policy import POLICY_FILES
+from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
-_STARTERS = {
-    "workloads/train_step.py": "workload.txt",
-    POLICY_FILES[0]: "policy.yml",
-    ".github/workflows/torchgate.yml": "workflow.yml",
-}
-_PACKAGES = {"cpu": "torch", "xla": "torch==2.9.0 torch_xla==2.9.0"}
+_PACKAGES = {"cpu": "torch", "xla": "torch==2.9.0 torch_xla==2.9.0", "tpu": "torch torch_tpu"}
+_IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", re.MULTILINE)
 
 
-@click.command("init")
-@click.option(
-    "--device", type=click.Choice(list(_PACKAGES)), help="[default: xla if torch_xla is installed]"
+@click.command(
+    "init", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True}
 )
-@click.option("--python", metavar="PYTHON", help="The Python that has torch.")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[SCRIPT ARGS...]")
+@click.option(
+    "--device", type=click.Choice(list(_PACKAGES)), help="[default: the one that the code imports]"
+)
+@click.option("--compile-for", metavar="TYPE", help="Measure the script on this virtual TPU.")
+@click.option("--python", hidden=True)
 @click.option(
     "--action",
     default="OWNER/torchgate@COMMIT",
     metavar="REF",
     help="Where the workflow gets the Action.",
 )
-def command(device: str | None, python: str | None, action: str) -> None:
+@script.options
+def command(words: Sequence[str], device: str | None, action: str, **given: Any) -> None:
     """Write a first workload, a policy and a workflow. Nothing is overwritten.
 
     \b
-    Example:
-      torchgate init && torchgate update && torchgate check
+    Examples:
+      torchgate init train.py --tiny && torchgate update
+      torchgate init --ranks 8 -m project.train
+      torchgate init
     """
-    device = device or ("xla" if _has_xla(flags.options({"python": python}).python) else "cpu")
-    for name, starter in _STARTERS.items():
-        rivals = POLICY_FILES if name in POLICY_FILES else [name]
-        if existing := [each for each in rivals if Path(each).exists() or Path(each).is_symlink()]:
-            emit(f"kept {existing[0]}\n")
-            continue
-        template = Template(
-            (resources.files("torchgate.cli") / "starter" / starter).read_text("utf-8")
-        )
-        files.write(
-            Path(name),
-            template.safe_substitute(device=device, packages=_PACKAGES[device], action=action),
-        )
-        emit(f"created {name}\n")
+    if words:
+        workload = script.workload(words, {**given, "devices": [device] if device else []})
+        device, name = workload.device, re.sub(r"\W", "_", workload.name).lstrip("_")
+        # A file of the script's own name could be imported in its place.
+        first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
+        arguments = _arguments(workload, given)
+    else:
+        script.refuse_options(given, "compile_for")
+        device = device or devices.of_project(Path.cwd())
+        first, arguments = (f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"), ""
+    packages = _PACKAGES[device]
+    values = {"device": device, "packages": packages, "action": action, "arguments": arguments}
+    _create(*first, values)
+    _create(POLICY_FILES[0], "policy.yml", values)
+    _create(".github/workflows/torchgate.yml", "workflow.yml", values)
+    _ignore_snapshots(Path(".gitignore"))
     emit("Next: `torchgate update` records baselines. `torchgate check` then guards them.\n")
+    if words:
+        emit("In the workflow, install whatever else the script needs.\n")
     if action.startswith("OWNER/"):
         emit(f"In the workflow, replace {action} with the Action's repository and commit.\n")
 
 
-def _has_xla(python: str) -> bool:
-    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch_xla'))"
-    return subprocess.run([python, "-c", probe], capture_output=True).returncode == 0
+def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:
+    options = {"name": workload.name, "device": workload.device, **script.chosen(given)}
+    options |= {"compile_for": workload.compile_for} if workload.compile_for else {}
+    listed = (f"{name}={_literal(value)}" for name, value in options.items())
+    return ", ".join([_literal(shlex.join(workload.script)), *listed])
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def _create(name: str, starter: str, values: Mapping[str, str]) -> None:
+    rivals = POLICY_FILES if name in POLICY_FILES else [name]
+    if existing := [each for each in rivals if Path(each).exists() or Path(each).is_symlink()]:
+        emit(f"kept {existing[0]}\n")
+        return
+    template = (resources.files("torchgate.cli") / "starter" / starter).read_text("utf-8")
+    files.write(Path(name), Template(template).safe_substitute(values))
+    emit(f"created {name}\n")
+
+
+def _ignore_snapshots(path: Path) -> None:
+    """`record` writes there."""
+    old = files.read(path, files.MIB) if path.exists() else b""
+    if not _IGNORED.search(old):
+        newline = b"\r\n" if b"\r\n" in old else b"\n"
+        files.append(path, newline * (old[-1:] not in (b"", b"\n")) + b"snapshots/" + newline)
+        emit(f"added snapshots/ to {path}\n")

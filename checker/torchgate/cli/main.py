@@ -18,6 +18,7 @@ from torchgate.model.errors import TorchgateError
 
 # A command's module is imported when it is used, which keeps start-up short.
 COMMANDS = {
+    "profile": "profile",
     "init": "init",
     "list": "listing",
     "run": "run",
@@ -68,7 +69,8 @@ def cli() -> None:
 
     \b
     Examples:
-      torchgate init                   write a first workload, policy and workflow
+      torchgate profile -- train.py    say what is slow today
+      torchgate init train.py          write a workload for it, a policy and a workflow
       torchgate update                 record baselines, or accept a change
       torchgate check                  measure, and compare with the baselines
       torchgate check --against main   also time against main, paired

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Sequence
 
 from torchgate.cli.project import Project
 from torchgate.judge.merge import Run
 from torchgate.measure import history
 from torchgate.measure.git import Repository
-from torchgate.model.report import Report
+from torchgate.model.profile import Profile
+from torchgate.model.report import Finding, Report
 from torchgate.model.summary import slowest
 from torchgate.report import html
 
@@ -27,13 +29,17 @@ def render(report: Report, run: Run, project: Project) -> str:
         for key in keys[:MAX_EXHIBITS]
         if not (result := slowest(run.results[key])).error
     ]
-    return html.render(report, exhibits, _excerpts(report, project))
+    return html.render(report, exhibits, _excerpts(report.findings, project))
 
 
-def _excerpts(report: Report, project: Project) -> html.Excerpts:
+def render_profile(found: Profile, project: Project) -> str:
+    return html.render_profile(found, _excerpts(found.findings, project))
+
+
+def _excerpts(findings: Sequence[Finding], project: Project) -> html.Excerpts:
     """Only from Python files in the project that still have the line that was measured."""
     excerpts = {}
-    for at in (at for finding in report.findings for at in finding.locations if at.source):
+    for at in (at for finding in findings for at in finding.locations if at.source):
         path = (project.root / at.file).resolve()
         if path.is_relative_to(project.root) and path.suffix == ".py":
             lines = linecache.getlines(str(path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from torchgate.cli import flags, rescue
 from torchgate.cli.console import say
 from torchgate.formats import policy as policy_format
 from torchgate.formats import results
-from torchgate.formats.store import Store
+from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.judge import check, merge
 from torchgate.measure import edits
 from torchgate.measure.git import Repository
@@ -50,6 +51,10 @@ class Project:
         read = policy_format.read(present[0]) if present else Policy()
         return Project(root.resolve(), Store(root / baselines), candidates, read)
 
+    @staticmethod
+    def without_baselines(policy: Path | None) -> Project:
+        return Project.open(Path(os.devnull), policy)
+
     def measure(
         self,
         given: Mapping[str, Any],
@@ -63,12 +68,13 @@ class Project:
             rescue.remember(snapshot)
             save(snapshot)
 
-        return measure(flags.options(given), self.store, self.policy, Progress(say), to_store, keep)
+        options, warm = flags.options(given), given.get("warm")
+        return measure(options, self.store, self.policy, Progress(say), to_store, keep, warm)
 
     def snapshots(self, given: Mapping[str, Any], to_store: bool) -> list[Snapshot]:
         """Read the snapshots that were given, or else measure. Workload files count as paths."""
         inputs: Sequence[Path] = given["inputs"]
-        code = [p for p in inputs if p.suffix == ".py" or (p.is_dir() and any(p.rglob("*.py")))]
+        code = list(filter(holds_code, inputs))
         if len(code) == len(inputs):
             return [self.measure({**given, "paths": (*given["paths"], *map(str, code))}, to_store)]
         if code:
@@ -82,14 +88,20 @@ class Project:
         keywords: Sequence[str] = (),
         commit: str = "",
         whole: bool = True,
+        conflicted: Conflicts | None = None,
     ) -> tuple[merge.Run, dict[Key, Baseline]]:
+        """Without `conflicted`, a merge conflict in a measured workload's baseline is refused."""
         targets = {result.target for each in snapshots for result in each.workloads}
         targets |= {
             key[0] for each in snapshots if each.selection for key in each.selection.declared
         }
-        baselines = self.store.read(targets)
+        found: Conflicts = {} if conflicted is None else conflicted
+        baselines = self.store.read(targets, found)
         known = {*(name for _, name in baselines), *self.store.names()}
-        return merge.merge(snapshots, keywords, known, commit, whole), baselines
+        run = merge.merge(snapshots, keywords, known, commit, whole)
+        if conflicted is None:
+            refuse_conflicts(found, (*run.results, *run.orphans(baselines)))
+        return run, baselines
 
     def judge(
         self, run: merge.Run, baselines: Mapping[Key, Baseline], update: str, base: str
@@ -101,6 +113,10 @@ class Project:
             edited = edits.since(repository, base, self.store.folder, self.policy_files)
         report = check.check(run, baselines, self.policy, update, edited)
         return replace(report, prefix=repository.prefix if repository else "")
+
+
+def holds_code(path: Path) -> bool:
+    return path.suffix == ".py" or (path.is_dir() and any(path.rglob("*.py")))
 
 
 def read_snapshots(paths: Sequence[Path]) -> list[Snapshot]:

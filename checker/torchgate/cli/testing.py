@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shlex
 import sys
@@ -17,6 +18,7 @@ import pytest
 from torchgate.cli import flags, update
 from torchgate.cli.project import Project
 from torchgate.formats import files, results
+from torchgate.formats.store import Conflicts
 from torchgate.judge import check, merge
 from torchgate.judge.update import plan
 from torchgate.measure.git import Repository
@@ -26,10 +28,17 @@ from torchgate.measure.scheduler import Scheduler
 from torchgate.measure.suite import target_for
 from torchgate.model.errors import TorchgateError
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
+from torchgate.model.targets import TPU_DEVICES
 from torchgate.model.workload import Workload
 from torchgate.report import text
 
 RESULT, CHANGES = "torchgate-result", "torchgate-changes"
+_CHIPS = ("/dev/accel", "/dev/vfio/")
+_HELD = (
+    "pytest's own process holds the TPU, so no other process can measure on it. Move all that uses "
+    "the device into a function that returns the step, and call gate(setup=function). Run other "
+    "tests that use the TPU in a pytest command of their own."
+)
 
 
 class GateFixture:
@@ -77,13 +86,17 @@ class GateFixture:
 
     def _gate(self, item: pytest.Item, workload: Workload) -> str:
         project = Project.open(Path("baselines"), root=self.options.root)
+        if workload.device in TPU_DEVICES and not workload.compile_for and _holds_a_tpu():
+            return _HELD
         platform = "CPU"
         if workload.device == "xla" and not workload.compile_for:
             with suppress(WorkerError):  # Measuring reports it.
                 platform = self.launcher.platform("xla", workload.env)
         key = target_for(workload, platform, self.options.variant), workload.name
-        baselines = {key: stored} if (stored := project.store.get(key)) else {}
         updating = self.config.getoption("torchgate_update")
+        conflicted: Conflicts = {}
+        stored = project.store.get(key, conflicted if updating else None)
+        baselines = {key: stored} if stored else {}
         scheduler = Scheduler(
             self.launcher, self.options, self.scratch, baselines, project.policy, to_store=updating
         )
@@ -94,8 +107,8 @@ class GateFixture:
         run = merge.merge([snapshot], known=project.store.names())
         if updating and not (planned := plan(run, baselines, project.policy, False)).left_out:
             # Another xdist worker's file may differ from this one in case only.
-            everything = project.store.read([key[0]])
-            changes = update.apply(planned, everything, project.store, prune=False, dry_run=False)
+            everything = project.store.read([key[0]], {})
+            changes = update.apply(planned, everything, project.store, False, False, conflicted)
             warnings = [line for each in planned.warnings for line in text.alone(each, "!")]
             item.user_properties.append((CHANGES, "\n".join([*changes, *warnings])))
             return "" if planned.complete else "\n".join(warnings)
@@ -108,6 +121,13 @@ class GateFixture:
             if report.verdict == "pass"
             else click.unstyle(text.render(replace(report, findings=findings)))
         )
+
+
+def _holds_a_tpu() -> bool:
+    """Only one process can have the chips, and it keeps them until it ends."""
+    if xla := sys.modules.get("torch_xla"):
+        return bool(xla._XLAC._xla_runtime_is_initialized() and xla.runtime.device_type() == "TPU")
+    return any(os.path.realpath(each).startswith(_CHIPS) for each in glob.glob("/proc/self/fd/*"))
 
 
 class Collector:

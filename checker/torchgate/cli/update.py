@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project, refuse_measuring_options
 from torchgate.formats import baseline as baseline_format
-from torchgate.formats.store import Store, refuse_collisions
+from torchgate.formats.store import Conflicts, Store, refuse_collisions
 from torchgate.judge import check, differences, update
 from torchgate.measure.git import Repository
 from torchgate.model.baseline import Baseline, Key
@@ -54,18 +55,21 @@ def command(dry_run: bool, prune: bool, timings: bool, **given: Any) -> None:
     project = Project.open(given["baselines"], given["policy"])
     remote = given["from_run"] is not None or given["from_pr"] is not None
     snapshots = _download(project, given) if remote else project.snapshots(given, to_store=True)
-    run, baselines = project.join(snapshots, given["keywords"], whole=not given["shard"])
+    conflicted: Conflicts = {}
+    run, baselines = project.join(snapshots, given["keywords"], "", not given["shard"], conflicted)
     plan = update.plan(run, baselines, project.policy, timings)
     left_out = [*plan.left_out, *([] if prune and plan.orphans else check.nothing_measured(run))]
     lines: list[str] = []
     try:
-        for line in apply(plan, baselines, project.store, prune, dry_run):
+        for line in apply(plan, baselines, project.store, prune, dry_run, conflicted):
             lines.append(line)  # One by one, so that a failure still shows what was written.
         if not (lines or left_out):
             lines.append("the baselines are up to date")
     finally:
         lines += (line for each in left_out for line in text.alone(each, "✗ left out:"))
         lines += _warnings(plan)
+        settled = {*(each.key for each in plan.write), *(plan.orphans if prune else ())}
+        lines += (f"! {error}" for key, error in conflicted.items() if key not in settled)
         emit("".join(f"{text.inert(line)}\n" for line in lines))
     raise click.exceptions.Exit(0 if plan.complete and not left_out else 3)
 
@@ -77,7 +81,12 @@ def _warnings(plan: update.Plan) -> Iterator[str]:
 
 
 def apply(
-    plan: update.Plan, baselines: Mapping[Key, Baseline], store: Store, prune: bool, dry_run: bool
+    plan: update.Plan,
+    baselines: Mapping[Key, Baseline],
+    store: Store,
+    prune: bool,
+    dry_run: bool,
+    conflicted: Collection[Key] = (),
 ) -> Iterator[str]:
     """Carry out a plan, and say what changes."""
     removed = plan.orphans if prune else ()
@@ -88,13 +97,18 @@ def apply(
     yield from _prune(in_the_way, store, prune, dry_run)
     for new in plan.write:
         old = baselines.get(new.key)
-        if old and baseline_format.encode(old) == baseline_format.encode(new):
+        judged = update.as_judged(new, old, plan.drifted.get(new.key, ())) if old else new
+        same = old and baseline_format.encode(old) == baseline_format.encode(judged)
+        if same and new.key not in conflicted:
             continue
         if not dry_run:
             store.write(new)
-        verb = "change" if old else "create"
+        verb = "regenerate" if new.key in conflicted else "change" if old else "create"
         yield f"{f'would {verb}' if dry_run else f'{verb}d'} {store.path(new.key)}"
         yield from (f"    {line}" for line in (differences.describe(old, new) if old else ()))
+        if flaws := plan.flaws.get(new.key):
+            command = f"torchgate profile -k {shlex.quote(new.workload)}"
+            yield f"! this accepts that {new.workload} is slow: {flaws}. `{command}` has the lines."
     yield from _prune([key for key in plan.orphans if key not in in_the_way], store, prune, dry_run)
 
 

@@ -40,6 +40,14 @@ def write(path: Path, text: str) -> None:
         raise FileError(path, f"cannot be written: {error.strerror}") from error
 
 
+def append(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise FileError(path, f"cannot be written: {error.strerror}") from error
+
+
 def check_writable(path: Path) -> None:
     """Refuse a destination before an expensive run, not after it."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())

@@ -13,18 +13,25 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from torchgate.formats.layouts import BaselineFile, PolicyFile
+from torchgate.model.profile import Profile
 from torchgate.model.report import Report
 from torchgate.model.snapshot import Snapshot
 
 Schema = dict[str, Any]
 FOLDER = Path(__file__).with_name("schemas")
-KINDS = {"baseline": BaselineFile, "policy": PolicyFile, "report": Report, "snapshot": Snapshot}
+KINDS = {
+    "baseline": BaselineFile,
+    "policy": PolicyFile,
+    "profile": Profile,
+    "report": Report,
+    "snapshot": Snapshot,
+}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def generate(kind: str) -> str:
     # A relay may read the report of a later release, which may have more fields.
-    generator = _Generator(closed=kind != "report")
+    generator = _Generator(closed=kind not in ("report", "profile"))
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"torchgate {kind}"}
     schema = head | generator.record(KINDS[kind]) | {"$defs": generator.definitions}
     return json.dumps(schema, indent=2) + "\n"

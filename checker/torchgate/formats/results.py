@@ -12,6 +12,7 @@ import msgspec
 from torchgate.formats import files, json_text
 from torchgate.model.counts import FALLBACK_OPS, OP_COUNTERS
 from torchgate.model.errors import FileError
+from torchgate.model.profile import Profile
 from torchgate.model.report import REPORT_VERSION, Report
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Result, Snapshot
 
@@ -76,9 +77,9 @@ def encode_snapshot(snapshot: Snapshot) -> str:
     return _encode(snapshot, separators=(",", ":"))
 
 
-def encode_report(report: Report) -> str:
+def encode_report(report: Report | Profile, indent: int | None = 2) -> str:
     # GitHub's runner would take ##[ anywhere in a logged line for a command.
-    return _encode(report, indent=2).replace("##[", "#\\u0023[")
+    return _encode(report, indent=indent).replace("##[", "#\\u0023[")
 
 
 def _encode(value: object, **layout: Any) -> str:

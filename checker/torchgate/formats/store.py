@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
+import shlex
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from torchgate.formats import baseline as baseline_format
-from torchgate.formats import files, yaml_text
+from torchgate.formats import conflicts, files, yaml_text
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.errors import FileError, InputError, TorchgateError
 
+Conflicts = dict[Key, InputError]
 _MAX_STEM = 120
 _RESERVED = re.compile(r"\.|(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
@@ -46,6 +49,23 @@ def decode(path: Path, data: bytes) -> Baseline:
     return baseline
 
 
+def _read(path: Path, conflicted: Conflicts | None) -> Baseline:
+    data = files.read(path, yaml_text.MAX_BYTES)
+    try:
+        return decode(path, data)
+    except FileError as error:
+        if conflicted is None or not (saved := conflicts.salvage(data, partial(decode, path))):
+            raise
+        command = f"torchgate update -k {shlex.quote(saved.workload)}"
+        conflicted[saved.key] = InputError(f"{error}, or regenerate it: {command}")
+        return saved
+
+
+def refuse_conflicts(conflicted: Conflicts, keys: Iterable[Key]) -> None:
+    for key in sorted(conflicted.keys() & set(keys)):
+        raise conflicted[key]
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -53,9 +73,12 @@ class Store:
     def path(self, key: Key) -> Path:
         return self.folder / key[0] / file_name(key[1])
 
-    def read(self, targets: Collection[str] | None = None) -> dict[Key, Baseline]:
+    def read(
+        self, targets: Collection[str] | None = None, conflicted: Conflicts | None = None
+    ) -> dict[Key, Baseline]:
+        """Given `conflicted`, a file with a merge conflict is salvaged and entered there."""
         baselines = (
-            decode(path, files.read(path, yaml_text.MAX_BYTES))
+            _read(path, conflicted)
             for path in sorted(self.folder.glob("*/*.yaml"))
             if not path.name.startswith(".") and (targets is None or path.parent.name in targets)
         )
@@ -65,12 +88,15 @@ class Store:
         """The workloads of every target, as far as the files' names tell."""
         return {unquote(path.stem) for path in self.folder.glob("*/*.yaml")}
 
-    def get(self, key: Key) -> Baseline | None:
+    def get(self, key: Key, conflicted: Conflicts | None = None) -> Baseline | None:
         path = self.path(key)
-        return decode(path, files.read(path, yaml_text.MAX_BYTES)) if path.exists() else None
+        return _read(path, conflicted) if path.exists() else None
 
     def write(self, baseline: Baseline) -> None:
-        files.write(self._inside(baseline.key), baseline_format.encode(baseline))
+        path = self._inside(baseline.key)
+        # Only a link to a baseline is followed, and reading has shown it to be one.
+        linked = path.is_symlink() and self.get(baseline.key, {})
+        files.write(path.resolve() if linked else path, baseline_format.encode(baseline))
 
     def remove(self, key: Key) -> None:
         try:

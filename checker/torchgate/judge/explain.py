@@ -51,7 +51,7 @@ def explain(decided: Decided) -> Iterator[Finding]:
     elif better:
         groups.append(_Group(better[0], better[1:]))
     yield from (_finding(group, locator) for group in groups)
-    large = [each for each in having(Status.TOLERATED) if _is_large(each.change)]
+    large = [each for each in having(Status.TOLERATED) if is_large(each.change)]
     if large and not failing:
         large.sort(key=lambda each: -_growth(each, sides.new.steps))
         note = _finding(_Group(large[0], large[1:]), locator)
@@ -73,7 +73,7 @@ def with_rises(finding: Finding, sides: BeforeAfter) -> Finding:
     )
 
 
-def _is_large(change: Change) -> bool:
+def is_large(change: Change) -> bool:
     figure = change.figure
     noticeable = change.size > max(LARGE * change.before, figure.tolerance.absolute / 4)
     return change.worse and change.before > 0 and noticeable and figure.severity != "ignore"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from torchgate.model.baseline import Baseline, StoredSite
 from torchgate.model.fields import Number
@@ -72,11 +72,7 @@ class Locator:
 
     def holders(self, figure: Figure) -> list[Suspect]:
         """Every line that has a share of the figure."""
-        names = figure.sites or (figure.name,)
-
-        def share(figures: dict[str, Number]) -> Number:
-            return sum(n for name, n in figures.items() if name in names or family(name) in names)
-
+        share = partial(share_of, names=figure.sites or (figure.name,))
         steps = self.result.steady.steps, self.baseline.steps
         # A recording follows the lines for a fixed number of steps.
         rescale = figure.scope == "steps" and all(steps) and self.result.origin != "record"
@@ -110,7 +106,11 @@ class Locator:
 
     def locations(self, figure: Figure, first: Sequence[Location] = ()) -> tuple[Location, ...]:
         places = [place for clue in self.clues(figure.name) for place in clue.locations]
-        places = [*sorted(places, key=lambda place: not place.touched), *first]
+        inside = [at for at in places if at.library]
+        places = [
+            *sorted((at for at in places if not at.library), key=lambda at: not at.touched),
+            *first,
+        ]
         explained = len(places)
         suspects = self.suspects(figure)
         holders = sorted(self.holders(figure), key=lambda s: (s.site.depth, -s.amount))
@@ -122,9 +122,11 @@ class Locator:
             old = (each.site for each in holders if each.excess <= 0 and not each.site.depth)
             places[MAX_LOCATIONS - 1 :] = []
             places += [replace(site.at, note="already in the baseline") for site in old]
-        if not places and self.result.at:
+        # The baseline has no library lines, so on an old line it is unknown which of them grew.
+        inside += [at for each in suspects if each.new for at in library_lines(each.site, figure)]
+        if not (places or inside) and self.result.at:
             places = [replace(self.result.at, note=OBSERVED)]
-        return unique(places)
+        return unique(places) + tuple(at for at in inside[:1] if at not in places)
 
     def _add_edits(self, places: list[Location], explained: int, suspects: list[Suspect]) -> None:
         """An edited line may cost nothing itself, as one that sets a flag does."""
@@ -144,6 +146,18 @@ class Locator:
         places[position:position] = [
             at if at.note != OBSERVED else replace(at, note="") for at in own
         ]
+
+
+def share_of(figures: Mapping[str, Number], names: Sequence[str]) -> Number:
+    return sum(n for name, n in figures.items() if name in names or family(name) in names)
+
+
+def library_lines(site: Site, figure: Figure) -> list[Location]:
+    """Those under a line that have some of the figure, largest first."""
+    shares = [
+        (share_of(each.figures, figure.sites or (figure.name,)), each) for each in site.inside
+    ]
+    return [line.at for share, line in sorted(shares, key=lambda each: -each[0]) if share]
 
 
 def unique(places: Iterable[Location]) -> tuple[Location, ...]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from torchgate.judge import gaps, typos, workload
-from torchgate.judge.decide import decide
+from torchgate.judge.decide import Status, decide
+from torchgate.judge.explain import is_large
 from torchgate.judge.merge import Run
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.counts import FALLBACK_OPS, OP_COUNTERS
@@ -15,8 +16,10 @@ from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import family, figures_of, slowest, summarise_ranks
-from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, builds
+from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, WORST_FIRST, builds
 from torchgate.rules.figure import rescaled
+
+MAX_FLAWS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Plan:
     left_out: tuple[Finding, ...]
     # What the written baselines do not guard, or guard by figures that this run lacked.
     warnings: tuple[Finding, ...] = ()
+    # In a few words, the recompiles, fallbacks and leaks that a baseline would accept.
+    flaws: Mapping[Key, str] = field(default_factory=dict)
+    # Incidental figures that moved too little for a check to mention.
+    drifted: Mapping[Key, Collection[str]] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
@@ -39,6 +46,7 @@ def plan(run: Run, baselines: Mapping[Key, Baseline], policy: Policy, timings: b
         return Plan((), (), tuple(left_out))
     doubtful = {(problem.target, problem.workload) for problem in run.problems}
     write, warnings = [], list(typos.unmatched(run, baselines, policy))
+    flaws, drifted = {}, {}
     for key, ranks in run.results.items():
         if problem := workload.obstacle(ranks, baselines.get(key)):
             left_out.append(problem)
@@ -46,7 +54,49 @@ def plan(run: Run, baselines: Mapping[Key, Baseline], policy: Policy, timings: b
             new, gaps_in_it = _updated(ranks, baselines.get(key), policy, timings)
             write.append(new)
             warnings += gaps_in_it
-    return Plan(tuple(write), tuple(run.orphans(baselines)), tuple(left_out), tuple(warnings))
+            drifted[key] = _drifted(ranks, baselines.get(key), policy)
+            flaws[key] = _flaws(slowest(ranks), policy)
+    orphans = tuple(run.orphans(baselines))
+    return Plan(tuple(write), orphans, tuple(left_out), tuple(warnings), flaws, drifted)
+
+
+def as_judged(new: Baseline, old: Baseline, drifted: Collection[str]) -> Baseline:
+    """`new` without the differences from `old` that a harmless refactor makes.
+
+    Lines, ops and graphs only explain a finding, so they are renewed with the next judged change.
+    """
+    return replace(
+        new,
+        cost=new.cost | {name: old.cost[name] for name in drifted},
+        sites=old.sites or new.sites,
+        ops=old.ops or new.ops,
+        code=old.code or new.code,
+        graphs=old.graphs or new.graphs,
+    )
+
+
+def _drifted(ranks: Sequence[Result], old: Baseline | None, policy: Policy) -> set[str]:
+    if old is None or ranks[1:]:
+        return set()
+    decisions = decide(workload.case_of(replace(ranks[0], base=None), old, policy), old).decisions
+    moved = {name for name in old.cost if name in FIGURES and FIGURES[name].incidental}
+    return {
+        name
+        for name in moved & decisions.keys()
+        if decisions[name].status is Status.TOLERATED and not is_large(decisions[name].change)
+    }
+
+
+def _flaws(result: Result, policy: Policy) -> str:
+    settings = policy.settings(result.name)
+    found = [
+        flaw.message.partition(", ")[0]
+        for rule in WORST_FIRST
+        if rule.flaws_warn and settings.severity(rule.id) != "ignore"
+        for flaw in rule.flaws(result, settings)
+    ]
+    more = [f"and {len(found) - MAX_FLAWS} more"] if found[MAX_FLAWS:] else []
+    return "; ".join([*found[:MAX_FLAWS], *more])
 
 
 def _updated(

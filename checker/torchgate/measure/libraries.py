@@ -13,8 +13,18 @@ _LOADED = {"torch", "torchgate", "torch_xla", "numpy", "__future__", *sys.stdlib
 MAX_DEPTH = 4
 
 
+def script_file(root: Path, words: Sequence[str]) -> Path | None:
+    """None for a module that is not the project's."""
+    if words[0] != "-m":
+        return root / words[0]
+    folders, module = [root, root / "src"], program_of(words)
+    return local(f"{module}.__main__", folders) or local(module, folders)
+
+
 def of_script(root: Path, words: Sequence[str]) -> tuple[str, ...]:
-    file = _local(program_of(words), [root, root / "src"]) if words[0] == "-m" else root / words[0]
+    file = script_file(root, words)
+    if words[0] == "-m":  # Its package is imported first.
+        file = local(words[1].partition(".")[0], [root, root / "src"])
     return of_file(root, file) if file else ()
 
 
@@ -38,15 +48,15 @@ def _leading(file: Path, folders: list[Path], depth: int) -> Iterator[str]:
         else:
             return
         tops = [module.partition(".")[0] for module in modules]
-        if any(_local(top, folders) or any((f / top).is_dir() for f in folders) for top in tops):
-            if depth and (own := _local(tops[0], folders)):
+        if any(local(top, folders) or any((f / top).is_dir() for f in folders) for top in tops):
+            if depth and (own := local(tops[0], folders)):
                 yield from _leading(own, folders, depth - 1)
             return
         if not _LOADED.issuperset(tops):
             yield ast.unparse(node)
 
 
-def _local(module: str, folders: list[Path]) -> Path | None:
+def local(module: str, folders: list[Path]) -> Path | None:
     path = module.replace(".", "/")
     files = (folder / name for folder in folders for name in (f"{path}/__init__.py", f"{path}.py"))
     return next((file for file in files if file.is_file()), None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchgate.measure.cache import default_folder
+from torchgate.model.workload import Workload
 
 DEFAULT_BUDGET = 60.0
 # Seconds of samples from one process for a stored timing.
@@ -37,3 +38,5 @@ class Options:
     pairing: str = "auto"
     # 0 is as many as the machine allows.
     jobs: int = 0
+    # Measured instead of the workloads that files declare.
+    script: Workload | None = None

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torchgate.formats.store import Store
+from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.measure import base, cache, environ, suite, touched
 from torchgate.measure.edited import Sources
 from torchgate.measure.git import Repository
@@ -19,6 +19,7 @@ from torchgate.measure.launcher import Checkout, Launcher, Python
 from torchgate.measure.options import Options
 from torchgate.measure.progress import Progress
 from torchgate.measure.scheduler import Scheduler
+from torchgate.measure.warm import Warm
 from torchgate.model.errors import TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
@@ -62,25 +63,33 @@ def measure(
     progress: Progress,
     to_store: bool = False,
     save: Callable[[Snapshot], None] = lambda snapshot: None,
+    warm: Warm | None = None,
 ) -> Snapshot:
     """`save` gets the snapshot so far from time to time, and on any interruption."""
-    baselines = store.read()
+    conflicted: Conflicts = {}
+    baselines = store.read(None, conflicted)
     ref = options.against or options.base
     repository = Repository.require(options.root) if ref else Repository.find(options.root)
     commit = repository.lookup("HEAD") if repository else ""
     base_commit = repository.resolve(ref) if repository and ref else ""
     lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
-    with open_launcher(options) as (head, scratch), ExitStack() as cleanup:
+    with ExitStack() as cleanup:
+        warm = warm or Warm(*cleanup.enter_context(open_launcher(options)))
+        head, scratch = warm.launcher, warm.scratch
         progress.say("finding workloads")
         found = suite.discover(head, options, progress)
         selected = sorted(found.selected(options, [name for _, name in baselines]))
         own = set(selected[options.shard[0] - 1 :: options.shard[1]])
+        refuse_conflicts(conflicted, () if to_store else own)
+        wanted = {key: each for key, each in found.workloads.items() if key in own}
+        kept = warm.still_valid(wanted, (commit, base_commit))
         scheduler = Scheduler(
             head, options, scratch, baselines, policy, progress, to_store=to_store
         )
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
-        if own and (options.against or options.against_python):
-            scheduler.base = base.prepare(head, options, store, Path(scratch), cleanup, progress)
+        if own - kept.keys() and (options.against or options.against_python):
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            scheduler.base = base.prepare(head, options, store, folder, cleanup, progress)
         empty = Snapshot(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
@@ -88,9 +97,11 @@ def measure(
         sources = Sources(options.root, lines)
 
         def snapshot() -> Snapshot:
+            measured = kept | dict(zip(scheduler.results, scheduler.so_far(), strict=True))
             results = (
-                sources.add_edits(touched.mark(result, lines), baselines.get(result.key))
-                for result in scheduler.so_far()
+                sources.add_edits(touched.mark(measured[key], lines), baselines.get(key))
+                for key in wanted
+                if key in measured
             )
             return with_results(empty, (*found.broken, *results))
 
@@ -102,9 +113,11 @@ def measure(
 
         scheduler.on_result = save_now_and_then
         try:
-            scheduler.run({key: each for key, each in found.workloads.items() if key in own})
+            scheduler.run({key: each for key, each in wanted.items() if key not in kept})
         finally:
             save(final := snapshot())
+        for key, result in scheduler.results.items():
+            warm.keep(wanted[key], result, scheduler.modules.get(key, ()))
     return final
 
 

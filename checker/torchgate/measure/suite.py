@@ -79,11 +79,11 @@ def _for_virtual_tpu(declared: list[Workload], chips: str) -> list[Workload]:
 
 
 def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
-    files = workload_files(launcher.checkout.root, relative_paths(options))
-    declared: list[Workload] = []
+    declared = [options.script] if options.script else []
+    files = [] if declared else workload_files(launcher.checkout.root, relative_paths(options))
     broken: list[Result] = []
     try:
-        if files:
+        if files or declared:
             launcher.ready()
         if options.platform:
             launcher.platform("xla", {})

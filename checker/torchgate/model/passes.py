@@ -16,6 +16,8 @@ def combined(first: Result, second: Result) -> Result:
         ops=second.ops or first.ops,
         graphs=second.graphs or first.graphs,
         sites=second.sites or first.sites,
+        modules=second.modules or first.modules,
+        memory=second.memory or first.memory,
         clues=first.clues + second.clues,
         unavailable=first.unavailable | second.unavailable,
         unmeasured=first.unmeasured | second.unmeasured,

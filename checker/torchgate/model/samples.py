@@ -26,3 +26,9 @@ def timing_of(rounds: Sequence[Round]) -> Timing:
     """The median and IQR are those of the quietest round."""
     median, iqr = min(median_and_iqr(each.samples) for each in rounds)
     return Timing(median, iqr, tuple(rounds))
+
+
+def peaks(series: Sequence[int], most: int = 120) -> tuple[int, ...]:
+    """A series in at most so many even parts, each as high as its highest point."""
+    size = -(-len(series) // most) or 1
+    return tuple(max(series[n : n + size]) for n in range(0, len(series), size))

@@ -35,6 +35,7 @@ class Location:
     source: Annotated[str, doc("The text of the line.")] = ""
     note: Annotated[str, doc("How the line relates to the finding, such as 'called from'.")] = ""
     touched: Annotated[bool, doc("Whether the change under test edited this line.")] = False
+    library: Annotated[bool, doc("Whether the file is an installed library's instead.")] = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ class Window:
 
 
 @dataclass(frozen=True)
+class LibraryLine:
+    """A line of an installed library, with its part of the figures of the user's line above it."""
+
+    at: Location
+    figures: dict[str, Amount]
+
+
+@dataclass(frozen=True)
 class Site:
     """One line of the user's code, with what it and the calls under it cost."""
 
@@ -87,6 +96,10 @@ class Site:
     depth: Annotated[Count, doc("0 where the op was called, more for callers.")]
     figures: dict[str, Amount]
     related: dict[str, Location] = field(default_factory=dict)
+    inside: tuple[LibraryLine, ...] = ()
+    own: Annotated[
+        dict[str, Amount], doc("Without the user's lines under it, if it has both kinds of op.")
+    ] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -227,6 +240,10 @@ class Result:
         field(default_factory=dict)
     )
     edits: Annotated[tuple[Location, ...], doc("Lines of that code which have changed.")] = ()
+    modules: Annotated[
+        dict[str, dict[str, Amount]], doc("Each module's figures, without those of its children.")
+    ] = field(default_factory=dict)
+    memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
 
     @property
     def key(self) -> tuple[str, str]:

@@ -1,104 +1,121 @@
-"""Small SVG charts for the HTML report."""
+"""Small SVG charts for the HTML pages. Each is returned as a data URL."""
 
 from __future__ import annotations
 
-import base64
-import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from torchgate.model import units
 from torchgate.model.fields import Number
 from torchgate.model.report import Delta
 from torchgate.model.samples import quantile
+from torchgate.report.svg import GRID, INK, Canvas
 
 BASE, HEAD, WORSE, BETTER = "#8c959f", "#0969da", "#cf222e", "#1a7f37"
-_STYLE: Any = {
-    "font.size": 9,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "torchgate",
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 10,
-}
+BINS = 40
+MAX_LABEL = 52
 
 
-def _axes(title: str, width: float = 3.3, height: float = 1.9, left: float = 0.2) -> Any:
-    figure = Figure(figsize=(width, height))
-    figure.subplots_adjust(left=left, right=0.94, top=1 - 0.3 / height, bottom=0.45 / height)
-    axes = figure.add_subplot()
-    axes.set_title(title)
-    return axes
+class _Plot(Canvas):
+    """A frame in which x runs from 0 to 1, and y from 0 to `top`."""
+
+    def __init__(
+        self, title: str, top: Number, unit: units.Unit | None, caption: str, width: int = 320
+    ) -> None:
+        super().__init__(title, width, 185)
+        self.left, self.right, self.top = 58 if unit else 28, width - 28, top or 1
+        for level in (0, self.top / 2, self.top) if unit else (0,):
+            self.line([self.at(0, level), self.at(1, level)], GRID)
+            if unit and not (unit == "count" and level == self.top / 2 and level % 1):
+                self.text(self.left - 6, self.at(0, level)[1] + 4, units.amount(level, unit), "end")
+        self.text(self.at(0.5, 0)[0], 180, caption, "middle")
+
+    def at(self, x: float, y: Number) -> tuple[float, float]:
+        return self.left + x * (self.right - self.left), 148 - 112 * y / self.top
+
+    def tick(self, x: float, label: str) -> None:
+        self.text(self.at(x, 0)[0], 163, label, "middle")
+
+    def stairs(self, values: Sequence[Number], colour: str) -> None:
+        count = len(values)
+        tops = (self.at((n + end) / count, y) for n, y in enumerate(values) for end in (0, 1))
+        self.area([self.at(0, 0), *tops, self.at(1, 0)], colour)
 
 
-def _image(axes: Any) -> str:
-    buffer = io.BytesIO()
-    axes.figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def _formatter(unit: units.Unit) -> FuncFormatter:
-    return FuncFormatter(lambda value, _: units.amount(value, unit))
-
-
-@rc_context(_STYLE)
 def steps(
     title: str, unit: units.Unit, warmup: Sequence[Number], steady: Sequence[Number], span: int
 ) -> str:
-    axes = _axes(title)
-    colours = [BASE] * len(warmup) + [HEAD] * len(steady)
-    axes.bar(range(1, len(colours) + 1), [*warmup, *steady], color=colours)
-    axes.set_xlabel("step (warm-up in grey)" if span == 1 else f"groups of {span} steps")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    axes.yaxis.set_major_formatter(_formatter(unit))
-    return _image(axes)
+    values = [*warmup, *steady]
+    caption = "step (warm-up in grey)" if span == 1 else f"groups of {span} steps"
+    plot = _Plot(title, max(values), unit, caption)
+    for n, value in enumerate(values):
+        (x, y), (end, floor) = (
+            plot.at((n + a) / len(values), b) for a, b in ((0.1, value), (0.9, 0))
+        )
+        plot.box(x, y, end - x, floor - y, BASE if n < len(warmup) else HEAD)
+    for n in sorted({0, len(values) // 2, len(values) - 1}):
+        plot.tick((n + 0.5) / len(values), str(n + 1))
+    return plot.url()
 
 
-@rc_context(_STYLE)
 def distributions(samples: Mapping[str, Sequence[float]], stored: float | None) -> str:
-    axes = _axes("time per step", left=0.06)
     ends = [quantile(each, share) for each in samples.values() for share in (0, 0.95)]
     ends += [stored] if stored else []
-    limits = min(ends) * 0.99, max(ends) * 1.01
-    for name, each in samples.items():
-        colour = BASE if name == "base" else HEAD
-        axes.hist(
-            each, bins=40, range=limits, color=colour, alpha=0.7, label=name, histtype="stepfilled"
-        )
+    low, span = min(ends) * 0.99, max(ends) * 1.01 - min(ends) * 0.99
+    bins = {k: Counter(int((t - low) / span * BINS) for t in each) for k, each in samples.items()}
+    shares = {k: [each[n] / each.total() for n in range(BINS)] for k, each in bins.items()}
+    plot = _Plot("time per step", max(map(max, shares.values())), None, "slowest 5% not shown")
+    for name, each in shares.items():
+        plot.stairs(each, BASE if name == "base" else HEAD)
     if stored:
-        axes.axvline(stored, color=BASE, linestyle="--", label="stored")
-    axes.legend(frameon=False, fontsize=8)
-    axes.set_yticks([])
-    axes.xaxis.set_major_locator(MaxNLocator(3))
-    axes.xaxis.set_major_formatter(_formatter("seconds"))
-    axes.set_xlabel("slowest 5% not shown")
-    return _image(axes)
+        plot.line((plot.at((stored - low) / span, y) for y in (0, plot.top)), BASE, dashed=True)
+    for n, name in enumerate([*shares, *["stored"] * bool(stored)]):
+        plot.text(plot.right - 44 * n, 15, name, "end", HEAD if name == "head" else BASE)
+    for x in (0, 0.5, 1):
+        plot.tick(x, units.duration(low + x * span))
+    return plot.url()
 
 
-@rc_context(_STYLE)
-def deltas(changes: Sequence[Delta]) -> str:
-    axes = _axes("instructions per step, by function", 6.8, 0.9 + 0.2 * len(changes), left=0.55)
-    values = [each.instructions for each in changes]
-    axes.barh(range(len(values)), values, color=[WORSE if n > 0 else BETTER for n in values])
-    axes.set_yticks(range(len(values)), [each.function[-55:] for each in changes], fontsize=8)
-    axes.invert_yaxis()
-    return _image(axes)
-
-
-@rc_context(_STYLE)
 def trend(title: str, unit: units.Unit, points: Sequence[tuple[str, Number]]) -> str:
-    axes = _axes(f"{title}, by commit")
-    axes.plot([value for _, value in points], marker="o", markersize=4, color=HEAD)
-    ticks = sorted({0, len(points) // 2, len(points) - 1})
-    axes.set_xticks(ticks, [points[n][0] for n in ticks])
-    axes.set_ylim(bottom=0, top=1.15 * max(value for _, value in points) or 1)
-    axes.yaxis.set_major_locator(MaxNLocator(3, integer=unit == "count"))
-    axes.yaxis.set_major_formatter(_formatter(unit))
-    return _image(axes)
+    plot = _Plot(f"{title}, by commit", max(value for _, value in points), unit, "")
+    last = max(len(points) - 1, 1)
+    places = [plot.at(n / last, value) for n, (_, value) in enumerate(points)]
+    plot.line(places, HEAD)
+    for place in places:
+        plot.dot(*place, HEAD)
+    for n in sorted({0, len(points) // 2, len(points) - 1}):
+        plot.tick(n / last, points[n][0])
+    return plot.url()
+
+
+def memory(levels: Sequence[Number], capacity: Number = 0) -> str:
+    """The chip's capacity is drawn where that leaves the rest legible."""
+    peak = max(levels)
+    limit = capacity if capacity <= 4 * peak else 0
+    plot = _Plot("memory during one step", max(peak, limit), "bytes", "ops, in their order", 960)
+    plot.stairs(levels, HEAD)
+    if limit:
+        plot.line([plot.at(0, limit), plot.at(1, limit)], WORSE, dashed=True)
+        plot.text(plot.right, plot.at(1, limit)[1] - 5, "the chip's capacity", "end", WORSE)
+    where = (levels.index(peak) + 0.5) / len(levels)
+    plot.dot(*plot.at(where, peak), INK)
+    plot.tick(min(max(where, 0.03), 0.97), f"peak, {units.amount(peak, 'bytes')}")
+    return plot.url()
+
+
+def deltas(changes: Sequence[Delta]) -> str:
+    rows = [(each.function, each.instructions, f"{each.instructions:+,.0f}") for each in changes]
+    return bars("instructions per step, by function", rows, WORSE)
+
+
+def bars(title: str, rows: Sequence[tuple[str, Number, str]], colour: str = HEAD) -> str:
+    """Each row has a name, an amount and that amount in words."""
+    canvas = Canvas(title, 760, 30 + 20 * len(rows))
+    largest = max(abs(amount) for _, amount, _ in rows) or 1
+    for n, (name, amount, words) in enumerate(rows):
+        y, length = 28 + 20 * n, 310 * abs(amount) / largest
+        shown = name if len(name) <= MAX_LABEL else f"…{name[1 - MAX_LABEL :]}"
+        canvas.text(332, y + 11, shown, "end", INK)
+        canvas.box(340, y, length, 14, colour if amount > 0 else BETTER)
+        canvas.text(346 + length, y + 11, words)
+    return canvas.url()

@@ -1,4 +1,4 @@
-"""The report as one self-contained page."""
+"""A report or a profile as one self-contained page."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import jinja2
 from torchgate.model import units
 from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Number
+from torchgate.model.profile import Profile, Ranking
 from torchgate.model.report import Comparison, Report
 from torchgate.model.snapshot import Result
-from torchgate.report import charts
+from torchgate.report import charts, profile
 from torchgate.report.outline import headline, invitation, sections
 from torchgate.rules import FIGURES
 
@@ -29,6 +30,30 @@ class Exhibit:
 
 
 def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> str:
+    timings = {(row.target, row.workload): row.timing for row in report.workloads}
+    return _template("report.html").render(
+        report=report,
+        headline=headline(report),
+        sections=sections(report),
+        excerpts=excerpts,
+        metrics=FIGURES,
+        exhibits=[(each, list(_charts(each, timings.get(each.result.key)))) for each in exhibits],
+    )
+
+
+def render_profile(found: Profile, excerpts: Excerpts) -> str:
+    return _template("profile.html").render(
+        profile=found,
+        headline=profile.headline(found),
+        excerpts=excerpts,
+        summary=profile.summary,
+        share=profile.share,
+        memory_chart=charts.memory,
+        module_chart=_modules,
+    )
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("torchgate.report"),
         autoescape=True,
@@ -36,18 +61,16 @@ def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> s
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    timings = {(row.target, row.workload): row.timing for row in report.workloads}
-    return environment.get_template("report.html").render(
-        report=report,
-        headline=headline(report),
-        sections=sections(report),
-        invitation=invitation,
-        excerpts=excerpts,
-        units=units,
-        metrics=FIGURES,
-        delta_chart=charts.deltas,
-        exhibits=[(each, list(_charts(each, timings.get(each.result.key)))) for each in exhibits],
-    )
+    environment.globals.update(invitation=invitation, units=units, delta_chart=charts.deltas)
+    return environment.get_template(name)
+
+
+def _modules(ranking: Ranking) -> str:
+    def words(amount: Number) -> str:
+        return f"{units.amount(amount, ranking.unit)}, {profile.share(amount, ranking)}"
+
+    rows = [(each.module, each.amount, words(each.amount)) for each in ranking.modules]
+    return charts.bars(f"{ranking.label} by module", rows)
 
 
 def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, str]]:

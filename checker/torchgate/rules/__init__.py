@@ -84,6 +84,11 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     Timing(),
     Instructions(),
 )
+# The rules that find flaws without a baseline.
+WORST_FIRST: tuple[FigureRule, ...] = (
+    *(DoesNotFit(), Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
+    *(GraphBreak(), Leak(), Dtype(), Attention()),
+)
 
 FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}
 RULE_OF = {figure.name: rule for rule in _DECLARING for figure in rule.figures}

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from torchgate.model.baseline import Baseline
+from torchgate.model.policy import Settings
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result
 from torchgate.model.units import amount
-from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
 from torchgate.rules.memory import where_it_grew
 from torchgate.rules.rule import COSTS, Case, Evidence, FigureRule, Kind, Reach, ResultRule, Ruling
 
@@ -73,3 +74,11 @@ class DoesNotFit(FigureRule, ResultRule):
                 result.name, result.target, self.id, "note", message, advice=self.advice
             )
             yield Ruling(finding, self.figures[0] if figure == "device_memory" else None)
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        needed, capacity = (
+            result.cost.get(each, 0) for each in ("device_memory", "device_capacity")
+        )
+        if 0 < capacity < needed:
+            sizes = " of ".join(amount(each, "bytes") for each in (needed, capacity))
+            yield Flaw(self.figures[0], needed, f"the step does not fit the chip: it needs {sizes}")

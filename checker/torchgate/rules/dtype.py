@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchgate.model.baseline import Baseline
-from torchgate.model.policy import Tolerance
-from torchgate.model.snapshot import Location
-from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.model.policy import Settings, Tolerance
+from torchgate.model.snapshot import Location, Result
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
 from torchgate.rules.rule import (
     COSTS,
     TRANSFERS,
@@ -18,6 +18,9 @@ from torchgate.rules.rule import (
     Kind,
     Reach,
 )
+
+# Up to this share, wide FLOPs are taken to be meant, as those of a loss or a router are.
+MOSTLY_NARROW = 0.1
 
 
 def _bits(figure: str) -> int:
@@ -72,3 +75,20 @@ class Dtype(FigureRule):
             return ()
         site = min(upcasts, key=lambda s: (s.site.depth, not s.site.at.touched, not s.new)).site
         return [replace(site.at, note="widened at"), *filter(None, [site.related.get("wide")])]
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        """A model in 32 bits throughout is a choice. One in 64, or partly widened, seldom is."""
+        parts = {name: n for name, n in result.cost.items() if name.startswith("flops.") and n}
+        widened = [s for s in result.sites if not s.depth and (s.own or s.figures).get("upcasts")]
+        cast = sum((s.own or s.figures).get("flops.f32", 0) for s in widened)
+        narrowest = 16 if cast else min([32, *map(_bits, parts)])
+        wide = tuple(sorted(name for name in parts if _bits(name) > max(narrowest, 16)))
+        amount, total = sum(parts[name] for name in wide), sum(parts.values())
+        if cast and min(map(_bits, parts)) > 16:
+            amount -= parts.get("flops.f32", cast) - cast
+        if amount > MOSTLY_NARROW * total:
+            names = " and ".join(name.removeprefix("flops.") for name in wide)
+            widened.sort(key=lambda site: -site.figures.get("result_bytes", 0))
+            first = tuple(replace(site.at, note="widened at") for site in widened[:2])
+            message = f"{amount / total:.0%} of the FLOPs are in {names}"
+            yield Flaw(replace(self.figures[0], sites=wide), amount, message, first=first)

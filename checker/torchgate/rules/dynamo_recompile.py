@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from torchgate.rules.figure import Figure
+from collections.abc import Iterator
+
+from torchgate.model.policy import Settings
+from torchgate.model.snapshot import Result
+from torchgate.rules.figure import Figure, Flaw
 from torchgate.rules.rule import (
     CUTS,
     FigureRule,
@@ -19,3 +23,7 @@ class DynamoRecompile(FigureRule):
     figures = (Figure("dynamo_recompiles", "Dynamo recompiles"),)
     kind = Kind.GUARDS
     explains = CUTS | {Kind.UNCOMPILED, Kind.SYNCS}
+    flaws_warn = True
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        return self.habit(result, 0.25, "Dynamo recompiles {}")

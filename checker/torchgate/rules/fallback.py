@@ -10,10 +10,11 @@ from torchgate.model.baseline import Baseline
 from torchgate.model.counts import FALLBACK_OPS
 from torchgate.model.fields import Number
 from torchgate.model.names import HOST_READ_OP, fold, matches_glob, spellings
+from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.model.units import KIB
+from torchgate.model.units import KIB, plural
 from torchgate.rules import cuts
-from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
 from torchgate.rules.rule import (
     CUTS,
     FigureRule,
@@ -65,6 +66,7 @@ class Fallback(FigureRule):
     )
     figures = (Figure(FALLBACK_OPS, "CPU fallbacks"),)
     explains = CUTS | {Kind.SYNCS}
+    flaws_warn = True
     reach = Reach.OWN_LINES
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
@@ -104,3 +106,12 @@ class Fallback(FigureRule):
 
     def headline(self, change: Change, result: Result) -> str:
         return f"{change.figure.name} falls back to the CPU{'' if change.worse else ' less often'}"
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        steady = result.steady
+        for op, series in steady.fallback_ops.items():
+            allowed = any(matches_glob(op, pattern) for pattern in settings.allow_fallbacks)
+            is_sync = op == HOST_READ_OP and "host_syncs" in steady.counts
+            if any(series) and not (allowed or is_sync):
+                often = f"{plural(sum(series), 'time')} in {plural(steady.steps, 'step')}"
+                yield Flaw(Figure(op, op), sum(series), f"{op} falls back to the CPU, {often}")

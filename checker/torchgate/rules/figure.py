@@ -10,7 +10,7 @@ from typing import Literal
 from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Number, Severity
 from torchgate.model.policy import Settings, Tolerance
-from torchgate.model.snapshot import Result
+from torchgate.model.snapshot import Location, Result
 from torchgate.model.units import Unit
 
 # A sum over the steady steps, an amount for one step, or a total for the whole run.
@@ -35,6 +35,8 @@ class Figure:
     related: str = ""
     # A rise above this gets its own finding when other lines than the cause's account for it.
     apart_above: Number = math.inf
+    # Whether any refactor moves it a little, so that such a move is not worth storing.
+    incidental: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,17 @@ class Change:
     worse: bool
     size: Number
     tolerated: Number
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Something that is slow by itself, with no baseline."""
+
+    figure: Figure
+    amount: Number
+    message: str
+    # Lines to show before those that hold the figure.
+    first: tuple[Location, ...] = ()
 
 
 @dataclass(frozen=True)

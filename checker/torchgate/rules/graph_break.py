@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from torchgate.rules.figure import Figure
+from collections.abc import Iterator
+
+from torchgate.model.policy import Settings
+from torchgate.model.snapshot import Result
+from torchgate.model.units import plural
+from torchgate.rules.figure import Figure, Flaw
 from torchgate.rules.rule import (
     CUTS,
     FigureRule,
@@ -18,3 +23,9 @@ class GraphBreak(FigureRule):
     )
     figures = (Figure("graph_breaks", "graph breaks", scope="run"),)
     explains = CUTS | {Kind.UNCOMPILED, Kind.SYNCS}
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        if breaks := result.totals.get("graph_breaks"):
+            yield Flaw(
+                self.figures[0], breaks, f"compiled code has {plural(int(breaks), 'graph break')}"
+            )

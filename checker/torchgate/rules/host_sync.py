@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from torchgate.model.fields import Number
+from torchgate.model.policy import Settings
+from torchgate.model.snapshot import Result
 from torchgate.model.units import KIB
 from torchgate.rules import cuts
-from torchgate.rules.figure import BeforeAfter, Change, Figure, rescaled
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw, rescaled
 from torchgate.rules.rule import (
     CUTS,
     FigureRule,
@@ -65,3 +67,7 @@ class HostSync(FigureRule):
             traffic[figure] = min(traffic[figure], seen[figure])
         series = result.warmup.counts.get(name, ()), result.steady.counts.get(name, ())
         return cuts.costs(sides, size, traffic, *series)
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        """Reading a value now and then, to log it, is what the advice asks for."""
+        return self.habit(result, 0.5, "the host waits for the device {}")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from torchgate.model.policy import Tolerance
+from collections.abc import Iterator
+
+from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
-from torchgate.model.units import KIB
-from torchgate.rules.figure import Change, Figure
+from torchgate.model.units import KIB, amount
+from torchgate.rules.figure import Change, Figure, Flaw
 from torchgate.rules.rule import FigureRule, Kind
 
 
@@ -28,6 +30,12 @@ class Leak(FigureRule):
     )
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})
+    flaws_warn = True
 
     def headline(self, change: Change, result: Result) -> str:
         return super().headline(change, result) if change.worse else "less memory growth"
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        figure = self.figures[0]
+        if (growth := result.cost.get(figure.name, 0)) > figure.tolerance.absolute:
+            yield Flaw(figure, growth, f"{figure.headline}, by {amount(growth, 'bytes')}")

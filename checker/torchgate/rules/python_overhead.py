@@ -20,6 +20,7 @@ class PythonOverhead(FigureRule):
             scope="step",
             tolerance=Tolerance(0.25, 1000),
             related="loop",
+            incidental=True,
         ),
     )
     kind = Kind.SIZE

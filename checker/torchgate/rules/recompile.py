@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import Change, Figure
+from torchgate.rules.figure import Change, Figure, Flaw
 from torchgate.rules.rule import (
     COSTS,
     TRANSFERS,
@@ -22,6 +25,7 @@ class Recompile(FigureRule):
     figures = (Figure("compiles", "compiles"),)
     kind = Kind.COMPILES
     explains = COSTS | TRANSFERS
+    flaws_warn = True
     reach = Reach.ANYWHERE
 
     def headline(self, change: Change, result: Result) -> str:
@@ -33,3 +37,7 @@ class Recompile(FigureRule):
             if change.worse and always
             else super().headline(change, result)
         )
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        """A rare step, such as one that evaluates, may need a graph of its own."""
+        return self.habit(result, 0.25, "recompiles {}")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from torchgate.rules.figure import Figure
+from collections.abc import Iterator
+
+from torchgate.model.policy import Settings
+from torchgate.model.snapshot import Result
+from torchgate.rules.figure import Figure, Flaw
 from torchgate.rules.rule import (
     CUTS,
     FigureRule,
@@ -25,3 +29,9 @@ class RecompileLimit(FigureRule):
         ),
     )
     explains = CUTS | {Kind.GUARDS, Kind.UNCOMPILED, Kind.SYNCS}
+    flaws_warn = True
+
+    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+        figure = self.figures[0]
+        if hits := result.totals.get(figure.name):
+            yield Flaw(figure, hits, figure.headline)

@@ -13,8 +13,8 @@ from torchgate.model.policy import Settings
 from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Location, Result, Site
 from torchgate.model.summary import figures_of
-from torchgate.model.units import Unit, plural
-from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.model.units import Unit, amount, plural
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
 
 
 class Kind(Enum):
@@ -114,6 +114,8 @@ class FigureRule(Rule):
     reach: ClassVar[Reach] = Reach.MOSTLY_OWN_LINES
     # False if it only measures a cost. Among such rules, the largest rise gives the headline.
     names_cause: ClassVar[bool] = True
+    # Whether `update` says so when it accepts one of its flaws.
+    flaws_warn: ClassVar[bool] = False
 
     def settings(self) -> dict[str, Unit]:
         return super().settings() | {figure.name: figure.unit for figure in self.figures}
@@ -123,6 +125,23 @@ class FigureRule(Rule):
             if sides.has(figure.name):
                 before, after = sides.before[figure.name], sides.after[figure.name]
                 yield from sides.growth(sides.configured(figure, self.id), before, after)
+
+    def flaws(self, result: Result, settings: Settings) -> Iterable[Flaw]:
+        """What a profile reports."""
+        return ()
+
+    def habit(self, result: Result, share: float, words: str) -> Iterator[Flaw]:
+        """A count that moves in more than `share` of the steps. `words` has {} for how often."""
+        figure, steps = self.figures[0], result.steady.steps
+        series = result.steady.counts.get(figure.name, ())
+        if (active := sum(map(bool, series))) > share * len(series):
+            often = (
+                "on every step"
+                if active == len(series)
+                else f"on {active / len(series):.0%} of the steps"
+            )
+            total = f"{amount(sum(series))} in {plural(steps, 'step')}"
+            yield Flaw(figure, sum(series), f"{words.format(often)}, {total}")
 
     def is_stored(self, name: str, baseline: Baseline) -> bool:
         """A figure that a baseline leaves out is not judged."""

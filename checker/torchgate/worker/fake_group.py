@@ -19,6 +19,8 @@ _UNWRITTEN = (
     *("_reduce_scatter_base_", "reduce_scatter_", "reduce_scatter_tensor_coalesced_"),
     *("alltoall_", "alltoall_base_", "allgather_into_tensor_coalesced_", "gather_", "scatter_"),
 )
+# DDP and its hooks ask for these ops' futures, which torch's fake group leaves empty.
+_AWAITED = ("allreduce_", "broadcast_", "allgather_", "_allgather_base_", "_reduce_scatter_base_")
 
 
 def join(ranks: int, device: str, cleanup: ExitStack) -> None:
@@ -51,6 +53,8 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
     wrap(cleanup, dist.distributed_c10d, "_new_group_with_tag", _new_group)
     for name in _UNWRITTEN:
         intercept(cleanup, getattr(torch.ops.c10d, name).default, _echo)
+    for name in _AWAITED:
+        intercept(cleanup, getattr(torch.ops.c10d, name).default, _completed)
 
 
 def _new_group(
@@ -59,6 +63,13 @@ def _new_group(
     """Whichever backend is asked for."""
     kept = {name: keywords[name] for name in keywords.keys() & {"pg_tag", "group_desc"}}
     return original(ranks, timeout, **kept)
+
+
+def _completed(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    outputs, _ = original(*arguments, **keywords)
+    future = torch.futures.Future()
+    future.set_result(tensors([outputs]))
+    return outputs, torch._C._distributed_c10d._create_work_from_future(future).boxed()
 
 
 def _echo(original: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any, **more: Any) -> Any:

@@ -7,10 +7,12 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from types import FrameType
 
 from torchgate.model.snapshot import Location
+from torchgate.worker import modules
 
 Frame = tuple[str, int, str]  # file, line, function
 Stack = tuple[Frame, ...]  # the user's frames, innermost first
@@ -18,9 +20,25 @@ Stack = tuple[Frame, ...]  # the user's frames, innermost first
 OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 MAX_DEPTH = 8
 MAX_SOURCE = 200
+IN_LIBRARY = "in the library at"
+_FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
+_OPTIMIZER = os.path.join("torch", "optim", "optimizer.py")
 
 _root = ""
 _tops: tuple[str, ...] = ()
+
+
+class Detailed(tuple[Frame, ...]):
+    """A stack that also knows the library's line and the module under the user's own line.
+
+    Equal ones are one object, which keeps them fast as keys.
+    """
+
+    library: Frame | None
+    module: str
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
 
 
 class Refusal(Exception):
@@ -38,6 +56,7 @@ def set_project(root: str, *folders: str) -> None:
     global _root, _tops
     _root, _tops = root, (root, *folders)
     is_user.cache_clear()
+    library_path.cache_clear()
 
 
 def add_folder(folder: str) -> None:
@@ -74,18 +93,57 @@ def is_user(file: str) -> bool:
     return any(in_checkout(file, top) for top in _tops)
 
 
-def keep_user(frames: Iterable[Frame]) -> Stack:
-    return tuple(frame for frame in frames if is_user(frame[0]))[:MAX_DEPTH]
+@cache
+def library_path(file: str) -> str:
+    """As it is imported, or "" for a file of the user's, of Python's or of a framework's."""
+    if file.startswith(("<", OWN)) or is_user(file):
+        return ""
+    folder = max((each for each in sys.path if each and inside(file, each)), key=len, default="")
+    path = os.path.relpath(file, folder) if folder else ""
+    top = path.partition(os.sep)[0].removesuffix(".py")
+    return "" if top in _FRAMEWORKS or top in sys.stdlib_module_names else path
+
+
+@cache
+def detailed(own: Stack, library: Frame | None, module: str) -> Stack:
+    if not (library or module):
+        return own
+    stack = Detailed(own)
+    stack.library, stack.module = library, module
+    return stack
+
+
+def details(stack: Stack) -> tuple[Frame | None, str]:
+    return (stack.library, stack.module) if isinstance(stack, Detailed) else (None, "")
+
+
+def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
+    found: list[Frame] = []
+    library = None
+    for frame in frames:
+        if is_user(frame[0]):
+            found.append(frame)
+        elif not (found or library) and library_path(frame[0]):
+            library = frame
+    return detailed(tuple(found[:MAX_DEPTH]), library, module)
 
 
 def user_stack(frame: FrameType | None) -> Stack:
-    found = []
+    found: list[Frame] = []
+    calls, library, module = [], None, ""
     while frame is not None:
         code = frame.f_code
-        if is_user(code.co_filename):
-            found.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
+        file = code.co_filename
+        if is_user(file):
+            found.append((file, frame.f_lineno or code.co_firstlineno, code.co_name))
+        elif code.co_name == modules.CALL:
+            calls.append(frame)
+        elif code.co_name == "wrapper" and file.endswith(_OPTIMIZER):
+            module = modules.OPTIMIZER
+        elif not (found or library) and library_path(file):
+            library = file, frame.f_lineno or code.co_firstlineno, code.co_name
         frame = frame.f_back
-    return tuple(found[:MAX_DEPTH])
+    return detailed(tuple(found[:MAX_DEPTH]), library, modules.running(calls) if calls else module)
 
 
 def relative(file: str) -> str:
@@ -98,6 +156,12 @@ def location(frame: Frame, note: str = "") -> Location:
     return Location(relative(file), line, function, source, note)
 
 
-def locations(stack: Stack) -> tuple[Location, ...]:
-    unique = {frame[:2]: frame for frame in stack}.values()
-    return tuple(location(frame, "called from" if n else "") for n, frame in enumerate(unique))
+def library_location(frame: Frame) -> Location:
+    return replace(location(frame, IN_LIBRARY), file=library_path(frame[0]), library=True)
+
+
+def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
+    """So many of the user's lines, and then the library's."""
+    unique = list({frame[:2]: frame for frame in stack}.values())[:most]
+    own = (location(frame, "called from" if n else "") for n, frame in enumerate(unique))
+    return (*own, *map(library_location, filter(None, details(stack)[:1])))

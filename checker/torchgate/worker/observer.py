@@ -202,6 +202,7 @@ class Observer:
             warmup=self._window(self.early, self.warmup, unmeasured),
             steady=self._window(self.steady, steps, unmeasured),
             sites=self.lines.sites(steps),
+            modules=self.lines.modules(steps),
             unavailable=unavailable,
             unmeasured=unmeasured,
             skipped=tuple(self.moot),

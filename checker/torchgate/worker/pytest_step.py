@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -30,11 +31,13 @@ class Catcher:
         self.error: BaseException | None = None
         self.report = ""
 
-    def offer(self, name: str, step: Step) -> bool:
-        """Measure `step` if it is the one wanted, and say whether the test can stop."""
+    def offer(self, name: str, setup: Callable[[], Step]) -> bool:
+        """Measure the step if it is the one wanted, and say whether the test can stop."""
         if name != self.workload.name:
             return False
         try:
+            if not callable(step := setup()):
+                raise TypeError(f"setup must return the step function, not {type(step).__name__}")
             self.outcome.append(follow(self.plan, step))
         except BaseException as error:  # pytest would turn it into a report.
             self.error = error

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import json
+import multiprocessing.util
 import os
 import subprocess
 import sys
@@ -39,15 +41,20 @@ def record(
     """Record a loop as the workload `name`. Call `step()` at the end of each iteration.
 
     The snapshot goes to `output`, by default `snapshots/NAME.json`, with `.rankN` before the
-    suffix where there are several ranks. Nothing is synced, cleared or seeded.
+    suffix where there are several ranks. It is written at the end of a `with` block, by `close()`,
+    or else when the program ends. Nothing is synced, cleared or seeded.
     """
     check_name(name)
     check_count("warmup", warmup, 0)
     path = Path(output) if output else Path("snapshots", f"{quote(name, safe='[]=,')}.json")
-    return Recorder(name, path.absolute(), warmup, device, variant, per_rank)
+    recorder = Recorder(name, path.absolute(), warmup, device, variant, per_rank)
+    recorder.start(sys._getframe(1))
+    return recorder
 
 
 class Recorder:
+    observer: Observer
+
     def __init__(
         self, name: str, path: Path, warmup: int, device: str | None, variant: str, per_rank: bool
     ) -> None:
@@ -58,14 +65,22 @@ class Recorder:
         self.variant = variant
         self.per_rank = per_rank
         self.rank = Rank()
-        self.times: Thinned[tuple[float, float]] = Thinned(MAX_SAMPLES)
+        self.running = False
 
     @property
     def steps(self) -> int:
         return self.observer.steps
 
     def __enter__(self) -> Recorder:
-        caller = sys._getframe(1)
+        self.start(sys._getframe(1))
+        return self
+
+    def start(self, caller: FrameType) -> None:
+        """Or start afresh."""
+        if self.running:
+            self.observer.__exit__()
+        self.running, self.pid = True, os.getpid()
+        self.times: Thinned[tuple[float, float]] = Thinned(MAX_SAMPLES)
         frames.adopt(caller)
         self.at = frames.location((caller.f_code.co_filename, caller.f_lineno, ""))
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,23 +91,41 @@ class Recorder:
         if not self.warmup:
             self._find_rank()
         self._begin(caller)
-        return self
 
     def step(self) -> None:
         """Mark the end of one iteration."""
+        if not self.running:
+            return
         elapsed, observer = time.perf_counter() - self.began, self.observer
         steady = observer.step.steady
         if steady and not observer.intruding:
             self.times.offer((elapsed, timer.reference() if self.times.wants_next else 0))
+        if not self.steps:
+            # After the framework's own handlers were registered, so that this one runs first.
+            atexit.register(self._at_exit)
+            # A child of multiprocessing may end without running those.
+            multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
         if not self.steps and self.warmup:
             self._find_device()
         # Ranks that share their counters read them together, and only twice.
         observer.end(read=not (steady and self.rank.threads > 1))
         self._begin(sys._getframe(1))
 
+    def close(self) -> None:
+        """End the recording, and write its snapshot."""
+        self.__exit__(None, None, None)
+
+    def _at_exit(self) -> None:
+        if self.running and os.getpid() == self.pid:
+            self.rank.leave(self.name)  # The other ranks' threads have ended.
+            self.__exit__(None, sys.exc_info()[1] or getattr(sys, "last_value", None), None)
+
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        if not self.running:
+            return
+        self.running = False
         failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
         try:
             if not self.steps and self.warmup:

@@ -88,7 +88,7 @@ class Server:
 
 def explain(error: BaseException) -> Failure:
     if isinstance(error, frames.Refusal):
-        return Failure(error.problem, error.advice, locations=frames.locations(error.stack)[:3])
+        return Failure(error.problem, error.advice, locations=frames.locations(error.stack, 3))
     summary = traceback.TracebackException.from_exception(error)
     summary.stack[:] = [f for f in summary.stack if not f.filename.startswith(frames.OWN)]
     places = [(f.filename, f.lineno or 0, f.name) for f in summary.stack]
@@ -102,7 +102,7 @@ def explain(error: BaseException) -> Failure:
     return Failure(
         message[:500],
         detail="".join(summary.format())[-4000:],
-        locations=frames.locations(frames.keep_user(reversed(places)))[:3],
+        locations=frames.locations(frames.keep_user(reversed(places)), 3),
     )
 
 

@@ -1,5 +1,5 @@
 name: torchgate
-on: pull_request
+on: [pull_request, merge_group]
 
 permissions: {}
 

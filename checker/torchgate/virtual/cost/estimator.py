@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from torchgate.virtual.cost.chips import CHIPS
-from torchgate.virtual.cost.liveness import Buffer, peak_buffers
+from torchgate.virtual.cost.liveness import Buffer, follow
 from torchgate.virtual.cost.names import Names
 from torchgate.virtual.cost.program import read_program
 from torchgate.virtual.cost.timeline import Timeline
@@ -34,6 +34,8 @@ class Estimate:
     # The sum of `peak_buffers`. It leaves out the program's code and the gaps between buffers.
     peak_bytes: int
     peak_buffers: tuple[Buffer, ...]
+    # The same sum at each instruction.
+    live_bytes: tuple[int, ...]
 
 
 def estimate(program: bytes, generation: str) -> Estimate:
@@ -51,7 +53,7 @@ def estimate(program: bytes, generation: str) -> Estimate:
     tally = Timeline(CHIPS[generation], parsed.devices, names).play(parsed.entry)
     guesses = _grouped(tally.seconds, 1)
     guesses.pop("", None)
-    buffers = peak_buffers(parsed, names)
+    buffers, live = follow(parsed, names)
     return Estimate(
         seconds=float(tally.total),
         unestimated=min(1.0, sum(guesses.values()) / tally.total) if guesses else 0.0,
@@ -63,6 +65,7 @@ def estimate(program: bytes, generation: str) -> Estimate:
         collective_bytes_by_op=_grouped(tally.collective_bytes, 0),
         peak_bytes=sum(buffer.bytes for buffer in buffers),
         peak_buffers=tuple(buffers),
+        live_bytes=tuple(live),
     )
 
 

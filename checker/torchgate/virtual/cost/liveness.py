@@ -39,18 +39,20 @@ class _Life:
         return self.array.padded_size if self.array.in_hbm and not self.borrowed else 0
 
 
-def peak_buffers(program: Program, names: Names) -> list[Buffer]:
-    """List them, largest first."""
+def follow(program: Program, names: Names) -> tuple[list[Buffer], list[int]]:
+    """Those buffers, largest first, and the bytes that are alive at each instruction."""
     root = program.entry.root.shape
     donated = [position for index in program.donated_outputs for position in root.span(*index)]
+    lives, totals = _peak(program.entry, donated, entry=True)
     buffers = [
-        Buffer(names.of(life.maker), str(life.array), life.size, life.argument)
-        for life in _peak(program.entry, donated, entry=True)
+        Buffer(names.of(life.maker), str(life.array), life.size, life.argument) for life in lives
     ]
-    return sorted(buffers, key=lambda buffer: -buffer.bytes)
+    return sorted(buffers, key=lambda buffer: -buffer.bytes), totals
 
 
-def _peak(computation: Computation, borrowed_outputs: list[int], entry: bool) -> list[_Life]:
+def _peak(
+    computation: Computation, borrowed_outputs: list[int], entry: bool
+) -> tuple[list[_Life], list[int]]:
     end = len(computation.instructions)
     values: dict[Instruction, list[_Life]] = {}
     lives: list[_Life] = []
@@ -82,7 +84,7 @@ def _peak(computation: Computation, borrowed_outputs: list[int], entry: bool) ->
         changes[life.last + 1] -= life.size
     totals = list(itertools.accumulate(changes))
     peak = totals.index(max(totals))
-    return [life for life in lives if life.size and life.first <= peak <= life.last]
+    return [life for life in lives if life.size and life.first <= peak <= life.last], totals[:end]
 
 
 def _inner_peak(instruction: Instruction) -> list[_Life]:
@@ -90,7 +92,8 @@ def _inner_peak(instruction: Instruction) -> list[_Life]:
     if instruction.opcode not in ("while", "conditional", "call"):
         return []
     peaks = [
-        _peak(called, list(called.root.shape.span()), entry=False) for called in instruction.calls
+        _peak(called, list(called.root.shape.span()), entry=False)[0]
+        for called in instruction.calls
     ]
     return max(peaks, key=lambda lives: sum(life.size for life in lives))
 

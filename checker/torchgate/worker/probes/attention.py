@@ -13,6 +13,8 @@ from torchgate.worker.probes.probe import Measured, Probe
 
 _FUSED = re.compile(r"(attention|flash_attn|_transformer_encoder_layer_fwd)(?!.*(backward|bwd))")
 _PRODUCTS = ("aten::bmm", "aten::baddbmm")
+# cpu has no fused kernel with dropout, but accelerators do.
+_DROPOUTS = ("aten::bernoulli_", "aten::native_dropout")
 _SOFTMAXES = ("aten::_softmax", "aten::_safe_softmax", "aten::_masked_softmax")
 
 
@@ -41,6 +43,8 @@ class UnfusedAttention(Probe):
         self.calls = 0
         # Scores map to None, and weights to the line of their softmax.
         self.stages: weakref.WeakKeyDictionary[Any, Stack | None] = weakref.WeakKeyDictionary()
+        # The lines that call scaled_dot_product_attention, and whether they drop weights.
+        self.drops: dict[Stack, bool] = {}
 
     def after_op(self, op: Op) -> None:
         if not self.watch.step.steady or op.is_view or op.is_free or not op.outputs:
@@ -58,7 +62,13 @@ class UnfusedAttention(Probe):
             elif not op.backward:
                 self.calls += 1
                 self.watch.lines.add_per_step(softmax, "unfused_attention", 1)
+                if self.drops.get(softmax) and self.watch.device == "cpu":
+                    self.watch.lines.add_per_step(softmax, "unfused_on_cpu_only", 1)
             return
+        if op.name == "aten::_safe_softmax":
+            self.drops[op.stack] = False
+        elif op.name in _DROPOUTS and op.stack in self.drops:
+            self.drops[op.stack] = True
         for tensor, own in known:
             if tensor.numel() == result.numel():
                 is_softmax = op.name in _SOFTMAXES

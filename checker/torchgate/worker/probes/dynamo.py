@@ -75,7 +75,7 @@ class DynamoSignals(Probe):
         own = frames.keep_user([(code.co_filename, code.co_firstlineno, code.co_name)])
         self.latest = (
             f"A guard of {code.co_name} failed: {failed[:200] or 'unknown'}",
-            frames.user_stack(sys._getframe())[:3] or own,
+            frames.user_stack(sys._getframe()) or own,
         )
         self.recompiles += 1
         if self.watch.step.steady:
@@ -117,4 +117,4 @@ def _brief(reason: str) -> str:
 
 
 def _clues(metric: str, found: list[tuple[str, Stack]]) -> list[Clue]:
-    return [Clue(metric, text, frames.locations(stack)[:3]) for text, stack in found[:MAX_CLUES]]
+    return [Clue(metric, text, frames.locations(stack, 3)) for text, stack in found[:MAX_CLUES]]

@@ -104,7 +104,7 @@ class Growth(Probe):
                 clues[keeper] = Clue("memory_growth", text, (frames.location(keeper[0]), *made))
             elif stack in self.graphs and stack in self.referred:
                 text = "This result keeps the autograd graphs of all earlier steps alive."
-                clues[stack] = Clue("memory_growth", text, frames.locations(stack)[:1])
+                clues[stack] = Clue("memory_growth", text, frames.locations(stack, 1))
         return Measured(
             cost={"memory_growth": sum(map(self._rate, leaks))}, clues=tuple(clues.values())[:5]
         )

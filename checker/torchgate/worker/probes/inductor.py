@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torchgate.worker import frames
+from torchgate.worker import frames, modules
 from torchgate.worker.frames import Stack
 from torchgate.worker.op import Op
 from torchgate.worker.patching import wrap
@@ -132,7 +132,7 @@ def _stacks(operation: Any) -> Iterator[Stack]:
     for origin in [main] if main else sorted(operation.origins):
         places = reversed(_TRACED.findall(origin.meta.get("stack_trace") or ""))
         named = ((file, int(line), resumed or name) for file, line, resumed, name in places)
-        if stack := frames.keep_user(named):
+        if (stack := frames.keep_user(named, modules.traced(origin.meta))) != ():
             yield stack
 
 
@@ -140,7 +140,9 @@ def _joined(traced: Stack, callers: Stack) -> Stack:
     """Dynamo's rewritten frame of the compiled function itself is among the callers."""
     inside = {(file, function) for file, _, function in traced}
     outer = (frame for frame in callers if (frame[0], frame[2]) not in inside)
-    return (*traced, *outer)[: frames.MAX_DEPTH]
+    return frames.detailed(
+        (*traced, *outer)[: frames.MAX_DEPTH], *frames.details(callers if traced == () else traced)
+    )
 
 
 def _callers() -> Iterator[FrameType]:

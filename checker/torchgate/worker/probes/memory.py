@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from torchgate.model.samples import peaks
 from torchgate.worker.frames import Stack
 from torchgate.worker.line_costs import Naming
 from torchgate.worker.op import Op
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.storages import Storages
 
 
@@ -19,13 +20,23 @@ class Memory(Probe):
         self.storages.before_shrinking = self._copy_lines
         self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
+        # After each op of this step, and of the last step that reached the peak.
+        self.levels: list[int] = []
+        self.timeline: tuple[int, ...] = ()
 
     def start_steady(self) -> None:
         self.peak, self.at_peak = self.storages.live, None
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and self.storages.live > self.peak:
-            self.peak, self.at_peak = self.storages.live, None
+        if self.watch.step.steady:
+            self.levels.append(self.storages.live)
+            if self.storages.live > self.peak:
+                self.peak, self.at_peak = self.storages.live, None
+
+    def end(self, step: Step) -> None:
+        if max(self.levels, default=0) >= max(self.timeline, default=1):
+            self.timeline = peaks(self.levels)
+        self.levels.clear()
 
     def before_sync(self) -> None:
         self._copy_lines()
@@ -35,7 +46,7 @@ class Memory(Probe):
             if held:
                 self.watch.lines.add(stack, "peak_memory", held)
                 self.watch.lines.name(stack, "set-up", Naming.SET_UP)
-        return Measured(cost={"peak_memory": self.peak})
+        return Measured(cost={"peak_memory": self.peak}, memory=self.timeline)
 
     def _copy_lines(self) -> None:
         """When a peak ends, and not on each allocation that leads up to it."""

@@ -61,8 +61,7 @@ class OpCounts(Probe):
             cost={name: self.totals[name] / steps for name in self.figures},
             earlier={"1": first},
             clues=tuple(
-                Clue(figure, text, frames.locations(stack)[:1])
-                for figure, text, stack in self.clues
+                Clue(figure, text, frames.locations(stack, 1)) for figure, text, stack in self.clues
             ),
         )
 

@@ -58,6 +58,7 @@ class Measured:
     cost: dict[str, Number] = field(default_factory=dict)
     ops: dict[str, Number] = field(default_factory=dict)
     graphs: tuple[str, ...] = ()
+    memory: tuple[Number, ...] = ()
     clues: tuple[Clue, ...] = ()
     earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)

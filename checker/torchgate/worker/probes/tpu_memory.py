@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchgate.model.fields import Number
+from torchgate.model.samples import peaks
 from torchgate.model.snapshot import Clue
 from torchgate.model.units import amount
 from torchgate.virtual.cost import Buffer
@@ -51,7 +52,16 @@ class TpuMemory(Probe):
             self.watch.lines.add(run.stack_of(buffer.op_name), "device_memory", buffer.bytes)
         large = [each for each in buffers[:MAX_CLUES] if each.bytes * 20 >= buffers[0].bytes]
         named = large if cost["device_memory"] > capacity else ()
-        return Measured(cost=cost, clues=tuple(_clue(run, buffer) for buffer in named))
+        clues = tuple(_clue(run, buffer) for buffer in named)
+        return Measured(cost=cost, clues=clues, memory=_timeline(run, peak))
+
+
+def _timeline(run: Run, peak: int) -> tuple[int, ...]:
+    """The program's buffers, above the rest of its peak. A single op has no course to show."""
+    if run.launched_at or run.program.basis != "chip":
+        return ()
+    found = estimate_of(run.program)
+    return tuple(max(each + peak - found.peak_bytes, 0) for each in peaks(found.live_bytes))
 
 
 def _largest_first(run: Run) -> Sequence[Buffer | Allocation]:
@@ -65,7 +75,7 @@ def _clue(run: Run, buffer: Buffer | Allocation) -> Clue:
     stack = run.stack_of(buffer.op_name)
     sized = source.sized_at(stack[0]) if stack else []
     places = (
-        *frames.locations(stack)[:1],
+        *frames.locations(stack, 1),
         *(frames.location(f, "with a size from") for f in sized),
     )
     text = f"Among the largest allocations: {buffer.shape}, {amount(buffer.bytes, 'bytes')}."

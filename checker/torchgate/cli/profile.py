@@ -1,0 +1,117 @@
+"""`torchgate profile`"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from torchgate.cli import flags, script
+from torchgate.cli.console import emit, say
+from torchgate.cli.project import Project
+from torchgate.formats import files, results
+from torchgate.judge import merge
+from torchgate.judge.profile import profile
+from torchgate.model.errors import InputError
+from torchgate.model.profile import Profile
+from torchgate.model.report import EXIT_CODES, REPORT_VERSION, Report, Row, verdict_of
+from torchgate.model.scripts import WRONG_DEVICE
+from torchgate.model.snapshot import Snapshot
+from torchgate.report import junit
+from torchgate.report import profile as layout
+
+_ABOUT_A_BASE = ("against", "against_python", "base_setup", "base")
+
+
+def _junit(found: Profile) -> str:
+    rows = tuple(Row(each.workload, each.target) for each in found.workloads)
+    return junit.render(Report(REPORT_VERSION, verdict_of(found.findings), found.findings, rows))
+
+
+_RENDERERS: dict[str, Callable[[Profile], str]] = {
+    "text": layout.render,
+    "json": results.encode_report,
+    "markdown": layout.markdown,
+    "junit": _junit,
+}
+
+
+class _Command(click.Command):
+    """What follows `--` is the script's, which click would not tell from snapshots."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:end])
+        except click.NoSuchOption as error:
+            hint = "A script and its arguments go after --"
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
+        if args[end:] == ["--"]:
+            raise click.UsageError("give the script after --, as in -- train.py --tiny", ctx)
+        ctx.params["words"] = args[end + 1 :]
+        return rest
+
+
+@click.command("profile", cls=_Command)
+@click.argument(
+    "inputs", nargs=-1, type=click.Path(path_type=Path), metavar="[SNAPSHOT]... [-- SCRIPT ARGS...]"
+)
+@click.option(
+    "--format", type=click.Choice([*_RENDERERS, "html"]), default="text", show_default=True
+)
+@click.option("-o", "--output", type=flags.FILE, help="Write the profile to this file.")
+@script.options
+@flags.paths
+@flags.measuring
+@flags.project
+def command(format: str, output: Path | None, words: Sequence[str], **given: Any) -> None:
+    """Say what is slow today, with no baseline: in a script, the workloads or snapshots.
+
+    \b
+    Examples:
+      torchgate profile -- train.py --tiny
+      torchgate profile --compile-for v6e-16 --format html -o profile.html -- train.py
+      torchgate profile -k decode
+    """
+    project = Project.without_baselines(given["policy"])
+    if output:
+        files.check_writable(output)
+    if any(given[name] for name in _ABOUT_A_BASE):
+        say("a profile compares with nothing, so no base is measured")
+    given |= dict.fromkeys(_ABOUT_A_BASE)
+    source = click.get_current_context().get_parameter_source("timing")
+    given["timing"] &= source is not ParameterSource.DEFAULT
+    if not words and len(given["inputs"]) == 1 and script.is_one(given["inputs"][0]):
+        words, given["inputs"] = [str(given["inputs"][0])], ()
+    if words:
+        snapshots = [_measure_script(project, words, given)]
+    else:
+        script.refuse_options(given)
+        snapshots = project.snapshots(given, to_store=False)
+    run = merge.merge(snapshots, given["keywords"], whole=not given["shard"])
+    found = profile(run, project.policy)
+    if format == "html":
+        from torchgate.cli import page
+
+        emit(page.render_profile(found, project), output)
+    else:
+        emit(_RENDERERS[format](found), output)
+    raise click.exceptions.Exit(EXIT_CODES["pass" if found.complete else "error"])
+
+
+def _measure_script(project: Project, words: Sequence[str], given: Mapping[str, Any]) -> Snapshot:
+    if given["inputs"] or given["paths"]:
+        raise InputError("give either a script after --, or snapshots or workload files")
+    workload = script.workload(words, given)
+    snapshot = project.measure({**given, "devices": (), "script": workload}, False)
+    for result in snapshot.workloads:
+        message = result.error.message if result.error else ""
+        if message.startswith(WRONG_DEVICE) and not (given["devices"] or given["compile_for"]):
+            device = message.removeprefix(WRONG_DEVICE).partition(",")[0].strip()
+            say(f"{WRONG_DEVICE} {device}, so it is measured there")
+            return _measure_script(project, words, {**given, "devices": (device,)})
+    return replace(snapshot, selection=None)

@@ -1,0 +1,73 @@
+"""A script on the command line, for `profile` and `init`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from torchgate.cli import flags
+from torchgate.measure import devices, libraries
+from torchgate.model import scripts
+from torchgate.model.errors import InputError
+from torchgate.model.targets import TPU_DEVICES
+from torchgate.model.workload import Workload
+
+OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only")
+options = flags.group(
+    click.option(
+        "--step",
+        metavar="MODULE:FUNCTION",
+        help="A script's step ends at each call of this.  [default: at its optimizer's step]",
+    ),
+    click.option("--warmup", type=int, metavar="N", help="A script's first steps.  [default: 2]"),
+    click.option("--steps", type=int, metavar="N", help="A script's steady steps.  [default: 8]"),
+    click.option("--ranks", type=int, metavar="N", help="Run the script as rank 0 of so many."),
+    click.option("--shapes-only", is_flag=True, default=None, help="Run it on fake tensors."),
+)
+
+
+def is_one(path: Path) -> bool:
+    """Whether a file cannot be a workloads file, which would have to name torchgate."""
+    return path.suffix == ".py" and path.is_file() and b"torchgate" not in path.read_bytes()
+
+
+def chosen(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in OPTIONS if given[name] is not None}
+
+
+def refuse_options(given: Mapping[str, Any], *more: str) -> None:
+    for name in (*chosen(given), *filter(given.get, more)):
+        raise InputError(f"--{name.replace('_', '-')} applies to a script, and none is given")
+
+
+def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
+    if len(given["devices"]) > 1:
+        raise InputError("a script runs on one --device")
+    root = Path.cwd()
+    try:
+        # The command may have been quoted whole, as it is in a workloads file.
+        words = scripts.words_of(typed if typed[1:] or Path(typed[0]).exists() else typed[0])
+        if words[0] != "-m" and not Path(words[0]).exists():
+            raise ValueError(f"{words[0]}: no such file")
+        device = given["devices"][0] if given["devices"] else devices.of_script(root, words)
+        if given.get("compile_for") and not given["devices"] and device not in TPU_DEVICES:
+            device = "xla"
+        file = libraries.script_file(root, words)
+        name = os.path.relpath(file, root) if file else scripts.program_of(words)
+        declared = Workload(
+            scripts.name_of(words),
+            name,
+            1,
+            device,
+            timing=not given["shapes_only"],
+            script=words,
+            **chosen(given),
+        )
+        chips = given["compile_for"]
+        return declared.on_virtual_tpu(chips) if chips else declared
+    except ValueError as error:
+        raise InputError(str(error)) from error

@@ -1,0 +1,42 @@
+"""`torchgate check --watch`"""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from torchgate.cli import flags
+from torchgate.cli.console import say
+from torchgate.measure.changes import Changes
+from torchgate.measure.run import open_launcher
+from torchgate.measure.warm import Warm
+from torchgate.model.errors import TorchgateError
+
+MAX_NAMES = 3
+
+
+def forever(
+    given: Mapping[str, Any],
+    output: Path | None,
+    check: Callable[[Warm], object],
+    failed: Callable[[TorchgateError], None],
+) -> NoReturn:
+    options = flags.options(given)
+    changes = Changes(options.root, filter(None, [output]), say)
+    changes.follow([str(given["policy"])] if given["policy"] else [])
+    with open_launcher(options) as (launcher, scratch):
+        warm = Warm(launcher, scratch)
+        while True:
+            try:
+                check(warm)
+            except TorchgateError as error:
+                failed(error)
+            changes.follow(warm.modules)
+            say("watching for edits; Ctrl-C ends it")
+            changed = sorted(changes.during_run() or changes.wait())
+            rest = f" and {len(changed) - MAX_NAMES} more" if changed[MAX_NAMES:] else ""
+            say(f"changed: {', '.join(changed[:MAX_NAMES])}{rest}")
+            linecache.clearcache()
+            warm.forget(changed)

@@ -1,0 +1,122 @@
+"""Profiles a run: the flaws that need no baseline, and where each cost lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from torchgate.judge import check, flaws, gaps, workload
+from torchgate.judge.locate import share_of
+from torchgate.judge.merge import Run
+from torchgate.model.fields import Number
+from torchgate.model.policy import Policy
+from torchgate.model.profile import (
+    PROFILE_VERSION,
+    Breakdown,
+    LineShare,
+    ModuleShare,
+    Profile,
+    Ranking,
+)
+from torchgate.model.report import STATUSES, Finding, Row
+from torchgate.model.snapshot import Result, Site
+from torchgate.model.summary import slowest
+from torchgate.model.units import Unit
+from torchgate.rules import RESULT_RULES, WORST_FIRST
+
+MAX_ROWS = 8
+MAX_INSIDE = 4
+
+
+@dataclass(frozen=True)
+class _Cost:
+    metric: str
+    label: str
+    unit: Unit
+    # What the lines call it, and one of their units in the cost's.
+    site: str = ""
+    scale: float = 1
+
+
+# Of each group, the first that was measured.
+_COSTS = (
+    [_Cost("device_time", "estimated time", "seconds", "device_us", 1e-6)],
+    [_Cost("flops", "FLOPs", "flops")],
+    [_Cost("bytes_moved", "bytes moved", "bytes"), _Cost("result_bytes", "bytes made", "bytes")],
+    [
+        _Cost("device_memory", "memory at the peak", "bytes"),
+        _Cost("peak_memory", "memory at the peak", "bytes"),
+        _Cost("output_bytes", "memory kept after the step", "bytes"),
+    ],
+)
+
+
+def profile(run: Run, policy: Policy) -> Profile:
+    findings = [*run.problems, *map(workload.failure, run.broken), *check.nothing_measured(run)]
+    breakdowns = []
+    for ranks in run.results.values():
+        if problem := workload.obstacle(ranks, None):
+            findings.append(problem)
+        else:
+            findings += _findings(ranks, policy)
+            breakdowns.append(_breakdown(slowest(ranks), policy))
+    order = {rule.id: number for number, rule in enumerate(WORST_FIRST)}
+    findings.sort(key=lambda each: (STATUSES.index(each.status), order.get(each.rule, 0)))
+    return Profile(PROFILE_VERSION, tuple(findings), tuple(breakdowns), run.commit)
+
+
+def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
+    result = slowest(ranks)
+    worst: dict[tuple[str, str], Finding] = {}
+    for found in (f for each in ranks for f in flaws.findings(each, policy.settings(each.name))):
+        key = found.rule, found.metric
+        worst[key] = max(worst.get(key, found), found, key=lambda each: each.current or 0)
+    yield from worst.values()
+    standing = [rule for rule in RESULT_RULES if rule.warns_in_update]
+    notes = workload.rulings(workload.case_of(result, None, policy), standing)
+    yield from (each for each in notes if all(rule != each.rule for rule, _ in worst))
+    # What was not looked for must not read as clean.
+    asked_for = result.unavailable.keys() - result.skipped
+    for gap in gaps.unmeasured(result, {}):
+        yield replace(gap, status="error") if asked_for else gap
+
+
+def _breakdown(result: Result, policy: Policy) -> Breakdown:
+    row, case = Row(result.name, result.target), workload.case_of(result, None, policy)
+    for rule in RESULT_RULES:
+        row = rule.show(case, row)
+    measured = (next(filter(None, (_ranking(result, c) for c in group)), None) for group in _COSTS)
+    return Breakdown(
+        result.name,
+        result.target,
+        result.steady.steps,
+        tuple(filter(None, measured)),
+        result.memory,
+        row.chip,
+        result.timing.median if result.timing else None,
+    )
+
+
+def _ranking(result: Result, cost: _Cost) -> Ranking | None:
+    def share(figures: Mapping[str, Number]) -> Number:
+        return share_of(figures, (cost.site or cost.metric,)) * cost.scale
+
+    def line(site: Site) -> LineShare:
+        inside = (LineShare(each.at, share(each.figures)) for each in site.inside)
+        largest = sorted((each for each in inside if each.amount), key=lambda each: -each.amount)
+        return LineShare(site.at, share(site.own or site.figures), tuple(largest[:MAX_INSIDE]))
+
+    lines = [each for site in result.sites if not site.depth and (each := line(site)).amount]
+    modules = [
+        ModuleShare(name, share(each)) for name, each in result.modules.items() if share(each)
+    ]
+    if not lines:
+        return None
+    return Ranking(
+        cost.metric,
+        cost.label,
+        cost.unit,
+        max(result.cost.get(cost.metric, 0), sum(each.amount for each in lines)),
+        tuple(sorted(lines, key=lambda each: -each.amount)[:MAX_ROWS]),
+        tuple(sorted(modules, key=lambda each: -each.amount)[:MAX_ROWS]),
+    )

@@ -1,0 +1,61 @@
+"""What is slow today, with nothing to compare with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from torchgate.model.fields import Amount, Count, Version, doc
+from torchgate.model.report import ChipUse, Finding
+from torchgate.model.snapshot import Location
+from torchgate.model.units import Unit
+
+PROFILE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LineShare:
+    at: Location
+    amount: Amount
+    inside: Annotated[tuple[LineShare, ...], doc("The library's lines under it.")] = ()
+
+
+@dataclass(frozen=True)
+class ModuleShare:
+    module: Annotated[str, doc("Its path, with * for a layer's number, and its class.")]
+    amount: Annotated[Amount, doc("Without the modules inside it.")]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The lines and the modules that have the most of one cost, largest first."""
+
+    metric: str
+    label: str
+    unit: Unit
+    total: Annotated[Amount, doc("For one step.")]
+    lines: tuple[LineShare, ...]
+    modules: tuple[ModuleShare, ...]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    workload: str
+    target: str
+    steps: Count
+    costs: tuple[Ranking, ...]
+    memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
+    chip: ChipUse | None = None
+    seconds: Annotated[Amount | None, doc("The median step, if it was timed.")] = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    version: Version
+    findings: Annotated[tuple[Finding, ...], doc("Worst first.")]
+    workloads: tuple[Breakdown, ...] = ()
+    commit: str = ""
+
+    @property
+    def complete(self) -> bool:
+        return all(each.status != "error" for each in self.findings)
