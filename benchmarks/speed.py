@@ -58,6 +58,28 @@ with torchgate.record("long") as recorder:
             recorder.step()
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 """
+LAYER = """
+@workload(device="xla", params={"n": range(SIZE)})
+def layer(device, n):
+    model = torch.nn.TransformerEncoderLayer(64, 4, 128, dropout=0.0).to(device)
+    optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(16, 4, 64).to(device)
+    def step():
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+    return step
+"""
+SCRIPT = """
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+model = GPT2LMHeadModel(GPT2Config(512, 64, 64, 2, 2))
+optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.randint(512, (2, 32))
+while True:
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
 
 
 def cost(place: Project, *command: str) -> tuple[float, float]:
@@ -131,7 +153,49 @@ def recording(place: Project) -> None:
     row("record, peak memory after 10,000 and 100,000 steps", f"{early} and {late} MiB")
 
 
-PARTS = {part.__name__: part for part in (checking, recording, forking, many_ops, repeating)}
+def jobs(place: Project) -> None:
+    place.write("workloads/suite.py", HEADER + LAYER.replace("SIZE", "20"))
+    one, two = (place.seconds("run", "--no-timing", "--jobs", n, "-o", f"{n}.json") for n in "12")
+    same = (place.root / "1.json").read_text() == (place.root / "2.json").read_text()
+    row("20 workloads, --jobs 1 and 2", f"{one:.0f} s and {two:.0f} s ({one / two:.2f}×)")
+    row("Their snapshots are identical", same)
+
+
+def watching(place: Project) -> None:
+    place.write("train.py", SCRIPT)
+    for label, source in (
+        (
+            "a transformer layer on cpu",
+            HEADER + LAYER.replace("SIZE", "1").replace('"xla"', '"cpu"'),
+        ),
+        ("a transformer layer on xla", HEADER + LAYER.replace("SIZE", "1")),
+        ("a GPT-2 script", "import torchgate\ntorchgate.script('train.py')\n"),
+    ):
+        place.write("workloads/suite.py", source)
+        place.torchgate("update", "--prune")
+        cold = statistics.median(place.seconds("check") for _ in range(3))
+        command = (sys.executable, "-m", "torchgate", "check", "--watch", "--format", "json")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, cwd=place.root, **pipes) as watcher:
+            watcher.stdout.readline()
+            waits = []
+            for number in range(5):
+                time.sleep(1)
+                began = time.perf_counter()
+                place.write("workloads/suite.py", f"{source}edit = {number}\n")
+                watcher.stdout.readline()
+                waits.append(time.perf_counter() - began)
+            watcher.terminate()
+        warm = statistics.median(waits)
+        row(
+            f"Cold and after an edit, {label}", f"{cold:.1f} s and {warm:.1f} s ({warm / cold:.0%})"
+        )
+
+
+PARTS = {
+    part.__name__: part
+    for part in (checking, recording, forking, many_ops, repeating, jobs, watching)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

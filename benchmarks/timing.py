@@ -17,19 +17,21 @@ from common import HEADER, Project, count, project, row
 
 SUITE = 20
 PAIRED = ("--against", "HEAD", "--no-trace")
-XLA_STEP = """
-@workload(device="xla", params={"n": range(5)})
+# Five calls of the step against four are a slowdown of 25%.
+TRAINING = """
+@workload(device="DEVICE", params={"n": range(SIZE)})
 def train(device, n):
-    model = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, 8))
-    model.to(device)
+    model = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.GELU(), torch.nn.Linear(256, 8))
+    forward = torch.compile(model.to(device), disable=device.type == "xla")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     x = torch.randn(64, 128).to(device)
     def step():
-        optimizer.zero_grad()
-        loss = model(x).square().mean()
-        loss.backward()
-        optimizer.step()
-        return loss
+        for _ in range(CALLS):
+            optimizer.zero_grad()
+            forward(x).square().mean().backward()
+            optimizer.step()
+            if device.type == "xla":
+                torch_xla.sync(wait=True)
     return step
 """
 
@@ -120,16 +122,33 @@ def resolution(place: Project, _: int) -> None:
         row(f"Paired at a tolerance of 0.25%, {calls - 100}% slower: failed", f"{failed} of 10")
 
 
-def xla(place: Project, _: int) -> None:
+def training(place: Project, device: str, label: str) -> None:
+    def source(calls: int) -> str:
+        text = TRAINING.replace("DEVICE", device).replace("SIZE", str(SUITE))
+        return HEADER + "import torch_xla\n" * (device == "xla") + text.replace("CALLS", str(calls))
+
     place.write("torchgate.yml", "severities: {timing: fail}\n")
-    between(place, HEADER + XLA_STEP, HEADER + XLA_STEP)
-    found = [each for _ in range(4) for each in place.findings(*PAIRED, "--budget", "10")]
-    unclear = count(found, "timing", "inconclusive")
-    failed = count(found, "timing")
-    row("Paired XLA training step, unchanged: failed", f"{failed} of 20 ({unclear} inconclusive)")
+    for name, calls in (("unchanged", 4), ("25% slower", 5)):
+        between(place, source(4), source(calls))
+        began, found = time.perf_counter(), place.findings(*PAIRED)
+        failed, unclear = (count(found, "timing", each) for each in ("regression", "inconclusive"))
+        each = (time.perf_counter() - began) / SUITE
+        row(
+            f"{label}, {name}: failed",
+            f"{failed} of {SUITE} ({unclear} inconclusive), {each:.0f} s each",
+        )
 
 
-PARTS = {part.__name__: part for part in (stored, peers, paired, resolution, xla)}
+def xla(place: Project, _: int) -> None:
+    training(place, "xla", "Paired XLA training step")
+
+
+def inductor(place: Project, _: int) -> None:
+    training(place, "cpu", "Paired Inductor training step")
+
+
+PARTS = {part.__name__: part for part in (stored, peers, paired, resolution, xla, inductor)}
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

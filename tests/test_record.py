@@ -133,3 +133,31 @@ def test_an_endless_series_is_kept_evenly_and_bounded():
     for number in range(100_000):
         series.offer(number)
     assert series.items == list(range(0, 100_000, 2048))
+
+
+UNINDENTED = """
+import sys, torch, torch_xla, torchgate
+w = torch.ones(4, 4).to("xla")
+recorder = torchgate.record("train")
+for n in range(6):
+    w = w @ w
+    torch_xla.sync()
+    recorder.step()
+if "close" in sys.argv:
+    recorder.close()
+    recorder.step()
+assert not sys.argv[1:]
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "failed"), [((), False), (("close",), False), (("raise",), True)]
+)
+def test_a_recording_needs_no_with_block(project, arguments, failed):
+    project.write("train.py", UNINDENTED)
+    project.run(sys.executable, "train.py", *arguments, expect=bool(arguments))
+    result = project.measured("snapshots/train.json")["train"]
+    if failed:
+        assert "AssertionError" in result["error"]["message"]
+    else:
+        assert result["steady"]["counts"]["executions"] == [1] * 4 and result["at"]["line"] == 4

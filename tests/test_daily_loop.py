@@ -1,0 +1,126 @@
+"""`check --watch`, `--jobs` and progress."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+
+from torchgate.measure import progress
+from torchgate.measure.changes import Changes
+
+MODEL = "import torch\ndef forward(x):\n    return x @ x\n"
+FIRST = "import model\n@workload(timing=False)\ndef first():\n    x = torch.ones(8, 8)\n    return lambda: model.forward(x)"
+SECOND = """
+@workload(timing=False)
+def second():
+    x = torch.ones(int(open("size.txt").read()), 64)
+    return lambda: x @ x.T
+"""
+
+
+def test_each_edit_gets_the_verdict_of_a_cold_check(project, tmp_path):
+    project.write("model.py", MODEL)
+    project.write("size.txt", "8")
+    project.workloads(FIRST, "first")
+    project.workloads(SECOND, "second")
+    project.torchgate("update", expect=0)
+    command = [sys.executable, "-m", "torchgate", "check", "--watch", "--format", "json"]
+    with (
+        open(tmp_path / "log", "w") as log,
+        subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE, stderr=log) as watcher,
+    ):
+
+        def verdict_after(name, text):
+            # Whole, since half a file would get a verdict of its own.
+            (tmp_path / "new").write_text(text)
+            os.replace(tmp_path / "new", project.root / name)
+            return json.loads(watcher.stdout.readline())
+
+        try:
+            assert json.loads(watcher.stdout.readline())["verdict"] == "pass"
+            slow = verdict_after("model.py", MODEL.replace("x @ x", "(x @ x).sum().item()"))
+            assert slow["verdict"] == "fail" and slow == project.check().report
+            assert (tmp_path / "log").read_text().count("second (cpu)\n") == 1
+            broken = verdict_after("model.py", "def forward(")
+            assert (
+                broken["verdict"] == "error" and "SyntaxError" in broken["findings"][0]["message"]
+            )
+            assert verdict_after("model.py", MODEL)["verdict"] == "pass"
+            larger = verdict_after("size.txt", "16")
+            assert (larger["findings"][0]["workload"], larger["findings"][0]["rule"]) == (
+                "second",
+                "flops",
+            )
+            assert verdict_after("torchgate.yml", "tolerance: 1")["verdict"] == "error"
+            assert (
+                verdict_after("torchgate.yml", "severities: {flops: note, memory: note}")["verdict"]
+                == "pass"
+            )
+            family = psutil.Process(watcher.pid).children(recursive=True)
+        finally:
+            watcher.send_signal(signal.SIGINT)
+    assert watcher.returncode == 130 and not any(each.is_running() for each in family)
+
+
+def test_what_a_run_writes_does_not_start_runs_for_ever(project):
+    for name in ("log.txt", "model.py", ".venv/a.py", "env/pyvenv.cfg"):
+        project.write(name, "")
+    said = []
+    changes = Changes(project.root, [project.root / "report.html"], said.append)
+    for name in ("runs/1.txt", "report.html", ".venv/a.py", "env/b.py", ".model.py.swp", "log.txt"):
+        project.write(name, "first")
+    assert changes.during_run() == {"log.txt"}
+    for name in ("runs/2.txt", "log.txt", "model.py"):
+        project.write(name, "second")
+    assert changes.during_run() == {"model.py"} and "log.txt" in said[0]
+    (project.root / "model.py").unlink()
+    assert changes.wait() == {"model.py"}
+
+
+COUNTING = """
+import os, pathlib, psutil
+@workload(timing=False, steps=2)
+def NAME():
+    checker = next(p for p in psutil.Process().parents() if "--jobs" in p.cmdline())
+    with open(os.environ["COUNTS"], "a") as file:
+        print(len(checker.children(recursive=True)), file=file)
+    x = torch.randn(SIZE, SIZE)
+    return lambda: (x @ x).sum().item()
+"""
+
+
+def test_jobs_give_the_same_figures_with_few_processes(project, tmp_path):
+    for n in range(12):
+        project.workloads(COUNTING.replace("NAME", f"w{n}").replace("SIZE", str(n + 2)), f"w{n}")
+    results = []
+    for jobs in (1, 3):
+        counts = tmp_path / f"counts{jobs}"
+        project.torchgate("run", "--jobs", jobs, env={"COUNTS": str(counts)}, expect=0)
+        results.append(project.measured())
+        assert max(map(int, counts.read_text().split())) <= 5 + 2 * jobs
+    assert results[0] == results[1] and list(results[0]) == list(results[1])
+
+
+def test_long_work_says_its_pass_and_its_time(monkeypatch):
+    monkeypatch.setattr(progress, "FIRST_REMINDER", 0.001)
+    heard = threading.Event()
+    lines = []
+
+    def say(line):
+        lines.append(line)
+        if "tracing" in line:
+            heard.set()
+
+    with progress.Progress(say).doing("train (cpu)", "counting") as now:
+        now("tracing")
+        heard.wait()
+    assert lines[-1].startswith("  train (cpu): tracing, ") and lines[-1].endswith(" s so far")
+
+
+def test_watch_takes_no_snapshot(project):
+    done = project.cli("check", "--watch", "snapshot.json")
+    assert done.code == 2 and "takes no snapshot" in done.err
