@@ -193,8 +193,9 @@ def test_a_gain_in_a_figure_does_not_hide_a_loss_in_it(before, after, rule):
     assert told(judge(result(cost=before), result(cost=after))) == [("regression", rule)]
 
 
-@pytest.mark.parametrize(("share", "verdict"), [("20%", "pass"), ("5%", "fail")])
-def test_a_wider_share_is_never_tighter_than_the_default(share, verdict):
-    old, new = result(cost={"compiled_memory": 1e6}), result(cost={"compiled_memory": 1.4e6})
-    assert judge(old, new).verdict == "pass"
-    assert judge(old, new, policy(f"tolerances: {{memory: {share}}}")).verdict == verdict
+@pytest.mark.parametrize("share", ["", "20%", "5%"])
+def test_a_share_keeps_the_defaults_amount(share):
+    rules = policy(f"tolerances: {{memory: {share}}}") if share else None
+    old = result(cost={"compiled_memory": 10_000})
+    assert judge(old, result(cost={"compiled_memory": 14_000}), rules).verdict == "pass"
+    assert judge(old, result(cost={"compiled_memory": 14_200}), rules).verdict == "fail"

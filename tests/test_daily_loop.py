@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -62,7 +61,7 @@ def test_each_edit_gets_the_verdict_of_a_cold_check(project, tmp_path):
             )
             family = psutil.Process(watcher.pid).children(recursive=True)
         finally:
-            watcher.send_signal(signal.SIGINT)
+            watcher.terminate()
     assert watcher.returncode == 130 and not any(each.is_running() for each in family)
 
 

@@ -127,7 +127,7 @@ def poisoned():
 """
 ORDINARY = """
 import os
-os.chdir("data")
+os.chdir(os.path.join(os.path.dirname(__file__), "../data"))
 
 class Rows(torch.utils.data.Dataset):
     def __len__(self):

@@ -263,13 +263,21 @@ def test_a_file_past_the_size_limit_is_refused(project):
     assert done.code == 2 and "torchgate.yml: is larger than the limit of 1.00 MiB" in done.err
 
 
+def without_additions(new, old):
+    """Fields that later releases added must be empty."""
+    if isinstance(old, dict):
+        assert not any(new[key] for key in new.keys() - old.keys())
+        return {key: without_additions(new[key], old[key]) for key in old}
+    if isinstance(old, list):
+        return [without_additions(*each) for each in zip(new, old, strict=True)]
+    return new
+
+
 def test_files_of_format_version_1_still_open():
     folder = ROOT / "tests/data/version1"
     old = results.read_snapshot(folder / "snapshot.json")
     stored = json.loads((folder / "snapshot.json").read_text())
-    added = {"unmeasured": {}, "skipped": [], "methods": {}, "earlier": {}, "overheads": {}}
-    stored["workloads"] = [each | added for each in stored["workloads"]]
-    assert json.loads(results.encode_snapshot(old)) == stored
+    assert without_additions(json.loads(results.encode_snapshot(old)), stored) == stored
     for path in folder.glob("baselines/*/*.yaml"):
         assert baseline.encode(store.decode(path, path.read_bytes())) == path.read_text()
     assert store.Store(folder / "baselines").read().keys() == {each.key for each in old.workloads}

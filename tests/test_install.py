@@ -36,6 +36,7 @@ def test_from_init_to_a_caught_regression(project, tmp_path, origin):
         env = {"PATH": f"{sys.prefix}/bin:/usr/bin:/bin"}
         return project.run(tmp_path / "tool/bin/torchgate", *arguments, env=env, expect=expect).out
 
+    project.write("model.py", "import torch_xla")
     assert torchgate("init").count("created") == 3
     assert "created baselines/xla-cpu/train_step.yaml" in torchgate("update")
     project.edit("workloads/train_step.py", "return loss\n", "return loss.item()\n")

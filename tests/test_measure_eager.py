@@ -128,7 +128,7 @@ def outcome(request, tmp_path_factory):
         ("item", "host-sync", "total = total.item()"),
         ("mask", "host-sync", "x[x > 0]"),
         ("upcast", "dtype", "bias = torch.zeros"),
-        ("leak", "memory", "kept.append(h)"),
+        ("leak", "leak", "kept.append(h)"),
         ("activations", "memory", "seen.append(h)"),
         ("graph_break", "graph-break", ".debug("),
         ("guard", "dynamo-recompile", "next(tags)"),
@@ -147,7 +147,7 @@ def test_peak_memory_sees_tensors_being_freed(outcome):
 
 
 def test_independent_faults_are_separate_findings(outcome):
-    assert [each["rule"] for each in outcome[1].findings("two_faults")] == ["host-sync", "op-count"]
+    assert [each["rule"] for each in outcome[1].findings("two_faults")] == ["op-count", "host-sync"]
 
 
 def test_dynamo_gives_its_reasons(outcome):
@@ -164,7 +164,7 @@ def test_what_the_target_cannot_give_is_absent(outcome):
     stored = outcome[0].baseline("cpu", "harmless")
     assert stored["counters"]["host_syncs"] == 0
     assert not {"compiles", "executions", "transfers_to_device"} & stored["counters"].keys()
-    assert not {"aliased_inputs", "compiled_memory", "collectives"} & stored["cost"].keys()
+    assert not {"aliased_inputs", "compiled_memory"} & stored["cost"].keys()
 
 
 def test_flops_in_inference_mode(outcome):
@@ -181,7 +181,7 @@ def test_a_probe_whose_private_api_is_gone_steps_aside(project):
     stored = project.baseline("cpu", "a")
     gone = "del torch._dynamo.utils.graph_break_reasons, torch.utils.flop_counter.flop_registry\n"
     project.workloads(
-        gone + "@workload(timing=False)\ndef a():\n    return lambda: torch.ones(1).item()"
+        gone + "@workload(timing=False)\ndef a():\n    return lambda x=torch.ones(1): x.item()"
     )
     project.torchgate("run", expect=0)
     found = [

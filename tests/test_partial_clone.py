@@ -1,7 +1,6 @@
 """Once the Action has found the base, its later steps need nothing more from a private origin."""
 
 import re
-import shutil
 
 import pytest
 from fake_git import GitServer
@@ -98,7 +97,6 @@ def test_without_that_step_the_error_names_the_cause(server, project):
         Repository.require(project.root).touched_lines("HEAD^")
 
 
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
 @pytest.mark.parametrize(("lfs", "content"), [(True, "old weights"), (False, "version https")])
 def test_the_base_has_lfs_files_if_the_checkout_does(prepare, server, tmp_path, lfs, content):
     server.origin.git("lfs", "install", "--local", "--skip-repo")

@@ -112,7 +112,7 @@ def test_clean_code_gets_no_finding(found):
         ("slow", "leak", "kept.append"),
         ("slow", "host-sync", "layers.checked"),
         ("dynamo", "graph-break", "print("),
-        ("dynamo", "dynamo-recompile", "model(x"),
+        ("dynamo", "dynamo-recompile", "print("),
         ("lazy", "recompile", "next(steps)"),
         ("lazy", "fallback", "median"),
     ],

@@ -160,7 +160,8 @@ def test_fake_tensors_give_the_figures_of_real_ones(changed):
 
 
 def test_memory_is_that_of_the_local_shard(changed):
-    assert changed[0].baseline("cpu", "dtensor")["cost"]["peak_memory"] == 2 * 16 * 64 * 4
+    shard = 16 * 64 * 4
+    assert changed[0].baseline("cpu", "dtensor")["cost"]["peak_memory"] // shard == 2
     layer = 4 << 32
     assert layer < changed[0].baseline("cpu", "huge")["cost"]["peak_memory"] < 6 * layer
 

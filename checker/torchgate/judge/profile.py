@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
+from typing import TypeVar
 
 from torchgate.judge import check, flaws, gaps, workload
 from torchgate.judge.locate import share_of
@@ -26,6 +28,8 @@ from torchgate.rules import RESULT_RULES, WORST_FIRST
 
 MAX_ROWS = 8
 MAX_INSIDE = 4
+MIN_SHARE = 0.005
+S = TypeVar("S", LineShare, ModuleShare)
 
 
 @dataclass(frozen=True)
@@ -101,22 +105,18 @@ def _ranking(result: Result, cost: _Cost) -> Ranking | None:
     def share(figures: Mapping[str, Number]) -> Number:
         return share_of(figures, (cost.site or cost.metric,)) * cost.scale
 
-    def line(site: Site) -> LineShare:
-        inside = (LineShare(each.at, share(each.figures)) for each in site.inside)
-        largest = sorted((each for each in inside if each.amount), key=lambda each: -each.amount)
-        return LineShare(site.at, share(site.own or site.figures), tuple(largest[:MAX_INSIDE]))
-
-    lines = [each for site in result.sites if not site.depth and (each := line(site)).amount]
-    modules = [
-        ModuleShare(name, share(each)) for name, each in result.modules.items() if share(each)
-    ]
-    if not lines:
+    own = [(share(site.own or site.figures), site) for site in result.sites if not site.depth]
+    total = max(result.cost.get(cost.metric, 0), sum(amount for amount, _ in own))
+    if not any(amount for amount, _ in own):
         return None
-    return Ranking(
-        cost.metric,
-        cost.label,
-        cost.unit,
-        max(result.cost.get(cost.metric, 0), sum(each.amount for each in lines)),
-        tuple(sorted(lines, key=lambda each: -each.amount)[:MAX_ROWS]),
-        tuple(sorted(modules, key=lambda each: -each.amount)[:MAX_ROWS]),
-    )
+
+    def largest(shares: Iterable[S], most: int = MAX_ROWS) -> tuple[S, ...]:
+        notable = (each for each in shares if each.amount >= MIN_SHARE * total)
+        return tuple(sorted(notable, key=lambda each: -each.amount)[:most])
+
+    def line(amount: Number, site: Site) -> LineShare:
+        inside = (LineShare(each.at, share(each.figures)) for each in site.inside)
+        return LineShare(site.at, amount, largest(inside, MAX_INSIDE))
+
+    modules = largest(ModuleShare(name, share(each)) for name, each in result.modules.items())
+    return Ranking(cost.metric, cost.label, cost.unit, total, largest(starmap(line, own)), modules)

@@ -21,6 +21,8 @@ from torchgate.model.errors import InputError
 from torchgate.model.snapshot import Base, Failure, StoredFigures
 from torchgate.model.workload import Workload
 
+CANNOT_RUN = "cannot run it"
+
 
 @dataclass
 class BaseSuite:
@@ -116,7 +118,7 @@ class BaseSuite:
 
 
 def cannot_run(failure: Failure) -> str:
-    return f"cannot run it: {failure.message}. {failure.advice}".strip()
+    return f"{CANNOT_RUN}: {failure.message}. {failure.advice}".strip()
 
 
 def prepare(

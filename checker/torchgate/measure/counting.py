@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from torchgate.measure import busy, jobs, passes
-from torchgate.measure.base import BaseSuite
+from torchgate.measure.base import CANNOT_RUN, BaseSuite
 from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import Options
-from torchgate.measure.process import KILLED
 from torchgate.measure.progress import Progress
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.scripts import program_of
@@ -40,7 +39,7 @@ class Counting:
         shared = [key for key in self.workloads if self._can_share(key)]
         shared = shared if count > 1 and len(shared) > 1 else []
         heads = {}
-        for key, result in self._each(shared, count, self._head, _was_killed):
+        for key, result in self._each(shared, count, self._head, _went_wrong):
             if self.base and not result.error:
                 heads[key] = result
             else:
@@ -106,13 +105,14 @@ def _with_base(result: Result, base: Base) -> Result:
     return replace(result, base=base)
 
 
-def _was_killed(result: Result) -> bool:
-    """It may have the memory that it needs when it is alone."""
-    problems = (result.error.message if result.error else "", *result.unavailable.values())
-    return any(KILLED in each for each in problems)
+def _went_wrong(result: Result) -> bool:
+    """Alone, it may have the memory, the port or the lock that it needs."""
+    if result.error:
+        return not result.error.message.startswith("timed out")
+    return "trace" in result.unavailable.keys() - result.skipped
 
 
 def _may_be_anothers_doing(base: Base) -> bool:
     """The kernel does not say which of the bases opened a file."""
-    killed = KILLED in base.problem or bool(base.result and _was_killed(base.result))
-    return killed or bool(base.borrowed)
+    failed = base.problem.startswith(CANNOT_RUN) or bool(base.result and _went_wrong(base.result))
+    return failed or bool(base.borrowed)

@@ -17,7 +17,7 @@ def combined(first: Result, second: Result) -> Result:
         graphs=second.graphs or first.graphs,
         sites=second.sites or first.sites,
         modules=second.modules or first.modules,
-        memory=second.memory or first.memory,
+        memory=first.memory or second.memory,
         clues=first.clues + second.clues,
         unavailable=first.unavailable | second.unavailable,
         unmeasured=first.unmeasured | second.unmeasured,

@@ -67,9 +67,19 @@ def _new_group(
 
 def _completed(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     outputs, _ = original(*arguments, **keywords)
+    return outputs, _finished(outputs)
+
+
+def without_data(op: Any, outputs: Any) -> Any:
+    """What one of c10d's ops returns when there is nothing to send."""
+    work = _finished(outputs)
+    return {1: work, 2: (outputs, work)}.get(len(op._schema.returns))
+
+
+def _finished(outputs: Any) -> Any:
     future = torch.futures.Future()
     future.set_result(tensors([outputs]))
-    return outputs, torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
 
 
 def _echo(original: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any, **more: Any) -> Any:

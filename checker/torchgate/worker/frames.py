@@ -130,15 +130,16 @@ def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
 
 def user_stack(frame: FrameType | None) -> Stack:
     found: list[Frame] = []
-    calls, library, module = [], None, ""
+    calls, library, module, in_closure = [], None, "", False
     while frame is not None:
         code = frame.f_code
         file = code.co_filename
+        in_closure |= code.co_name.endswith("closure")
         if is_user(file):
             found.append((file, frame.f_lineno or code.co_firstlineno, code.co_name))
         elif code.co_name == modules.CALL:
             calls.append(frame)
-        elif code.co_name == "wrapper" and file.endswith(_OPTIMIZER):
+        elif code.co_name == "wrapper" and file.endswith(_OPTIMIZER) and not in_closure:
             module = modules.OPTIMIZER
         elif not (found or library) and library_path(file):
             library = file, frame.f_lineno or code.co_firstlineno, code.co_name

@@ -11,7 +11,7 @@ import torch
 from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from torchgate.worker import frames
+from torchgate.worker import fake_group, frames
 from torchgate.worker.op import is_fake, is_wrapper, tensors
 from torchgate.worker.patching import allow_swapping, wrap
 
@@ -73,6 +73,8 @@ class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]
     def _fake(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func is _aten._local_scalar_dense.default:
             return torch.zeros((), dtype=args[0].dtype).item()
+        if func.namespace == "c10d":
+            return fake_group.without_data(func, args[0])
         if func in (_aten.equal.default, _aten.allclose.default):
             return args[0].shape == args[1].shape
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def attach(request: Attach) -> None:
     global attached
     front_end: FrontEnd = "xla" if request.device == "xla" else "tpu"
     slice = chips.parse(request.compile_for)
+    # libtpu profiles itself by this signal, and Lightning resets it to what Python last set.
+    signal.signal(signal.SIGPROF, signal.SIG_IGN)
     try:
         os.environ |= environ.variables(
             front_end, slice, Path(request.cache), Path(request.scratch)

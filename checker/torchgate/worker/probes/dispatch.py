@@ -22,6 +22,7 @@ from torchgate.worker.probes.probe import Probe, Step
 
 MAX_NODES = 500_000
 _DEVICE_OF = torch.ops.prim.device.default
+_DETACH = torch.ops.aten.detach.default
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 Place = tuple[Stack, bool]  # the user's stack, and whether it is under torch.compile
 
@@ -226,7 +227,8 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         if probe is None or func is _DEVICE_OF:
             return func(*args, **kwargs or {})
         if probe.unwraps and any(map(is_wrapper, types)):
-            if not self.standing_aside:
+            # Calling detach again would detach its own result, without end.
+            if not (self.standing_aside or func is _DETACH):
                 return probe.unwrap(self, func, args, kwargs or {})
             self.standing_aside = False
             return NotImplemented

@@ -102,7 +102,7 @@ class Growth(Probe):
                 made = [frames.location(frame, "made at") for frame in stack[:1]]
                 text = f"Tensors pile up {what}in a container that this line fills."
                 clues[keeper] = Clue("memory_growth", text, (frames.location(keeper[0]), *made))
-            elif stack in self.graphs and stack in self.referred:
+            elif stack in self.graphs and stack in self.referred and not self.keepers:
                 text = "This result keeps the autograd graphs of all earlier steps alive."
                 clues[stack] = Clue("memory_growth", text, frames.locations(stack, 1))
         return Measured(

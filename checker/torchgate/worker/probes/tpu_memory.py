@@ -47,13 +47,21 @@ class TpuMemory(Probe):
             cost["joined_memory"] = together
         if run is None:
             return Measured(cost=cost)
+        timeline = _timeline(run, peak)
+        # A front end's own small program, such as a copy, may come at the peak and have no lines.
+        others = sorted(self.programs.steady, key=lambda each: -each.program.peak)
+        run = next(filter(_has_lines, (run, *others)), run)
         buffers = _largest_first(run)
         for buffer in buffers:
             self.watch.lines.add(run.stack_of(buffer.op_name), "device_memory", buffer.bytes)
         large = [each for each in buffers[:MAX_CLUES] if each.bytes * 20 >= buffers[0].bytes]
         named = large if cost["device_memory"] > capacity else ()
         clues = tuple(_clue(run, buffer) for buffer in named)
-        return Measured(cost=cost, clues=clues, memory=_timeline(run, peak))
+        return Measured(cost=cost, clues=clues, memory=timeline)
+
+
+def _has_lines(run: Run) -> bool:
+    return any(run.stack_of(buffer.op_name) for buffer in _largest_first(run))
 
 
 def _timeline(run: Run, peak: int) -> tuple[int, ...]:
