@@ -97,7 +97,9 @@ def peak(place: Project) -> None:
     place.torchgate("update")
     place.write("real.py", HEADER + MODEL + REAL)
     store = str(place.root / "store")
-    real = int(place.run("env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "real.py", store))
+    real = int(
+        place.run("env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "real.py", store).split()[-1]
+    )
     fake = cost(place)["peak_memory"]
     row(
         "Peak, fake and real",

@@ -80,6 +80,20 @@ while True:
     optimizer.step()
     optimizer.zero_grad()
 """
+GPT2 = """
+import torch, transformers
+from torchgate import workload
+
+@workload(params={"n": range(20)})
+def gpt2(device, n):
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(512, 64, 64, 2, 2))
+    optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.randint(512, (2, 16 + n))
+    def step():
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return step
+"""
 
 
 def cost(place: Project, *command: str) -> tuple[float, float]:
@@ -154,11 +168,14 @@ def recording(place: Project) -> None:
 
 
 def jobs(place: Project) -> None:
-    place.write("workloads/suite.py", HEADER + LAYER.replace("SIZE", "20"))
-    one, two = (place.seconds("run", "--no-timing", "--jobs", n, "-o", f"{n}.json") for n in "12")
-    same = (place.root / "1.json").read_text() == (place.root / "2.json").read_text()
-    row("20 workloads, --jobs 1 and 2", f"{one:.0f} s and {two:.0f} s ({one / two:.2f}×)")
-    row("Their snapshots are identical", same)
+    for label, source in (("GPT-2 steps on cpu", GPT2), ("small steps on xla", HEADER + SMALL)):
+        place.write("workloads/suite.py", source)
+        one, two = (
+            place.seconds("update", "--no-timing", "--jobs", n, "--baselines", n) for n in "12"
+        )
+        first, second = ({p.name: p.read_text() for p in place.root.glob(f"{n}/*/*")} for n in "12")
+        row(f"20 {label}, --jobs 1 and 2", f"{one:.0f} s and {two:.0f} s ({one / two:.2f}×)")
+        row("Their figures are identical", first == second)
 
 
 def watching(place: Project) -> None:
@@ -168,6 +185,7 @@ def watching(place: Project) -> None:
             "a transformer layer on cpu",
             HEADER + LAYER.replace("SIZE", "1").replace('"xla"', '"cpu"'),
         ),
+        ("a small step on xla", HEADER + SMALL.replace("range(20)", "[0]")),
         ("a transformer layer on xla", HEADER + LAYER.replace("SIZE", "1")),
         ("a GPT-2 script", "import torchgate\ntorchgate.script('train.py')\n"),
     ):

@@ -31,7 +31,6 @@ HOUSEKEEPING_SECONDS = 120
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 # How native code such as libtpu gives its reason, before a stack dump that may be long.
 _FATAL = re.compile(rb"^(?:F\d{4} [^\]\n]*\] |  what\(\): +|ERROR: (?=.*flag))(.+)", re.MULTILINE)
-KILLED = "was killed by SIGKILL"
 EXIT_SECONDS = 60
 Echo = Callable[[str], None]
 # Ctrl-C reaches the main thread only. This passes it on to the others.
@@ -231,7 +230,7 @@ def _ending(status: int) -> str:
         return f"exited with status {status} before it had finished"
     name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     if name == "SIGKILL":
-        return f"{KILLED}, perhaps for lack of memory"
+        return "was killed by SIGKILL, perhaps for lack of memory"
     return f"crashed with {name} ({signal.strsignal(-status)})"
 
 

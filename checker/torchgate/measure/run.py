@@ -74,6 +74,7 @@ def measure(
     base_commit = repository.resolve(ref) if repository and ref else ""
     lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
     with ExitStack() as cleanup:
+        hurried = warm is not None
         warm = warm or Warm(*cleanup.enter_context(open_launcher(options)))
         head, scratch = warm.launcher, warm.scratch
         progress.say("finding workloads")
@@ -84,7 +85,7 @@ def measure(
         wanted = {key: each for key, each in found.workloads.items() if key in own}
         kept = warm.still_valid(wanted, (commit, base_commit))
         scheduler = Scheduler(
-            head, options, scratch, baselines, policy, progress, to_store=to_store
+            head, options, scratch, baselines, policy, progress, to_store=to_store, hurried=hurried
         )
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         if own - kept.keys() and (options.against or options.against_python):

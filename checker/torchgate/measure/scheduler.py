@@ -43,6 +43,8 @@ class Scheduler:
     progress: Progress = field(default_factory=Progress)
     base: BaseSuite | None = None
     to_store: bool = False
+    # Whether to take only the timing rounds that can change the verdict.
+    hurried: bool = False
     family: int = 1
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
@@ -198,6 +200,8 @@ class Scheduler:
     def _in_doubt(self, key: Key) -> bool:
         result = self.results[key]
         baseline, settings = self.baselines.get(key), self.policy.settings(key[1])
+        if self.hurried and not times.may_be_slower(result, baseline, settings):
+            return False
         paired = times.paired(result, baseline, settings)
         if paired and not self.to_store and base_can_excuse(result, baseline):
             # A slower stored time matters only if the change adds to it and passes on its own.

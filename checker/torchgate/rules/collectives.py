@@ -55,4 +55,8 @@ class Collectives(FigureRule):
             for part in sorted({*sides[0], *sides[1]})
             if part.startswith(f"{name}.") and sides[0].get(part) != sides[1].get(part)
         ]
-        return [f"By kind: {', '.join(moves)}."] if moves else []
+        said = [f"By kind: {', '.join(moves)}."] if moves else []
+        before, after = (each.get("flops", 0) for each in sides)
+        if before and change.before and after / before - 1 > change.size / change.before / 2:
+            said.append("FLOPs rose with them, so the model itself may have grown.")
+        return said

@@ -145,6 +145,14 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
 
 
+def may_be_slower(result: Result, baseline: Baseline | None, settings: Settings) -> bool:
+    """Further rounds can only lower the time that is compared with a stored one."""
+    outcome, entry = stored(result, baseline, settings), stored_entry(result, baseline)
+    if outcome is None or entry is None:
+        return False
+    return outcome.comparison.ratio > _stored_limit(settings, STORED_TOLERANCE, entry.median)
+
+
 def _calm(result: Result) -> bool:
     """Slow phases differ from each other, so two best rounds that agree saw the machine's best."""
     rounds = result.timing.rounds if result.timing else ()

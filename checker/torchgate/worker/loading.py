@@ -16,16 +16,21 @@ from torchgate.model.workload import Workload
 from torchgate.worker import checkout, environment, frames, frameworks, registry, spawned
 from torchgate.worker.frames import Refusal
 
+# Whether forks could use no GPU even before the workload's file, as after importing torch_xla.
+_poisoned = False
+
 
 def preload(request: Preload) -> bool:
+    global _poisoned
     frameworks.load("torch", "Install it: pip install torch")
-    from torchgate.worker.backends import backend_class
+    from torchgate.worker.backends import backend_class, forks_are_poisoned
 
     backend_class(request.device).preload()
     if request.probes:
         for module in ("torch._dynamo", "torch.utils.flop_counter", "torchgate.worker.passes"):
             if importlib.util.find_spec(module):
                 importlib.import_module(module)
+    _poisoned = forks_are_poisoned()
     own = checkout.has_modules_in(request.top)
     environment.mark_preloaded()
     gc.freeze()
@@ -33,10 +38,15 @@ def preload(request: Preload) -> bool:
 
 
 def preload_libraries(request: PreloadLibraries) -> bool:
+    from torchgate.worker.backends import forks_are_poisoned
+
+    global _poisoned
     threads, own = _threads(), checkout.own_modules()
     os.environ |= request.variables
     for statement in request.statements:
         exec(statement, {})
+    # Many libraries ask whether there is a GPU, which harms nothing where there is none.
+    _poisoned |= forks_are_poisoned() and not sys.modules["torch"].accelerator.is_available()
     gc.freeze()
     return checkout.own_modules() == own and _can_fork(threads)
 
@@ -97,9 +107,10 @@ def _definitions(file: str) -> list[registry.Definition]:
 
 
 def _can_fork(threads_before: int) -> bool:
-    from torchgate.worker.backends import holds_device
+    from torchgate.worker.backends import forks_are_poisoned, holds_device
 
-    return _threads() <= threads_before and not holds_device()
+    unharmed = _threads() <= threads_before and not holds_device()
+    return unharmed and (_poisoned or not forks_are_poisoned())
 
 
 def _threads() -> int:

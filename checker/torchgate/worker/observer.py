@@ -49,6 +49,8 @@ class Observer:
         self.steps = 0
         self.kinds: list[type[Probe]] = []
         self.running: dict[type[Probe], Probe] = {}
+        # For each hook, the probes that have one of their own. Some are called for every op.
+        self.hooks: dict[str, list[tuple[type[Probe], Callable[..., None]]]] = {}
         self.cleanups: dict[type[Probe], ExitStack] = {}
         self.failures: dict[type[Probe], str] = {}
         self.moot: list[str] = []
@@ -84,6 +86,7 @@ class Observer:
             if self._cause_of_loss(kind) is None:
                 try:
                     self.running[kind] = kind(self, self.cleanups[kind])
+                    self.hooks.clear()
                 except Exception as error:
                     self._fail(kind, error)
 
@@ -216,10 +219,17 @@ class Observer:
         return replace(found, counts={k: v for k, v in found.counts.items() if k not in unmeasured})
 
     def _each(self, hook: str, *arguments: Any) -> None:
-        for kind, probe in list(self.running.items()):
+        if hook not in self.hooks:
+            idle, own = getattr(Probe, hook), self.running.items()
+            self.hooks[hook] = [
+                (kind, getattr(probe, hook))
+                for kind, probe in own
+                if getattr(kind, hook) is not idle
+            ]
+        for kind, call in self.hooks[hook]:
             try:
-                if self.listening is None or kind in self.listening:
-                    getattr(probe, hook)(*arguments)
+                if kind in self.running and (self.listening is None or kind in self.listening):
+                    call(*arguments)
             except Exception as error:
                 self._fail(kind, error)
 

@@ -15,7 +15,15 @@ from torchgate.worker.backends.torchtpu import TorchTpu
 from torchgate.worker.backends.virtual import VirtualTorchTpu, VirtualXla
 from torchgate.worker.backends.xla import Xla
 
-__all__ = ["Backend", "backend_class", "backend_for", "backend_of", "holds_device", "in_use"]
+__all__ = [
+    "Backend",
+    "backend_class",
+    "backend_for",
+    "backend_of",
+    "forks_are_poisoned",
+    "holds_device",
+    "in_use",
+]
 
 _BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "xla": Xla, "tpu": TorchTpu}
 _VIRTUAL: dict[str, type[Backend]] = {"cpu": Cpu, "xla": VirtualXla, "tpu": VirtualTorchTpu}
@@ -50,10 +58,10 @@ def in_use(or_imported: bool = False) -> Backend:
 
 def holds_device() -> bool:
     """Whether this process has started a runtime that a fork would break."""
-    return any(kind.started() for kind in _BACKENDS.values()) or _forks_are_poisoned()
+    return any(kind.started() for kind in _BACKENDS.values())
 
 
-def _forks_are_poisoned() -> bool:
+def forks_are_poisoned() -> bool:
     """Even `torch.cuda.is_available()` starts the driver, and only a fork is told so."""
     modules = (getattr(torch, name, None) for name in ("cuda", "xpu", "mtia", "mps"))
     checks = [each._is_in_bad_fork for each in modules if hasattr(each, "_is_in_bad_fork")]  # type: ignore[union-attr]
