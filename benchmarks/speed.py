@@ -81,12 +81,13 @@ while True:
     optimizer.zero_grad()
 """
 GPT2 = """
-import torch, transformers
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
 from torchgate import workload
 
 @workload(params={"n": range(20)})
 def gpt2(device, n):
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(512, 64, 64, 2, 2))
+    model = GPT2LMHeadModel(GPT2Config(512, 64, 64, 2, 2))
     optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.randint(512, (2, 16 + n))
     def step():
         model(tokens, labels=tokens).loss.backward()

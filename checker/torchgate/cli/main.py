@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import signal
@@ -80,6 +81,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Reading a large snapshot makes millions of objects, and no cycles.
+    gc.set_threshold(50_000)
     # A cancelled job and a closed terminal clean up as Ctrl-C does, except under nohup.
     for each in signal.Signals:
         if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) != signal.SIG_IGN:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,11 +68,28 @@ def _decode(file: object, data: bytes, kind: str, newest: int, model: type[T]) -
     keys = document.data.keys() if isinstance(document.data, dict) else set()
     if keys & {"findings", "workloads"} and ("findings" in keys) != (kind == "report"):
         raise FileError(file, f"is a {other}, not a {kind}")
-    document.validate(kind, newest)
+    with _abridged(document.data):
+        document.validate(kind, newest)
     try:
         return msgspec.convert(document.data, model, strict=False)
     except msgspec.ValidationError as error:
         raise FileError(file, str(error)) from error
+
+
+@contextmanager
+def _abridged(data: Any) -> Iterator[None]:
+    """Timing samples are most of a snapshot, and are checked far faster here than by the schema."""
+    kept = []
+    with suppress(TypeError, LookupError, AttributeError):  # The schema will say what is wrong.
+        timed = filter(None, (result.get("timing") for result in data["workloads"]))
+        for each in (each for timing in timed for each in timing["rounds"]):
+            for name, samples in each.items():
+                if set(map(type, samples)) == {float} and min(samples) > 0:
+                    kept.append((each, name, samples))
+                    each[name] = samples[:1]
+    yield
+    for each, name, samples in kept:
+        each[name] = samples
 
 
 def encode_snapshot(snapshot: Snapshot) -> str:
