@@ -141,7 +141,12 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
         return False
     outcome = stored(result, baseline, settings)
     if outcome:
-        return not outcome.settled and rounds < MAX_ROUNDS
+        # A slow phase can outlast the usual rounds, and slow a step more than the reference loop.
+        close = (
+            outcome.state == "slower"
+            and outcome.comparison.ratio < 1 + UNCONFIRMED_TOLERANCE.relative
+        )
+        return not outcome.settled and rounds < MAX_ROUNDS * (3 if close else 1)
     return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
 
 
