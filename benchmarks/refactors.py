@@ -11,6 +11,7 @@ from common import HEADER, project, row
 STEP = """
 import collections, contextlib, dataclasses, functools, logging, torchvision, transformers
 import torch.nn.functional as F
+from transformers import BertForMaskedLM, GPT2LMHeadModel, LlamaForCausalLM, optimization
 
 @workload(timing=False, steps=4, name="NAME"OPTIONS)
 def train(device):

@@ -128,7 +128,7 @@ def training(place: Project, device: str, label: str) -> None:
         return HEADER + "import torch_xla\n" * (device == "xla") + text.replace("CALLS", str(calls))
 
     place.write("torchgate.yml", "severities: {timing: fail}\n")
-    for name, calls in (("unchanged", 4), ("25% slower", 5)):
+    for name, calls in (("25% slower", 5), ("unchanged", 4)):
         between(place, source(4), source(calls))
         began, found = time.perf_counter(), place.findings(*PAIRED)
         failed, unclear = (count(found, "timing", each) for each in ("regression", "inconclusive"))
