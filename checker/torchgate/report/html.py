@@ -70,7 +70,7 @@ def _modules(ranking: Ranking) -> str:
         return f"{units.amount(amount, ranking.unit)}, {profile.share(amount, ranking)}"
 
     rows = [(each.module, each.amount, words(each.amount)) for each in ranking.modules]
-    return charts.bars(f"{ranking.label} by module", rows)
+    return charts.bars("by module", rows)
 
 
 def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, str]]:

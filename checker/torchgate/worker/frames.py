@@ -7,7 +7,6 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
 from types import FrameType
 
@@ -158,7 +157,16 @@ def location(frame: Frame, note: str = "") -> Location:
 
 
 def library_location(frame: Frame) -> Location:
-    return replace(location(frame, IN_LIBRARY), file=library_path(frame[0]), library=True)
+    """The reader may not have the file at hand, so a statement is shown beyond its first line."""
+    file, line, function = frame
+    source = ""
+    for text in linecache.getlines(file)[line - 1 : line + 8]:
+        source += " " * (source[-1:] not in "([") + text.strip()
+        if sum(map(source.count, "([")) <= sum(map(source.count, ")]")):
+            break
+    return Location(
+        library_path(file), line, function, source[:MAX_SOURCE], IN_LIBRARY, library=True
+    )
 
 
 def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
