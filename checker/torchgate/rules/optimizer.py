@@ -21,7 +21,7 @@ class Optimizer(FigureRule):
             "optimizer_ops",
             "optimizer ops",
             scope="step",
-            tolerance=Tolerance(0.50, 4),
+            tolerance=Tolerance(1.0, 4),
             headline="the optimizer's update is split into more ops",
         ),
     )

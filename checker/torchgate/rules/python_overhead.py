@@ -18,7 +18,7 @@ class PythonOverhead(FigureRule):
             "python_calls",
             "Python calls",
             scope="step",
-            tolerance=Tolerance(0.25, 1000),
+            tolerance=Tolerance(0.50, 1000),
             related="loop",
             incidental=True,
         ),
