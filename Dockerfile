@@ -5,11 +5,11 @@ FROM ${BASE}
 ARG PLATFORM=CPU
 
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates g++ git valgrind \
+ && apt-get install -y --no-install-recommends ca-certificates git valgrind \
  && rm -rf /var/lib/apt/lists/*
 
-COPY requirements/xla.txt requirements/virtual.txt /tmp/
-RUN case "$PLATFORM" in CPU) extra='-r /tmp/virtual.txt' ;; TPU) extra='torch_xla[tpu]' ;; \
+COPY requirements/xla.txt /tmp/
+RUN case "$PLATFORM" in CPU) extra='' ;; TPU) extra='torch_xla[tpu]' ;; \
       *) echo "PLATFORM must be CPU or TPU" >&2; exit 1 ;; esac \
  && python3 -m venv /opt/torch \
  && /opt/torch/bin/pip install --no-cache-dir -r /tmp/xla.txt $extra

@@ -11,7 +11,7 @@ check: .venv/installed
 update: .venv/installed
 	$(BIN)/torchgate update --prune
 
-test: .venv/installed .venv-current/installed .venv-torchtpu/installed .tools/installed
+test: .venv/installed .venv-current/installed .tools/installed
 	PATH="$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed .tools/bin/actionlint
@@ -24,22 +24,15 @@ lint: .venv/installed .tools/bin/actionlint
 schemas: .venv/installed
 	$(BIN)/python -m torchgate.formats.make_schemas
 
-.venv/installed: pyproject.toml requirements/dev.txt requirements/xla.txt requirements/virtual.txt
+.venv/installed: pyproject.toml requirements/dev.txt requirements/xla.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements/xla.txt -r requirements/virtual.txt \
-		-r requirements/dev.txt -e .
+	$(BIN)/python -m pip install --quiet -r requirements/xla.txt -r requirements/dev.txt -e .
 	touch $@
 
 # A current torch without torch_xla. torchgate itself is not installed there.
 .venv-current/installed: requirements/current.txt
 	$(PYTHON) -m venv .venv-current
 	.venv-current/bin/python -m pip install --quiet -r requirements/current.txt
-	touch $@
-
-# TorchTPU, which needs another torch and another libtpu than torch_xla.
-.venv-torchtpu/installed: requirements/torchtpu.txt
-	$(PYTHON) -m venv .venv-torchtpu
-	.venv-torchtpu/bin/python -m pip install --quiet -r requirements/torchtpu.txt
 	touch $@
 
 # System tools for the tests, and the wheels from which the Action installs without a network.

@@ -28,11 +28,8 @@ inputs:
   platform:
     description: The XLA platform that must be present, such as TPU.
     default: ""
-  compile-for:
-    description: Measure xla and tpu workloads on this virtual TPU, such as v6e-16.
-    default: ""
   cache:
-    description: Whether to keep the checker's wheels and the virtual TPU's programs in GitHub's cache.
+    description: Whether to keep the checker's wheels in GitHub's cache.
     default: "true"
   variant:
     description: A name that keeps this setup's baselines apart.
@@ -152,7 +149,6 @@ runs:
         TORCHGATE_ID: ${{ inputs.id }}
         TORCHGATE_DEVICE: ${{ inputs.device }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
-        TORCHGATE_COMPILE_FOR: ${{ inputs.compile-for }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_PATHS: ${{ inputs.paths }}
@@ -167,16 +163,6 @@ runs:
         TORCHGATE_JOB_INDEX: ${{ strategy.job-index }}
         TORCHGATE_JOB_TOTAL: ${{ strategy.job-total }}
       run: '"$CHECKER" -I -m torchgate action prepare'
-
-    - name: Restore the compiled programs
-      id: restore
-      if: inputs.cache == 'true' && (inputs.mode == 'check' || inputs.mode == 'measure')
-      continue-on-error: true
-      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-      with:
-        path: ${{ steps.prepare.outputs.cache }}
-        key: ${{ steps.prepare.outputs.cache-prefix }}
-        restore-keys: ${{ steps.prepare.outputs.cache-prefix }}
 
     - name: Measure
       id: measure
@@ -193,7 +179,6 @@ runs:
         TORCHGATE_SELECT: ${{ inputs.select }}
         TORCHGATE_DEVICE: ${{ inputs.device }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
-        TORCHGATE_COMPILE_FOR: ${{ inputs.compile-for }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_AGAINST: ${{ inputs.against }}
@@ -207,16 +192,6 @@ runs:
       run: |
         unset GITHUB_TOKEN GH_TOKEN INPUT_GITHUB_TOKEN
         exec "$CHECKER" -I -m torchgate action measure
-
-    - name: Save the compiled programs
-      if: >-
-        inputs.cache == 'true' && steps.measure.outputs.programs != '' &&
-        !endsWith(steps.restore.outputs.cache-matched-key, steps.measure.outputs.programs)
-      continue-on-error: true
-      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-      with:
-        path: ${{ steps.prepare.outputs.cache }}
-        key: ${{ steps.prepare.outputs.cache-prefix }}${{ steps.measure.outputs.programs }}
 
     - name: Upload the snapshot
       if: inputs.upload == 'true' && steps.measure.outputs.snapshot != ''
@@ -252,7 +227,6 @@ runs:
         TORCHGATE_SNAPSHOTS: ${{ inputs.snapshots }}
         TORCHGATE_PATHS: ${{ inputs.paths }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
-        TORCHGATE_COMPILE_FOR: ${{ inputs.compile-for }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_AGAINST: ${{ inputs.against }}

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 from fake_git import GitServer
 from fake_github import READ_TOKEN, REPO, TOKEN, FakeGitHub
-from harness import CURRENT_TORCH, ROOT, XLA_PYTHON, Project
+from harness import CURRENT_TORCH, ROOT, Project
 
 SUITE = """
 import os
@@ -25,12 +25,6 @@ def step(n):
     assert not [value for value in os.environ.values() if "s3cret" in value or "token-value" in value]
     x = torch.ones(n)
     return lambda: x.sum()
-"""
-ON_A_CHIP = """
-@workload(device="xla", steps=1)
-def chip(device):
-    x = torch.ones(1024, 1024, device=device)
-    return lambda: x @ x
 """
 # Stand-ins that keep artifacts and caches in a folder.
 UPLOAD = 'mkdir -p "$STORE/$NAME" && if [ -d "$P" ]; then cp -R "$P"/. "$STORE/$NAME"; else cp "$P" "$STORE/$NAME"; fi'
@@ -237,25 +231,6 @@ def scenarios(rig):
             "PIP_FIND_LINKS": "/none",
         }
         yield "sparse", rig.act(rig.pull_request(), jobs, **more) | {"answers": private.answers}
-
-    rig.github.comments.clear()
-    rig.origin.git("switch", "--quiet", "topic")
-    rig.origin.workloads(ON_A_CHIP, "chip")
-    flags = ("-k", "chip", "--compile-for", "v5e-1", "--python", XLA_PYTHON)
-    rig.origin.run(
-        sys.executable,
-        "-I",
-        "-m",
-        "torchgate",
-        "update",
-        *flags,
-        "--cache",
-        rig.home.root / "mine",
-        expect=0,
-    )
-    rig.push("x.tolist()", "x.sum()")
-    inputs = {"select": "chip", "compile-for": "v5e-1", "python": XLA_PYTHON, "against": "none"}
-    yield "virtual", rig.act(rig.pull_request(), {"first": job(**inputs)})
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ from torchgate.formats.document import schema
 ROOT = Path(__file__).parents[1]
 CURRENT_TORCH = str(ROOT / ".venv-current/bin/python")
 XLA_PYTHON = sys.executable
-TORCHTPU_PYTHON = str(ROOT / ".venv-torchtpu/bin/python")
-# libtpu is only ever loaded where there is no network.
+# Whatever may look for a TPU runs where there is no network.
 OFFLINE = ("unshare", "--net", "--map-root-user")
 HEADER = "import torch\nfrom torchgate import workload\n"
 # Steps advance this clock by their cost, which makes timing through real processes repeatable.

@@ -86,18 +86,6 @@ def test_two_shards_give_one_verdict_and_one_comment(runs):
     assert run["code"] == 1 and "failed: 2 regressions" in comment["body"]
 
 
-def test_the_virtual_tpu_gets_its_table_and_its_cache(runs):
-    run = runs["virtual"]
-    assert run["code"] == 0, run["log"]
-    (comment,) = run["comments"]
-    assert (
-        "| `chip` (`xla-virtual.v5e-1`) | 8.0" in comment["body"]
-        and "of 15.7 GiB" in comment["body"]
-    )
-    assert "saved torchgate-default-first-" in run["log"]
-    assert "saved torchgate-default" not in runs["regression"]["log"]
-
-
 def test_the_token_is_in_no_log_comment_or_artifact(runs):
     everything = json.dumps(runs)
     assert TOKEN not in everything and READ_TOKEN not in everything

@@ -202,24 +202,6 @@ def test_a_script_needs_no_file_of_torchgates_and_finds_its_device(project):
         ("xla-cpu", "host-sync", "loss.item()")
     ]
     assert project.files() == before
-    virtual = profile(
-        project,
-        "--compile-for",
-        "v5e-1",
-        "--steps",
-        "2",
-        "--",
-        "train.py",
-        "--format",
-        "x",
-        offline=True,
-    )
-    (workload,) = virtual["workloads"]
-    assert (
-        workload["costs"][0]["metric"] == "device_time"
-        and workload["chip"]["capacity"]
-        and workload["memory"]
-    )
 
 
 def test_what_was_not_measured_is_not_clean(project):

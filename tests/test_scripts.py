@@ -191,20 +191,6 @@ def test_trainer_accelerate_and_lightning_repeat_exactly(project):
     assert project.files("baselines") == before and not (project.root / "checkpoints").exists()
 
 
-def test_a_script_on_the_virtual_tpu(project):
-    with_scripts(project).write(
-        "workloads/lightning_script.py",
-        "import torchgate\ntorchgate.script('lit.py', compile_for='v5e-1', steps=2)",
-    )
-    project.torchgate(
-        "init", "--compile-for", "v5e-1", "--steps", "2", "plain.py", "--device", "xla", expect=0
-    )
-    project.torchgate("update", offline=True, expect=0)
-    baseline = project.baseline("xla-virtual.v5e-1", "plain")
-    assert total(baseline, "flops") == PLAIN and total(baseline, "device_time") > 0
-    assert total(project.baseline("xla-virtual.v5e-1", "lit"), "flops") >= 2 * 2 * 2 * 8 * 16 * 4
-
-
 @pytest.mark.parametrize(
     ("typed", "problem"),
     [

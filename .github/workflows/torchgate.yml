@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: pip install --no-cache-dir -r requirements/xla.txt -r requirements/virtual.txt
+      - run: pip install --no-cache-dir -r requirements/xla.txt
       - uses: ./ # zizmor: ignore[self-repository] older runners and actionlint lack the $/ form
         with:
           platform: CPU

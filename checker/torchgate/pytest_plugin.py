@@ -52,7 +52,7 @@ def gate(request: pytest.FixtureRequest) -> Callable[..., None]:
     `gate(setup=function)` takes a function that returns the step, and calls it only where the
     step is measured, so that pytest's process need not open the device.
 
-    It also takes name, warmup, steps, timeout, timing, env and compile_for. The test is
+    It also takes name, warmup, steps, timeout, timing and env. The test is
     run again in a new process up to this call, so caches are cold whichever tests ran before.
     """
     path, _, node = request.node.nodeid.partition("::")

@@ -26,7 +26,6 @@ from torchgate.github.event import Event
 from torchgate.github.gate import Gate
 from torchgate.github.inputs import Inputs
 from torchgate.github.origin import Origin
-from torchgate.measure import cache
 from torchgate.measure.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
@@ -106,8 +105,6 @@ def prepare(step: Step) -> None:
         id=inputs.own_id,
         snapshots=artifacts.snapshot_prefix(inputs.own_id),
         job=artifacts.of_attempt(inputs.job, step.event.attempt),
-        cache=cache.default_folder(),
-        cache_prefix=f"torchgate-{inputs.own_id}-{inputs.job}-",
         base="" if inputs["mode"] == "comment" else _find_base(step),
     )
 
@@ -143,8 +140,7 @@ def measure(step: Step) -> None:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
-    programs = cache.contents(cache.default_folder())
-    step.output(snapshot=path, programs=programs, exit_code=3 if failed else 0)
+    step.output(snapshot=path, exit_code=3 if failed else 0)
 
 
 @command.command()

@@ -17,7 +17,6 @@ import click
 from torchgate.judge.check import UPDATE
 from torchgate.measure.options import DEFAULT_BUDGET, Options
 from torchgate.model.errors import InputError
-from torchgate.virtual import chips
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -60,16 +59,6 @@ selection = group(
     ),
     click.option("--python", metavar="PYTHON", help="The Python that has torch."),
     click.option("--platform", metavar="NAME", help="Require this XLA platform, such as TPU."),
-    click.option(
-        "--compile-for",
-        metavar="TYPE",
-        help="Measure xla and tpu workloads on this virtual TPU, such as v6e-16.",
-    ),
-    click.option(
-        "--cache",
-        metavar="FOLDER",
-        help="Keep the virtual TPU's programs here.  [default: ~/.cache/torchgate]",
-    ),
     click.option("--variant", metavar="NAME", help="Keep this setup's baselines apart."),
     click.option(
         "--timeout", type=SECONDS, metavar="SECONDS", help="Override every workload's timeout."
@@ -151,11 +140,6 @@ def options(given: Mapping[str, Any]) -> Options:
         values["platform"] = values["platform"].upper()
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", values["platform"]):
             raise InputError("--platform takes a name such as CPU or TPU")
-    if "compile_for" in values:
-        try:
-            values["compile_for"] = chips.parse(values["compile_for"]).name
-        except ValueError as error:
-            raise InputError(f"--compile-for: {error}") from error
     if "shard" in values:
         values["shard"] = _shard(values["shard"])
     values["python"] = _python("--python", values.get("python") or _default_python())
@@ -194,7 +178,6 @@ def update_command(given: Mapping[str, Any]) -> str:
     for name in (
         "python",
         "platform",
-        "compile_for",
         "variant",
         "against",
         "against_python",

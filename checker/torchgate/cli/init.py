@@ -31,7 +31,6 @@ _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", 
 @click.option(
     "--device", type=click.Choice(list(_PACKAGES)), help="[default: the one that the code imports]"
 )
-@click.option("--compile-for", metavar="TYPE", help="Measure the script on this virtual TPU.")
 @click.option("--python", hidden=True)
 @click.option(
     "--action",
@@ -56,7 +55,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
     else:
-        script.refuse_options(given, "compile_for")
+        script.refuse_options(given)
         device = device or devices.of_project(Path.cwd())
         first, arguments = (f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"), ""
     packages = _PACKAGES[device]
@@ -74,7 +73,6 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
 
 def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:
     options = {"name": workload.name, "device": workload.device, **script.chosen(given)}
-    options |= {"compile_for": workload.compile_for} if workload.compile_for else {}
     listed = (f"{name}={_literal(value)}" for name, value in options.items())
     return ", ".join([_literal(shlex.join(workload.script)), *listed])
 

@@ -74,7 +74,7 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
     \b
     Examples:
       torchgate profile -- train.py --tiny
-      torchgate profile --compile-for v6e-16 --format html -o profile.html -- train.py
+      torchgate profile --format html -o profile.html -- train.py
       torchgate profile -k decode
     """
     project = Project.without_baselines(given["policy"])
@@ -110,7 +110,7 @@ def _measure_script(project: Project, words: Sequence[str], given: Mapping[str, 
     snapshot = project.measure({**given, "devices": (), "script": workload}, False)
     for result in snapshot.workloads:
         message = result.error.message if result.error else ""
-        if message.startswith(WRONG_DEVICE) and not (given["devices"] or given["compile_for"]):
+        if message.startswith(WRONG_DEVICE) and not given["devices"]:
             device = message.removeprefix(WRONG_DEVICE).partition(",")[0].strip()
             say(f"{WRONG_DEVICE} {device}, so it is measured there")
             return _measure_script(project, words, {**given, "devices": (device,)})

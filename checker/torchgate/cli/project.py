@@ -29,7 +29,6 @@ _MEASURING_ONLY = (
     "shard",
     "variant",
     "platform",
-    "compile_for",
     "devices",
     "paths",
 )

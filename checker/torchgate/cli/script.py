@@ -13,7 +13,6 @@ from torchgate.cli import flags
 from torchgate.measure import devices, libraries
 from torchgate.model import scripts
 from torchgate.model.errors import InputError
-from torchgate.model.targets import TPU_DEVICES
 from torchgate.model.workload import Workload
 
 OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only")
@@ -39,8 +38,8 @@ def chosen(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in OPTIONS if given[name] is not None}
 
 
-def refuse_options(given: Mapping[str, Any], *more: str) -> None:
-    for name in (*chosen(given), *filter(given.get, more)):
+def refuse_options(given: Mapping[str, Any]) -> None:
+    for name in chosen(given):
         raise InputError(f"--{name.replace('_', '-')} applies to a script, and none is given")
 
 
@@ -54,11 +53,9 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
         if words[0] != "-m" and not Path(words[0]).exists():
             raise ValueError(f"{words[0]}: no such file")
         device = given["devices"][0] if given["devices"] else devices.of_script(root, words)
-        if given.get("compile_for") and not given["devices"] and device not in TPU_DEVICES:
-            device = "xla"
         file = libraries.script_file(root, words)
         name = os.path.relpath(file, root) if file else scripts.program_of(words)
-        declared = Workload(
+        return Workload(
             scripts.name_of(words),
             name,
             1,
@@ -67,7 +64,5 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
             script=words,
             **chosen(given),
         )
-        chips = given["compile_for"]
-        return declared.on_virtual_tpu(chips) if chips else declared
     except ValueError as error:
         raise InputError(str(error)) from error

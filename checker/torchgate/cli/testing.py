@@ -74,22 +74,20 @@ class GateFixture:
         # Coverage would take the tracing hook that finds source lines.
         arguments = ["--no-cov"] if self.config.pluginmanager.hasplugin("pytest_cov") else []
         env = {key: str(value) for key, value in options.get("env", {}).items()}
-        chips = options.pop("compile_for", None)
-        workload = Workload(
+        return Workload(
             name,
             os.path.relpath(item.path, self.config.rootpath),
             (item.location[1] or 0) + 1,
-            **{"timing": False, "device": "xla" if chips else "cpu", **options, "env": env},
+            **{"timing": False, **options, "env": env},
             pytest=(str(invocation.dir), node, *arguments, *map(str, invocation.args)),
         )
-        return workload.on_virtual_tpu(chips) if chips else workload
 
     def _gate(self, item: pytest.Item, workload: Workload) -> str:
         project = Project.open(Path("baselines"), root=self.options.root)
-        if workload.device in TPU_DEVICES and not workload.compile_for and _holds_a_tpu():
+        if workload.device in TPU_DEVICES and _holds_a_tpu():
             return _HELD
         platform = "CPU"
-        if workload.device == "xla" and not workload.compile_for:
+        if workload.device == "xla":
             with suppress(WorkerError):  # Measuring reports it.
                 platform = self.launcher.platform("xla", workload.env)
         key = target_for(workload, platform, self.options.variant), workload.name

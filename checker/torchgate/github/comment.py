@@ -27,9 +27,8 @@ def post(report: Report, event: Event, client: Client, gate: Gate, always: bool)
         report, event.blob_url(report, pull.head), markdown.COMMENT_LIMIT, footer
     )
     edited = any(finding.rule == "edit" for finding in report.findings)
-    on_chips = any(row.chip for row in report.workloads)
     return Sticky(client, event, pull, gate.id).put(
-        text, always or edited or on_chips or report.verdict != "pass"
+        text, always or edited or report.verdict != "pass"
     )
 
 

@@ -49,10 +49,7 @@ class Inputs:
     @property
     def job(self) -> str:
         """A name for this job's snapshot that no other job of the run has."""
-        setup = (
-            self[name]
-            for name in ("job-index", "device", "platform", "compile-for", "variant", "shard")
-        )
+        setup = (self[name] for name in ("job-index", "device", "platform", "variant", "shard"))
         label = "-".join(filter(None, (self.environ.get("GITHUB_JOB", ""), *setup)))
         subset = zlib.crc32(f"{self['paths']} {self['select']}".encode())
         return re.sub(r"[^\w.+-]+", "_", f"{label}-{subset:08x}", flags=re.ASCII)
@@ -71,7 +68,6 @@ class Inputs:
         names = (
             "python",
             "platform",
-            "compile-for",
             "variant",
             "shard",
             "against-python",

@@ -10,7 +10,7 @@ from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import select
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result, Selection, Snapshot
-from torchgate.model.targets import device_of, is_virtual
+from torchgate.model.targets import device_of
 from torchgate.model.workload import DEFAULT_FOLDER
 
 
@@ -48,9 +48,6 @@ class Run:
                 and baseline.origin == "workload"
                 and _under(baseline.source, selection.paths)
             )
-        # `--compile-for` can put any workload on the virtual TPU, so its name is enough there.
-        anywhere = {(device_of(target), name) for target, name in declared}
-        found -= {k for k in found if is_virtual(k[0]) and (device_of(k[0]), k[1]) in anywhere}
         return sorted(found - declared - self.results.keys())
 
 

@@ -20,7 +20,7 @@ from torchgate.model.profile import (
     Profile,
     Ranking,
 )
-from torchgate.model.report import STATUSES, Finding, Row
+from torchgate.model.report import STATUSES, Finding
 from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest
 from torchgate.model.units import Unit
@@ -37,18 +37,13 @@ class _Cost:
     metric: str
     label: str
     unit: Unit
-    # What the lines call it, and one of their units in the cost's.
-    site: str = ""
-    scale: float = 1
 
 
 # Of each group, the first that was measured.
 _COSTS = (
-    [_Cost("device_time", "estimated time", "seconds", "device_us", 1e-6)],
     [_Cost("flops", "FLOPs", "flops")],
     [_Cost("bytes_moved", "bytes moved", "bytes"), _Cost("result_bytes", "bytes made", "bytes")],
     [
-        _Cost("device_memory", "memory at the peak", "bytes"),
         _Cost("peak_memory", "memory at the peak", "bytes"),
         _Cost("output_bytes", "memory kept after the step", "bytes"),
     ],
@@ -63,7 +58,7 @@ def profile(run: Run, policy: Policy) -> Profile:
             findings.append(problem)
         else:
             findings += _findings(ranks, policy)
-            breakdowns.append(_breakdown(slowest(ranks), policy))
+            breakdowns.append(_breakdown(slowest(ranks)))
     order = {rule.id: number for number, rule in enumerate(WORST_FIRST)}
     findings.sort(key=lambda each: (STATUSES.index(each.status), order.get(each.rule, 0)))
     return Profile(PROFILE_VERSION, tuple(findings), tuple(breakdowns), run.commit)
@@ -85,10 +80,7 @@ def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
         yield replace(gap, status="error") if asked_for else gap
 
 
-def _breakdown(result: Result, policy: Policy) -> Breakdown:
-    row, case = Row(result.name, result.target), workload.case_of(result, None, policy)
-    for rule in RESULT_RULES:
-        row = rule.show(case, row)
+def _breakdown(result: Result) -> Breakdown:
     measured = (next(filter(None, (_ranking(result, c) for c in group)), None) for group in _COSTS)
     return Breakdown(
         result.name,
@@ -96,14 +88,13 @@ def _breakdown(result: Result, policy: Policy) -> Breakdown:
         result.steady.steps,
         tuple(filter(None, measured)),
         result.memory,
-        row.chip,
         result.timing.median if result.timing else None,
     )
 
 
 def _ranking(result: Result, cost: _Cost) -> Ranking | None:
     def share(figures: Mapping[str, Number]) -> Number:
-        return share_of(figures, (cost.site or cost.metric,)) * cost.scale
+        return share_of(figures, (cost.metric,))
 
     own = [(share(site.own or site.figures), site) for site in result.sites if not site.depth]
     total = max(result.cost.get(cost.metric, 0), sum(amount for amount, _ in own))

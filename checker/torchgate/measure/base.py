@@ -100,9 +100,6 @@ class BaseSuite:
         for file in dict.fromkeys([workload.file, *workload_files(root, paths)]):
             declared = self._declared(file) if (root / file).is_file() else []
             if other := workload.closest(() if isinstance(declared, Failure) else declared):
-                # It is compared on the head's target, whichever it declares.
-                chips = workload.compile_for
-                other = other.on_virtual_tpu(chips) if chips else replace(other, compile_for="")
                 return replace(other, timeout=self.options.timeout or other.timeout)
         if isinstance(failure := self.files.get(workload.file), Failure):
             return cannot_run(failure)
@@ -111,7 +108,7 @@ class BaseSuite:
     def _declared(self, file: str) -> list[Workload] | Failure:
         if file not in self.files:
             try:
-                self.files[file] = self.launcher.declared(file, self.options.compile_for)
+                self.files[file] = self.launcher.declared(file)
             except WorkerError as error:
                 self.files[file] = error.failure
         return self.files[file]

@@ -14,7 +14,7 @@ from torchgate.measure.progress import Progress
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.scripts import program_of
 from torchgate.model.snapshot import Base, Failure, Result
-from torchgate.model.targets import is_host, is_stand_in, is_virtual
+from torchgate.model.targets import is_host, is_stand_in
 from torchgate.model.workload import Workload
 
 T = TypeVar("T")
@@ -67,12 +67,10 @@ class Counting:
         yield from ((key, work(key)) for key in again)
 
     def _can_share(self, key: Key) -> bool:
-        """By default not what takes much memory, as the TPU compiler does."""
+        """By default not what takes much memory."""
         stored = self.baselines[key].cost if key in self.baselines else {}
         peak = max(stored.get("peak_memory", 0), stored.get("compiled_memory", 0))
         large = peak > jobs.MEMORY_FOR_ONE / 2 and not self.workloads[key].shapes_only
-        if is_virtual(key[0]):
-            return bool(self.options.jobs)
         return (is_host(key[0]) or is_stand_in(key[0])) and bool(self.options.jobs or not large)
 
     def _claim(self, key: Key) -> Hashable:

@@ -7,7 +7,6 @@ Only the last of these ever holds a device.
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -18,16 +17,14 @@ from typing import Any, TypeVar
 from torchgate.measure import busy, libraries
 from torchgate.measure.parents import Parents
 from torchgate.measure.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Attach, Enter, Load, OpenDevice, Preload, PreloadLibraries
+from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries
 from torchgate.model.scripts import variables_for
 from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
-from torchgate.virtual.settings import BEFORE_IMPORT
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
 IMPORT_SECONDS = 1800
-_COMPILE_FOR = re.compile(r"""compile_for\s*=\s*["']([\w-]+)""")
 
 
 @dataclass(frozen=True)
@@ -49,8 +46,6 @@ class Python:
     # Importing the probes ahead takes seconds, which a process that only times can save.
     probes: bool = True
     timeout: float = DEFAULT_TIMEOUT
-    # Where the virtual TPU's programs are kept.
-    cache: str = ""
     scratch: str = ""
 
 
@@ -78,21 +73,11 @@ class Launcher:
         """Raise the one failure that every file would share, such as a missing torch."""
         self._framework((), "cpu")
 
-    def declared(
-        self, file: str, compile_for: str = "", echo: Echo | None = None
-    ) -> list[Workload]:
+    def declared(self, file: str, echo: Echo | None = None) -> list[Workload]:
         text = (self.checkout.root / file).read_bytes().decode(errors="replace")
         framework, on_tpu = "xla" if "xla" in text else "cpu", "xla" in text or "tpu" in text
-        try:
-            with self.lock:
-                return busy.retried(lambda: self._declared(file, framework, echo), on_tpu)
-        except WorkerError:
-            # A file that is written for the virtual TPU may need one to be imported at all.
-            chips = [compile_for] if compile_for else _COMPILE_FOR.findall(text)[:1]
-            for device in (each for each in TPU_DEVICES if chips and each in text):
-                with suppress(WorkerError), self._on_virtual_tpu((), device, chips[0]) as worker:
-                    return list(worker.call(Load(file), self.python.timeout).workloads)
-            raise
+        with self.lock:
+            return busy.retried(lambda: self._declared(file, framework, echo), on_tpu)
 
     def _declared(self, file: str, framework: str, echo: Echo | None) -> list[Workload]:
         broken = None
@@ -143,8 +128,6 @@ class Launcher:
     def job(self, workload: Workload) -> Worker:
         """A new process with cold caches."""
         env = tuple(sorted(workload.env.items()))
-        if workload.compile_for:
-            return self._on_virtual_tpu(env, workload.device, workload.compile_for)
         with self.lock:
             worker = self.prepare(workload).fork(self.checkout.root)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
@@ -183,21 +166,6 @@ class Launcher:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _on_virtual_tpu(self, env: Env, device: str, chips: str) -> Worker:
-        """The workload's file is imported anew in it, since the file may ask what it runs on."""
-        env = (*env, *BEFORE_IMPORT[device].items())
-        with self.lock:
-            worker = self._framework(env, framework_of(device)).fork(self.checkout.root)
-        worker.exits_cleanly = True
-        try:
-            worker.call(
-                Attach(device, chips, self.python.cache, self.python.scratch), IMPORT_SECONDS
-            )
-        except BaseException:
-            worker.close()
-            raise
-        return worker
 
     def _load(
         self, env: Env, framework: str, file: str, echo: Echo | None = None

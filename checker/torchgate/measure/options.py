@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchgate.measure.cache import default_folder
 from torchgate.model.workload import Workload
 
 DEFAULT_BUDGET = 60.0
@@ -23,8 +22,6 @@ class Options:
     python: str = sys.executable
     platform: str = ""
     variant: str = ""
-    compile_for: str = ""
-    cache: str = field(default_factory=default_folder)
     shard: tuple[int, int] = (1, 1)
     timing: bool = True
     trace: bool = True

@@ -65,7 +65,7 @@ def measure(
 
     listener.doing("counting")
     try:
-        if not (is_host(target) or workload.compile_for):
+        if not is_host(target):
             launcher.platform(workload.device, workload.env)
         counted, result = launcher.run(workload, count)
     except WorkerError as error:

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 FIRST_REMINDER, LONGEST_SILENCE = 5.0, 30.0
-# torch_xla says this of the virtual TPU, which has nothing to profile.
-_OWN_DOING = "Profiler API not found for PJRT plugin"
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,6 @@ class Progress:
 
         def show(text: str) -> None:
             for line in text.splitlines():
-                if _OWN_DOING not in line:
-                    self.say(f"  | {label}: {line}")
+                self.say(f"  | {label}: {line}")
 
         return show

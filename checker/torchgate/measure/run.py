@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
-from torchgate.measure import base, cache, environ, suite, touched
+from torchgate.measure import base, environ, suite, touched
 from torchgate.measure.edited import Sources
 from torchgate.measure.git import Repository
 from torchgate.measure.launcher import Checkout, Launcher, Python
@@ -48,12 +48,10 @@ def open_launcher(
             [options.python],
             variables,
             timeout=options.timeout or DEFAULT_TIMEOUT,
-            cache=os.path.abspath(options.cache),
             scratch=scratch,
         )
         with Launcher(python, checkout) as launcher:
             yield launcher, scratch
-        cache.trim(python.cache)
 
 
 def measure(

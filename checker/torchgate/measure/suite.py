@@ -17,7 +17,7 @@ from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
 from torchgate.model.names import select
 from torchgate.model.snapshot import Result
-from torchgate.model.targets import TPU_DEVICES, target_of, virtual_target
+from torchgate.model.targets import target_of
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 
@@ -62,20 +62,7 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 
 def target_for(workload: Workload, platform: str, variant: str) -> str:
-    if workload.compile_for:
-        return virtual_target(workload.device, workload.compile_for, variant)
     return target_of(workload.device, workload.env.get("PJRT_DEVICE", platform), variant)
-
-
-def _for_virtual_tpu(declared: list[Workload], chips: str) -> list[Workload]:
-    """A workload that is declared for several types of chip is measured once."""
-    first: dict[tuple[str, str, str], str] = {}
-    return [
-        each.on_virtual_tpu(chips) if each.device in TPU_DEVICES else each
-        for each in declared
-        if first.setdefault((each.file, each.name, each.device), each.compile_for)
-        == each.compile_for
-    ]
 
 
 def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
@@ -91,13 +78,11 @@ def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
         return Suite({}, (Result("", "", error=error.failure),), options.platform)
     for file in files:
         try:
-            declared += launcher.declared(file, options.compile_for, progress.echo(file))
+            declared += launcher.declared(file, progress.echo(file))
         except WorkerError as error:
             broken.append(Result(file, "", error=error.failure))
-    if options.compile_for:
-        declared = _for_virtual_tpu(declared, options.compile_for)
     platform = launcher.python.environ.get("PJRT_DEVICE", "")
-    if not platform and any(each.device == "xla" and not each.compile_for for each in declared):
+    if not platform and any(each.device == "xla" for each in declared):
         platform = "CPU"
         with suppress(WorkerError):  # Reported for each workload that needs the device.
             platform = launcher.platform("xla", {})

@@ -108,16 +108,6 @@ class Exit(Request[None]):
 
 
 @dataclass(frozen=True)
-class Attach(Request[None]):
-    """Put this process on the virtual TPU, before any workload file is imported."""
-
-    device: str
-    compile_for: str
-    cache: str
-    scratch: str
-
-
-@dataclass(frozen=True)
 class Load(Request[Loaded]):
     file: str
 

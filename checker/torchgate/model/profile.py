@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from torchgate.model.fields import Amount, Count, Version, doc
-from torchgate.model.report import ChipUse, Finding
+from torchgate.model.report import Finding
 from torchgate.model.snapshot import Location
 from torchgate.model.units import Unit
 
@@ -45,7 +45,6 @@ class Breakdown:
     steps: Count
     costs: tuple[Ranking, ...]
     memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
-    chip: ChipUse | None = None
     seconds: Annotated[Amount | None, doc("The median step, if it was timed.")] = None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from torchgate.model.fields import Amount, Count, NonNegative, Positive, SignedAmount, Version, doc
+from torchgate.model.fields import Count, NonNegative, Positive, SignedAmount, Version, doc
 from torchgate.model.snapshot import Location
 
 REPORT_VERSION = 1
@@ -71,25 +71,12 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class ChipUse:
-    """Bytes on one chip and estimated seconds a step, now and on the base or in the baseline."""
-
-    memory: Amount
-    capacity: Amount
-    seconds: Amount | None = None
-    unestimated: Annotated[Amount, doc("The share of the seconds that is only a guess.")] = 0
-    memory_before: Amount | None = None
-    seconds_before: Amount | None = None
-
-
-@dataclass(frozen=True)
 class Row:
     """One measured workload, whether or not it has findings."""
 
     workload: str
     target: str
     timing: Comparison | None = None
-    chip: ChipUse | None = None
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,12 @@ from __future__ import annotations
 
 TARGET_PATTERN = r"[a-z][a-z0-9_-]*(\.[A-Za-z0-9_][A-Za-z0-9_.+-]*)?"
 MAX_TARGET = 100
-VIRTUAL = "VIRTUAL"
-# The devices that the virtual TPU can stand in for.
 TPU_DEVICES = ("xla", "tpu")
 
 
 def target_of(device: str, platform: str, variant: str = "") -> str:
-    named = device == "xla" or platform == VIRTUAL
-    target = f"{device}-{platform.lower()}" if named else device
+    target = f"{device}-{platform.lower()}" if device == "xla" else device
     return f"{target}.{variant}" if variant else target
-
-
-def virtual_target(device: str, chips: str, variant: str = "") -> str:
-    return target_of(device, VIRTUAL, f"{chips}.{variant}" if variant else chips)
-
-
-def is_virtual(target: str) -> bool:
-    return without_variant(target).endswith(f"-{VIRTUAL.lower()}")
 
 
 def without_variant(target: str) -> str:

@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from torchgate.model.fields import Number
-from torchgate.model.report import ChipUse, Comparison
+from torchgate.model.report import Comparison
 
 KIB = 1024
 Unit = Literal["count", "bytes", "flops", "seconds"]
@@ -52,22 +52,6 @@ def ratio(timing: Comparison) -> str:
     decimals = 1 if width > 1 else 2 if width > 0.1 else 3
     low, mid, high = (f"{x:.{decimals}f}" for x in (timing.lower, timing.ratio, timing.upper))
     return f"×{mid} [{low}, {high}]"
-
-
-def chip_memory(use: ChipUse) -> str:
-    share = f" ({use.memory / use.capacity:.0%})" if use.capacity else ""
-    return f"{amount(use.memory, 'bytes')} of {amount(use.capacity, 'bytes')}{share}"
-
-
-def chip_time(use: ChipUse) -> str:
-    guessed = f" ({use.unestimated:.0%} guessed)" if use.unestimated else ""
-    return "unknown" if use.seconds is None else duration(use.seconds) + guessed
-
-
-def change(before: Number | None, after: Number | None) -> str:
-    if before is None or after is None:
-        return "–"
-    return "unchanged" if before == after else f"{after / before - 1:+.1%}" if before else "new"
 
 
 def plural(count: int, noun: str) -> str:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from torchgate.model.targets import TPU_DEVICES
-from torchgate.virtual import chips
 
 MAX_NAME = 200
 MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
-# The TPU compiler takes many minutes on a large graph.
-VIRTUAL_TIMEOUT = 3600.0
 
 
 def check_name(name: object) -> None:
@@ -44,8 +41,6 @@ class Workload:
     env: dict[str, str] = field(default_factory=dict)
     # The pytest node whose fixture call supplies the step, with pytest's own arguments.
     pytest: tuple[str, ...] = ()
-    # The virtual TPU's type, if it is measured there.
-    compile_for: str = ""
     # The size of the process group in which it is rank 0.
     ranks: int | None = None
     shapes_only: bool = False
@@ -71,10 +66,7 @@ class Workload:
             if self.ranks > MAX_RANKS:
                 raise ValueError(f"ranks may be at most {MAX_RANKS:,}, not {self.ranks:,}")
         if (self.ranks or self.shapes_only) and self.device in TPU_DEVICES:
-            raise ValueError(
-                "ranks and shapes_only need an eager device, such as cpu. For a TPU, compile_for "
-                "gives a whole slice at any size"
-            )
+            raise ValueError("ranks and shapes_only need an eager device, such as cpu")
         if self.shapes_only and self.instructions:
             raise ValueError("instructions cannot be counted with shapes_only=True")
         if self.step and not re.fullmatch(r"[\w.-]+:[\w.]+", str(self.step)):
@@ -89,15 +81,7 @@ class Workload:
         """A script's first step cannot be told from its set-up."""
         return self.warmup - bool(self.script)
 
-    def on_virtual_tpu(self, name: object) -> Workload:
-        """Nothing runs there, so there is nothing to time."""
-        if self.device not in TPU_DEVICES:
-            raise ValueError(f'compile_for needs device="xla" or device="tpu", not {self.device!r}')
-        timeout = VIRTUAL_TIMEOUT if self.timeout == DEFAULT_TIMEOUT else self.timeout
-        known = chips.parse(str(name)).name
-        return replace(self, compile_for=known, timing=False, instructions=False, timeout=timeout)
-
     def closest(self, declared: Iterable[Workload]) -> Workload | None:
-        """The one with this name and device, and among several the one for the same chips."""
+        """The one with this name and device."""
         alike = (w for w in declared if (w.name, w.device) == (self.name, self.device))
-        return min(alike, key=lambda each: each.compile_for != self.compile_for, default=None)
+        return next(alike, None)

@@ -88,15 +88,10 @@ def trend(title: str, unit: units.Unit, points: Sequence[tuple[str, Number]]) ->
     return plot.url()
 
 
-def memory(levels: Sequence[Number], capacity: Number = 0) -> str:
-    """The chip's capacity is drawn where that leaves the rest legible."""
+def memory(levels: Sequence[Number]) -> str:
     peak = max(levels)
-    limit = capacity if capacity <= 4 * peak else 0
-    plot = _Plot("memory during one step", max(peak, limit), "bytes", "ops, in their order", 960)
+    plot = _Plot("memory during one step", peak, "bytes", "ops, in their order", 960)
     plot.stairs(levels, HEAD)
-    if limit:
-        plot.line([plot.at(0, limit), plot.at(1, limit)], WORSE, dashed=True)
-        plot.text(plot.right, plot.at(1, limit)[1] - 5, "the chip's capacity", "end", WORSE)
     where = (levels.index(peak) + 0.5) / len(levels)
     plot.dot(*plot.at(where, peak), INK)
     plot.tick(min(max(where, 0.03), 0.97), f"peak, {units.amount(peak, 'bytes')}")

@@ -22,9 +22,6 @@ _OPEN_ROWS = 15
 _MAX_CELL = 120
 _OVERVIEW = "| Workload | Verdict | Cause | Figure | Before | After |\n|---|---|---|---|--:|--:|"
 _TABLE = "| Workload | Base | Head | Ratio |\n|---|---|---|---|"
-_CHIP_TABLE = (
-    "| Virtual TPU | Memory on one chip | Change | Estimated step | Change |\n|---|--:|--:|--:|--:|"
-)
 
 
 def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, footer: str = "") -> str:
@@ -34,10 +31,6 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
     overview = _overview(changed_workloads(report), room // 8)
     parts.append(overview)
     room -= len(overview.encode(errors="replace"))
-    chips, used = _fit(_chip_rows(report), room // 8)
-    if chips:
-        parts.append("\n".join([_CHIP_TABLE, *chips]))
-        room -= used + len(_CHIP_TABLE)
     found = sections(report)
     # Edits to the gate keep some room, so that a flood of findings cannot hide them.
     reserved = room // 8 if any(section.key == "edit" for section in found) else 0
@@ -164,19 +157,6 @@ def _location(at: Location, blob_url: str) -> str:
     if blob_url and in_project and len(path) < 400:
         label = f"[{label}]({blob_url}/{quote(path, errors='replace')}#L{at.line})"
     return " ".join(filter(None, (escape.text(at.note[:60]), label, escape.code(at.source))))
-
-
-def _chip_rows(report: Report) -> Iterator[str]:
-    for row in report.workloads:
-        if use := row.chip:
-            cells = (
-                _workload_cell(row.workload, row.target),
-                units.chip_memory(use),
-                units.change(use.memory_before, use.memory),
-                units.chip_time(use),
-                units.change(use.seconds_before, use.seconds),
-            )
-            yield f"| {' | '.join(cells)} |"
 
 
 def _timing_rows(report: Report) -> Iterator[str]:

@@ -29,9 +29,6 @@ def summary(each: Breakdown) -> str:
     parts = [units.plural(each.steps, "steady step")]
     if each.seconds:
         parts.append(f"{units.duration(each.seconds)} a step")
-    if each.chip:
-        parts += [f"memory {units.chip_memory(each.chip)}"]
-        parts += [f"estimated step {units.chip_time(each.chip)}"]
     return ", ".join(parts)
 
 

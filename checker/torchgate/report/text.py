@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from torchgate.model import units
-from torchgate.model.report import ChipUse, Finding, Report, Row
+from torchgate.model.report import Finding, Report
 from torchgate.report.outline import Entry, Section, headline, invitation, sections
 
 _COLOURS = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow"}
@@ -34,21 +34,10 @@ def render(report: Report) -> str:
         for row in report.workloads
         if (t := row.timing) and (row.workload, row.target) not in judged
     ]
-    if chips := [_chip_line(row, row.chip) for row in report.workloads if row.chip]:
-        blocks.append("\n".join(["On the virtual TPU", *chips]))
     if quiet:
         blocks.append("\n".join(["Other timings", *quiet]))
     colour = "green" if report.verdict == "pass" else "red"
     return "\n\n".join([*blocks, click.style(headline(report), fg=colour, bold=True)]) + "\n"
-
-
-def _chip_line(row: Row, use: ChipUse) -> str:
-    parts = (
-        f"memory {units.chip_memory(use)}, {units.change(use.memory_before, use.memory)}",
-        f"estimated step {units.chip_time(use)}, {units.change(use.seconds_before, use.seconds)}",
-    )
-    shown = "; ".join(part.removesuffix(", –") for part in parts)
-    return inert(f"  {row.workload} ({row.target}): {shown}")
 
 
 def _section(section: Section) -> Iterator[str]:

@@ -8,8 +8,6 @@ from torchgate.rules.attention import Attention
 from torchgate.rules.bytes_moved import BytesMoved
 from torchgate.rules.collectives import Collectives
 from torchgate.rules.counter import Counter
-from torchgate.rules.device_time import DeviceTime
-from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.download import Download
 from torchgate.rules.dtype import Dtype
 from torchgate.rules.dynamo_input_sync import DynamoInputSync
@@ -43,7 +41,6 @@ from torchgate.rules.warmup import Warmup
 
 # Causes come before their effects: a finding is named after the first figure that rose.
 _DECLARING: tuple[FigureRule, ...] = (
-    DoesNotFit(),
     RecompileLimit(),
     DynamoRecompile(),
     GraphBreak(),
@@ -70,14 +67,11 @@ _DECLARING: tuple[FigureRule, ...] = (
     GraphSize(),
     Memory(),
     BytesMoved(),
-    DeviceTime(),
     PythonOverhead(),
     Warmup(),
 )
 # A count with a line to fix says more than a time, so times come last.
 RESULT_RULES: tuple[ResultRule, ...] = (
-    DoesNotFit(),
-    DeviceTime(),
     Idle(),
     ValueRead(),
     Expectation(),
@@ -86,7 +80,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
 )
 # The rules that find flaws without a baseline.
 WORST_FIRST: tuple[FigureRule, ...] = (
-    *(DoesNotFit(), Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
+    *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
     *(GraphBreak(), Leak(), Dtype(), Attention()),
 )
 

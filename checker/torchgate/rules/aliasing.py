@@ -30,16 +30,13 @@ class Aliasing(FigureRule):
             sites=("output_bytes",),
         ),
     )
-    reads = ("aliased_inputs", "unaliased_bytes")
+    reads = ("aliased_inputs",)
     kind = Kind.WORK
     explains = frozenset({Kind.SIZE})
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
         if sides.has("aliased_bytes"):
             unaliased = sides.rise("output_bytes") - sides.rise("aliased_bytes")
-            # On the virtual TPU aliased bytes are one chip's, but output bytes all chips'.
-            if sides.has("unaliased_bytes"):
-                unaliased = sides.rise("unaliased_bytes")
             yield from sides.displacement(
                 sides.configured(self.figures[0], self.id), unaliased, 4 * KIB
             )

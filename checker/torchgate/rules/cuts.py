@@ -50,10 +50,7 @@ def costs(
         "python_calls": _CALLS_TO_READ * calls / steps,
         **dict.fromkeys(("flops", "wide_flops"), repeated),
         **dict.fromkeys(("output_bytes", "aliased_bytes", "collective_bytes"), read),
-        **dict.fromkeys(("compiled_memory", "device_memory"), read + written),
-        "device_time": sides.before.get("device_time", 0)
-        * repeated
-        / (sides.before.get("flops") or 1),
+        "compiled_memory": read + written,
     }
 
 

@@ -37,7 +37,6 @@ def _joined(syncs: Number, sides: BeforeAfter) -> dict[str, Number]:
     for name, together in (
         ("largest_graph", "joined_ops"),
         ("compiled_memory", "joined_memory"),
-        ("device_memory", "joined_memory"),
     ):
         largest = sides.before.get(name, 0)
         bounds[name] = max(min(joins * largest, sides.before.get(together, math.inf) - largest), 0)

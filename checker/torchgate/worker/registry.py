@@ -44,7 +44,6 @@ def workload(
     timing: bool = ...,
     instructions: bool = ...,
     env: Mapping[str, object] | None = ...,
-    compile_for: str | None = ...,
     ranks: int | None = ...,
     shapes_only: bool = ...,
 ) -> Callable[[Setup], Setup]: ...
@@ -61,7 +60,6 @@ def workload(
     timing: bool = True,
     instructions: bool = False,
     env: Mapping[str, object] | None = None,
-    compile_for: str | None = None,
     ranks: int | None = None,
     shapes_only: bool = False,
 ) -> Any:
@@ -83,7 +81,7 @@ def workload(
                 name=base + suffix if suffix else base,
                 file=module.f_code.co_filename,
                 line=module.f_lineno,
-                device=("xla" if compile_for else "cpu") if device is None else device,
+                device="cpu" if device is None else device,
                 warmup=warmup,
                 steps=steps,
                 timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
@@ -95,8 +93,6 @@ def workload(
                 script=function(**arguments) if isinstance(function, _Script) else (),
                 step=function.step if isinstance(function, _Script) else "",
             )
-            if compile_for:
-                definition = definition.on_virtual_tpu(compile_for)
             use = partial(_use, function, arguments)
             declared.setdefault(definition.file, []).append(Definition(definition, use))
         return function

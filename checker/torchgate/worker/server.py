@@ -24,7 +24,6 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Preload: ("loading", "preload"),
     messages.PreloadLibraries: ("loading", "preload_libraries"),
     messages.Exit: ("descendants", "exit_cleanly"),
-    messages.Attach: ("virtual_tpu", "attach"),
     messages.Load: ("loading", "load"),
     messages.OpenDevice: ("passes", "open_device"),
     messages.Count: ("passes", "count"),

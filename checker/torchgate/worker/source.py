@@ -63,20 +63,6 @@ def set_at(frame: Frame) -> list[Frame]:
     return found
 
 
-def sized_at(frame: Frame) -> list[Frame]:
-    """The latest line that sets a whole number which this one depends on, within its function."""
-    statement, scope = _statement_and_scope(frame)
-    wanted = _names(statement, ast.Load) if _is_simple(statement) else set()
-    for node in reversed([node for node in scope if node.lineno < frame[1]]):
-        if isinstance(node, ast.For) and _names(node.target, ast.Store) & wanted:
-            wanted |= _names(node.iter, ast.Load)
-        elif isinstance(node, ast.Assign) and _names(node, ast.Store) & wanted:
-            if isinstance(node.value, ast.Constant) and type(node.value.value) is int:
-                return [(frame[0], node.lineno, frame[2])]
-            wanted |= _names(node.value, ast.Load)
-    return []
-
-
 def stored_at(frame: Frame) -> list[Frame]:
     """Later lines that put this line's result into a container or an attribute."""
     statement, scope = _statement_and_scope(frame)

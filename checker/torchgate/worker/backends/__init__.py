@@ -7,12 +7,10 @@ import os
 import torch
 
 from torchgate.model.workload import Workload
-from torchgate.worker import virtual_tpu
 from torchgate.worker.backends.accelerator import Accelerator
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.cpu import Cpu
 from torchgate.worker.backends.torchtpu import TorchTpu
-from torchgate.worker.backends.virtual import VirtualTorchTpu, VirtualXla
 from torchgate.worker.backends.xla import Xla
 
 __all__ = [
@@ -26,11 +24,10 @@ __all__ = [
 ]
 
 _BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "xla": Xla, "tpu": TorchTpu}
-_VIRTUAL: dict[str, type[Backend]] = {"cpu": Cpu, "xla": VirtualXla, "tpu": VirtualTorchTpu}
 
 
 def backend_class(device: str) -> type[Backend]:
-    return (_VIRTUAL if virtual_tpu.attached else _BACKENDS).get(device, Accelerator)
+    return _BACKENDS.get(device, Accelerator)
 
 
 def backend_for(device: str) -> Backend:

@@ -1,4 +1,4 @@
-"""Adds the lines that cost nothing themselves: where a result is kept or sized, and its loop."""
+"""Adds the lines that cost nothing themselves: where a result is kept, and its loop."""
 
 from __future__ import annotations
 
@@ -15,10 +15,6 @@ class RelatedLines(Probe):
             if stack and entry.figures.keys() & {"output_bytes", "peak_memory"}:
                 for frame in source.stored_at(stack[0])[:1]:
                     lines.relate(stack, "kept", frames.location(frame, "kept alive at"))
-            for frame in (
-                source.sized_at(stack[0]) if stack and "device_memory" in entry.figures else ()
-            ):
-                lines.relate(stack, "size", frames.location(frame, "with a size from"))
             for frame in source.branch_around(stack[0]) if stack else ():
                 lines.relate(stack, "branch", frames.location(frame, "under"))
             for frame in source.loop_around(stack[0]) if stack else ():

@@ -1,1 +1,0 @@
-"""The virtual TPU: libtpu's compiler behind a PJRT plugin that runs nothing."""
