@@ -131,7 +131,12 @@ def test_workloads_never_see_the_token(shared_project, ran):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_results_and_leaves_no_process(project, sent):
+    """The first workload keeps one of the two jobs, so the others run in order."""
     project.workloads(SUITE[: SUITE.index("@workload")] + """
+@workload
+def blocks():
+    time.sleep(600)
+
 @workload(timing=False)
 def done():
     return lambda: None
@@ -147,7 +152,7 @@ def waits():
     time.sleep(600)
 """)  # fmt: skip
     os.mkfifo(project.root / "ready")
-    command = [sys.executable, "-m", "torchgate", "run"]
+    command = [sys.executable, "-m", "torchgate", "run", "--jobs", "2"]
     process = subprocess.Popen(
         command, cwd=project.root, stderr=subprocess.PIPE, text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
