@@ -65,3 +65,10 @@ def test_an_unmatched_keyword_and_an_unknown_cost(project):
         "the baseline's cost: 'flop' is no figure, so it is not judged; the nearest is 'flops'",
     ]
     assert "the nearest is 'train_step'" in project.cli("update", measured, "-k", "trian").out
+
+
+def test_a_name_like_no_other_gets_no_suggestion():
+    (note,) = judge(
+        STEP, STEP, policy("workloads: {attention: {severities: {flops: note}}}")
+    ).findings
+    assert note.message.endswith("'attention' matches no workload")

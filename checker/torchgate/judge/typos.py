@@ -124,6 +124,6 @@ def _note(
 ) -> Finding:
     if fix and fix != typed:
         message += f"; {why}, so did you mean {fix!r}?"
-    elif close := nearest(typed, choices, cutoff=0.3):
+    elif close := nearest(typed, choices, cutoff=0.5):
         message += f"; the nearest is {close!r}"
     return Finding(key[1], key[0], RULE, "note", message, typed)
