@@ -66,6 +66,10 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
     _ignore_snapshots(Path(".gitignore"))
     emit("Next: `torchgate update` records baselines. `torchgate check` then guards them.\n")
     if words:
+        emit(
+            f"Only the script's first {workload.warmup + workload.steps} steps run. To gate what "
+            f"it does every N steps, such as logging, set steps=N in {first[0]}.\n"
+        )
         emit("In the workflow, install whatever else the script needs.\n")
     if action.startswith("OWNER/"):
         emit(f"In the workflow, replace {action} with the Action's repository and commit.\n")

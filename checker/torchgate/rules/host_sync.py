@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from torchgate.model.fields import Number
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
+from torchgate.model.targets import is_host
 from torchgate.model.units import KIB
 from torchgate.rules import cuts
 from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw, rescaled
@@ -25,6 +26,10 @@ _ONE_SYNC = {
     "transfers_to_device": 1,
     "bytes_to_device": 8,
 }
+_ON_CPU = (
+    "On cpu, a tensor from the set-up, such as a dataset's, is taken to be on the device. If it "
+    "stays on the host in production, nothing waits: accept the change."
+)
 
 
 def _joined(syncs: Number, sides: BeforeAfter) -> dict[str, Number]:
@@ -55,6 +60,9 @@ class HostSync(FigureRule):
     explains = CUTS
     reach = Reach.OWN_LINES
     names_cause = False
+
+    def advice_for(self, result: Result) -> str:
+        return f"{self.advice} {_ON_CPU}" if is_host(result.target) else self.advice
 
     def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
         if not change.worse:

@@ -20,7 +20,7 @@ _LOOSE = Tolerance(0.15, 4 * KIB)
 
 class Memory(FigureRule):
     id = "memory"
-    advice = "Look for larger intermediates, or tensors that stay referenced for longer."
+    advice = "Look for larger intermediates, needless copies, or tensors that stay referenced."
     figures = (
         Figure(
             "compiled_memory", "compiled memory", "bytes", "step", _LOOSE, sites=("result_bytes",)

@@ -15,7 +15,7 @@ class Saved(FigureRule):
     id = "autograd"
     advice = (
         "Check that activation checkpointing still applies, and that code which needs no backward "
-        "pass runs under torch.no_grad()."
+        "pass runs under torch.no_grad(). A needless copy or cast of an input is saved too."
     )
     figures = (
         Figure(
