@@ -66,6 +66,23 @@ def test_chips_that_are_released_late_cost_no_pass_and_no_base(project, tmp_path
     assert sum(each.startswith(b"held") for each in heard) == 4 and heard.count(b"refused") >= 3
 
 
+OPENS_ON_IMPORT = """
+import atexit, os, pathlib, torch_xla
+torch.ones(1, device="xla")
+atexit.register(pathlib.Path(os.environ["CLOSED"]).touch)
+
+@workload(device="xla")
+def holder(device):
+    return lambda: None
+"""
+
+
+def test_a_process_that_may_hold_chips_exits_and_is_not_killed(project):
+    project.workloads(OPENS_ON_IMPORT)
+    project.torchgate("list", env={"CLOSED": str(project.root / "closed")}, expect=0)
+    assert (project.root / "closed").exists()
+
+
 def test_the_wait_for_chips_is_bounded(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0] + 1)
