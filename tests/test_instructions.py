@@ -6,9 +6,14 @@ import shutil
 import pytest
 from harness import CURRENT_TORCH
 
+from torchgate.model.snapshot import Instructions
+from torchgate.rules.instructions import outside_allocators
+
 SUITE = """
 @workload(instructions=True, timing=False, params={"copy": [1, 2]})
 def same(copy):
+    global heap
+    heap = [torch.empty(3 * n + 1) for n in range(copy**3)]
     return lambda: torch.empty((1,))
 
 @workload(instructions=True, timing=False)
@@ -28,7 +33,8 @@ def test_one_more_c_call_is_caught_and_named(project):
     )
     project.torchgate("run", "--python", CURRENT_TORCH, "--against", "HEAD", expect=0)
     measured = project.measured()
-    first, second = (measured[f"same[copy={n}]"]["instructions"]["total"] for n in (1, 2))
+    copies = (Instructions(**measured[f"same[copy={n}]"]["instructions"]) for n in (1, 2))
+    first, second = map(outside_allocators, copies)
     assert 2000 < first < 50_000 and second == pytest.approx(first, rel=0.002)
 
     (finding,) = project.cli("check", "snapshot.json", "--format", "json").findings(

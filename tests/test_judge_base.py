@@ -74,6 +74,13 @@ def test_so_do_instructions(head, verdict):
     assert judge(updated(None, stored), on(before, after)).verdict == verdict
 
 
+@pytest.mark.parametrize(("grown", "verdict"), [("_PyObject_Free", "pass"), ("at::empty", "fail")])
+def test_an_allocator_that_takes_another_path_adds_nothing_to_the_base(grown, verdict):
+    stored, before = (result(instructions=Instructions(n, {grown: 200})) for n in (10_000, 10_500))
+    after = result(instructions=Instructions(10_545, {grown: 245}))
+    assert judge(updated(None, stored), on(before, after)).verdict == verdict
+
+
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.015, "fail"), (1.0, "pass")])
 def test_so_does_time(ratio, verdict):
     pairs = tuple(Pair((1e-6,) * 4, (1e-6 * ratio * (1 + n / 1e4),) * 4) for n in range(12))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -16,8 +17,14 @@ from torchgate.rules import builds
 from torchgate.rules.rule import Case, ResultRule, Ruling
 
 TOLERANCE = Tolerance(0.02)
-# The same code counts about 0.1% differently in another process.
+# Outside the allocators, the same code counts up to this much differently in another process.
 NOISE = Tolerance(0.002)
+# glibc's and CPython's. Their paths depend on what else the heap holds; their callers' do not.
+_ALLOCATOR = re.compile(
+    r"(malloc|free|calloc|realloc|unlink_chunk|malloc_consolidate|alloc_perturb"
+    r"|_int_(malloc|free\w*|realloc|memalign)|_PyObject_(Malloc|Free|Calloc|Realloc)"
+    r"|pymalloc_\w+|allocate_from_new_pool|insert_to_(free|used)pool)"
+)
 MAX_DELTAS = 20
 
 
@@ -35,7 +42,7 @@ class Instructions(ResultRule):
             return [Ruling(note)] if case.baseline and case.baseline.instructions else ()
         found = stored(*sides)
         if before := on_base(result):
-            added = NOISE.exceeded(before.total, result.instructions.total)
+            added = NOISE.exceeded(*map(outside_allocators, (before, result.instructions)))
             return map(
                 Ruling, builds.weigh(paired(*sides), found, case.base_can_excuse and not added)
             )
@@ -55,6 +62,11 @@ class Instructions(ResultRule):
             entry = stored_instructions(result.instructions, build_of(result))
             new = replace(new, instructions=builds.with_entry(new.instructions, entry))
         return new
+
+
+def outside_allocators(counted: snapshot.Instructions) -> float:
+    inside = (n for name, n in counted.functions.items() if _ALLOCATOR.fullmatch(name))
+    return counted.total - sum(inside)
 
 
 def stored_entry(result: Result, baseline: Baseline | None) -> StoredInstructions | None:
