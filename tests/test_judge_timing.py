@@ -89,6 +89,25 @@ def test_recorded_pairs(ratio, state):
     assert set(states(draw, 30)) == {state}
 
 
+@pytest.mark.parametrize("blocks", [2, 3, 31, 32])
+def test_running_first_on_cold_caches_favours_neither_side(blocks):
+    base = [1.3 if n % 2 else 1 for n in range(blocks)]
+    head = [1.05 * (1 if n % 2 else 1.3) for n in range(blocks)]
+    assert stats.pair_log_ratio(Pair(base, head), True) == pytest.approx(math.log(1.05))
+
+
+def test_a_pair_is_precise_by_its_noise_its_length_and_the_tolerance():
+    def precise(noise, blocks, target="cpu", **settings):
+        chance = random.Random(6)
+        sides = ([math.exp(chance.gauss(0, noise)) for _ in range(blocks)] for _ in range(2))
+        return times.is_precise(result(target=target), Settings(**settings), Pair(*sides))
+
+    assert precise(0.01, 32) and precise(0.05, 512)
+    assert not precise(0.05, 32) and not precise(0, 2)
+    assert precise(0.05, 32, tolerances={"timing": Tolerance(0.1)})
+    assert precise(0.05, 2, target="xla-cpu")
+
+
 def test_a_larger_suite_widens_the_interval():
     chance = random.Random(5)
     pairs = [noisy_pair(chance, 1.0) for _ in range(8)]

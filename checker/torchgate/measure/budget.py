@@ -9,9 +9,11 @@ from contextlib import contextmanager
 
 from torchgate.measure.options import ROUND_SECONDS
 from torchgate.model.baseline import Key
+from torchgate.model.stats import LOOKS
 
 # Start-ups, set-ups and compiles may take so many times the budget, which is for sampling.
 OVERHEAD = 10
+MIN_PAIR_SECONDS = 0.5
 
 
 class Budget:
@@ -28,6 +30,14 @@ class Budget:
         start = time.monotonic()
         yield
         self.elapsed[key] += time.monotonic() - start
+
+
+def pair_seconds(budget: float, start_up: float) -> float:
+    """How long a noisy pair may sample. Past its start-up's length, a new pair would tell more.
+
+    It is long enough for all the pairs to use up the budget, and short enough for three looks.
+    """
+    return max(MIN_PAIR_SECONDS, budget / LOOKS[-1], min(start_up, budget / LOOKS[2]))
 
 
 def sampling_time(samples: Sequence[float]) -> float:

@@ -8,6 +8,7 @@ Only the last of these ever holds a device.
 from __future__ import annotations
 
 import threading
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
+Imports = tuple[str, ...]
 IMPORT_SECONDS = 1800
 
 
@@ -61,13 +63,19 @@ class Launcher:
         self.files = Parents()
         self.lock = threading.RLock()
         self.platforms: dict[tuple[Env, str], str | WorkerError] = {}
+        # By workload, the import statements that the processes which time it can inherit.
+        self.ahead: dict[str, Imports] = {}
+        # Names the checkout's code as it is now, for the caches of what it compiles to.
+        self.code = uuid.uuid4().hex
 
     @property
     def shares_interpreter(self) -> bool:
         return self.sibling is not None and not self.sibling.torch_is_own
 
     def like(self, python: Python, sibling: Launcher | None = None) -> Launcher:
-        return Launcher(python, self.checkout, sibling)
+        other = Launcher(python, self.checkout, sibling)
+        other.code = self.code
+        return other
 
     def ready(self) -> None:
         """Raise the one failure that every file would share, such as a missing torch."""
@@ -87,8 +95,8 @@ class Launcher:
             broken, framework = error, "cpu"
         try:
             self.files.make_room()
-            worker, workloads = self._load((), framework, file, echo)
-            self.files.put(((), framework, file), worker)
+            worker, workloads = self._load((), framework, file, (), echo)
+            self.files.put(((), framework, file, ()), worker)
             return workloads
         except WorkerError as error:
             if broken and ("torch_xla" in error.failure.detail or "_XLAC" in error.failure.message):
@@ -116,37 +124,39 @@ class Launcher:
             raise found
         return found
 
-    def run(self, workload: Workload, action: Callable[[Worker], T]) -> T:
+    def run(self, workload: Workload, action: Callable[[Worker], T], timed: bool = False) -> T:
         """Do something in a job, and again in another for as long as a TPU's chips are busy."""
 
         def attempt() -> T:
-            with self.job(workload) as worker:
+            with self.job(workload, timed) as worker:
                 return action(worker)
 
         return busy.retried(attempt, workload.device in TPU_DEVICES)
 
-    def job(self, workload: Workload) -> Worker:
+    def job(self, workload: Workload, timed: bool = False) -> Worker:
         """A new process with cold caches."""
         env = tuple(sorted(workload.env.items()))
         with self.lock:
-            worker = self.prepare(workload).fork(self.checkout.root)
+            ahead = self.ahead.get(workload.name, ()) if timed else ()
+            worker = self.prepare(workload, ahead).fork(self.checkout.root)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
         worker.exits_cleanly = known.get((env, workload.device)) == "TPU"
         return worker
 
-    def prepare(self, workload: Workload) -> Worker:
+    def prepare(self, workload: Workload, ahead: Imports = ()) -> Worker:
         """The process with as many of the workload's imports done as it is safe to fork."""
         env, framework = tuple(sorted(workload.env.items())), framework_of(workload.device)
         if workload.script:
-            imports = libraries.of_script(self.checkout.root, workload.script)
+            imports = libraries.of_script(self.checkout.root, workload.script) + ahead
             return self._libraries(env, framework, imports, tuple(variables_for(workload).items()))
         if workload.pytest:
-            return self._framework(env, framework)
-        key = env, framework, workload.file
+            return self._libraries(env, framework, ahead, ())
+        key = env, framework, workload.file, ahead
         return self.files.get(key, lambda: self._load(*key)[0]) or self._before_file(*key)
 
     def forget_files(self) -> None:
         """After an edit: keep only what has imported none of the user's code."""
+        self.code = uuid.uuid4().hex
         self.files.close()
         if self.torch_is_own:
             self.close()
@@ -168,10 +178,10 @@ class Launcher:
         self.close()
 
     def _load(
-        self, env: Env, framework: str, file: str, echo: Echo | None = None
+        self, env: Env, framework: str, file: str, ahead: Imports, echo: Echo | None = None
     ) -> tuple[Worker | None, list[Workload]]:
         """A file that starts threads or a device on import is imported anew for each pass."""
-        worker = self._before_file(env, framework, file).fork(self.checkout.root)
+        worker = self._before_file(env, framework, file, ahead).fork(self.checkout.root)
         try:
             reply = worker.call(Load(file), self.python.timeout, echo)
         except BaseException:
@@ -182,13 +192,11 @@ class Launcher:
             worker.close()
         return worker if reply.forkable else None, list(reply.workloads)
 
-    def _before_file(self, env: Env, framework: str, file: str) -> Worker:
+    def _before_file(self, env: Env, framework: str, file: str, ahead: Imports) -> Worker:
         root = self.checkout.root
-        return self._libraries(env, framework, libraries.of_file(root, root / file), ())
+        return self._libraries(env, framework, libraries.of_file(root, root / file) + ahead, ())
 
-    def _libraries(
-        self, env: Env, framework: str, statements: tuple[str, ...], variables: Env
-    ) -> Worker:
+    def _libraries(self, env: Env, framework: str, statements: Imports, variables: Env) -> Worker:
         parent = self._framework(env, framework)
 
         def start() -> Worker | None:
@@ -247,7 +255,7 @@ class Launcher:
     def _enter(self, worker: Worker) -> None:
         own = self.checkout
         folders = str(own.root), str(own.top), str(own.other or "")
-        request = Enter(*folders, own.src_first, self.python.scratch, self.python.command[-1])
+        request = Enter(*folders, own.src_first, self.python.scratch)
         worker.call(request, IMPORT_SECONDS)
 
     def _preload(self, worker: Worker, framework: str) -> bool:

@@ -60,7 +60,8 @@ def measure(
             listener.installed |= worker.call(ListInstalled(), workload.timeout)
         if workload.timing and options.timing and not workload.script:
             listener.doing("timing")  # The same process has the step's graphs compiled already.
-            result = replace(result, timing=timing_of([sample(worker, workload, options)]))
+            first = _sample(worker, workload, launcher.code, options)
+            result = replace(result, timing=timing_of([first]))
         return counted, result
 
     listener.doing("counting")
@@ -71,6 +72,7 @@ def measure(
     except WorkerError as error:
         return replace(empty, error=_explained(error.failure, workload))
     listener.modules = counted.modules
+    launcher.ahead[workload.name] = tuple(f"import {module}" for module in counted.ahead)
     if not options.trace:
         every = [name for names in counted.traceable for name in names]
         result = _untraced(result, every, "--no-trace was given")
@@ -105,8 +107,14 @@ def _untraced(result: Result, figures: Sequence[str], reason: str) -> Result:
     )
 
 
-def sample(worker: Worker, workload: Workload, options: Options) -> Round:
-    request = Sample(workload, min(ROUND_SECONDS, options.budget), options.budget)
+def one_round(launcher: Launcher, workload: Workload, options: Options) -> Round:
+    return launcher.run(
+        workload, lambda worker: _sample(worker, workload, launcher.code, options), timed=True
+    )
+
+
+def _sample(worker: Worker, workload: Workload, code: str, options: Options) -> Round:
+    request = Sample(workload, code, min(ROUND_SECONDS, options.budget), options.budget)
     try:
         return worker.call(request, workload.timeout + options.budget)
     except WorkerError as error:
@@ -117,7 +125,7 @@ def with_another_round(
     launcher: Launcher, workload: Workload, result: Result, options: Options
 ) -> Result:
     try:
-        new = launcher.run(workload, lambda worker: sample(worker, workload, options))
+        new = one_round(launcher, workload, options)
     except WorkerError as error:
         return replace(result, error=error.failure)
     return replace(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from torchgate.judge.workload import base_can_excuse
 from torchgate.measure import busy, callgrind, pairing, passes
@@ -162,8 +163,11 @@ class Scheduler:
     def _one_pair(self, key: Key, base: TimedWorkload, head: TimedWorkload, number: int) -> float:
         result = self.results[key]
         assert result.base
+        is_precise = partial(times.is_precise, result, self.policy.settings(key[1]))
         try:
-            pair, seconds = pairing.measure_pair(base, head, number, key[0], self.options)
+            pair, seconds = pairing.measure_pair(
+                base, head, number, key[0], self.options, is_precise
+            )
         except TimingError as error:
             del self.counterparts[key]
             if error.name == "head" or busy.STILL_BUSY in error.failure.message:

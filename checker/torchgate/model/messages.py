@@ -44,6 +44,8 @@ class Counted:
     lines: str
     # The user's modules that it imported.
     modules: tuple[str, ...]
+    # Slow imports of torch's that it made, which one process can do ahead for all that time it.
+    ahead: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,6 @@ class Enter(Request[None]):
     other: str
     src_first: bool
     scratch: str
-    # Tells the two Pythons of a comparison apart.
-    side: str
 
 
 @dataclass(frozen=True)
@@ -147,6 +147,8 @@ class Sample(Request[Round]):
     """Sample for `seconds`, or a slow step until there are enough samples or `budget` is spent."""
 
     workload: Workload
+    # Processes with the same one run the same code, and so may share what they compile.
+    code: str
     seconds: float
     budget: float
 
@@ -156,6 +158,7 @@ class Interleave(Request[int]):
     """Set up, reply with the steps that fill a block, and then take `Block`s until `Stop`."""
 
     workload: Workload
+    code: str
 
 
 @dataclass(frozen=True)

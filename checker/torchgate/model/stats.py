@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from torchgate.model.samples import LOW, quantile
+from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.snapshot import Pair
 
 # Numbers of pairs at which sampling may stop. The end of the budget is one more look.
@@ -18,6 +18,10 @@ SUITE_RISK = 0.01
 # The chance, at each look, of clearing a workload that is slower than its tolerance.
 CLEARING_RISK = 0.01
 TRIM = 0.15
+# Fewer blocks say little about their own noise.
+MIN_BLOCKS = 16
+# A normal sample's median has this standard error, in IQRs over the root of its size.
+MEDIAN_ERROR = 0.93
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,25 @@ class Estimate:
 def pair_log_ratio(pair: Pair, interleaved: bool) -> float:
     """Neighbouring blocks share the machine's state. Whole processes share only its best."""
     if interleaved:
-        blocks = zip(pair.base, pair.head, strict=False)
-        return statistics.median(math.log(head / base) for base, head in blocks)
+        return statistics.fmean(map(statistics.median, _by_order(pair)))
     return math.log(quantile(pair.head, LOW) / quantile(pair.base, LOW))
+
+
+def pair_error(pair: Pair) -> float:
+    """How far the noise of an interleaved pair's blocks leaves its log ratio in doubt."""
+    if len(pair.base) < MIN_BLOCKS:
+        return math.inf
+    errors = (median_and_iqr(logs)[1] / math.sqrt(len(logs)) for logs in _by_order(pair))
+    return MEDIAN_ERROR * math.hypot(*errors) / 2
+
+
+def _by_order(pair: Pair) -> list[list[float]]:
+    """The log ratios of the AB blocks and of the BA blocks.
+
+    The side that goes second has cold caches, so a median of both would fall between two humps.
+    """
+    logs = [math.log(head / base) for base, head in zip(pair.base, pair.head, strict=False)]
+    return [each for each in (logs[::2], logs[1::2]) if each]
 
 
 def estimate(pairs: Sequence[Pair], interleaved: bool, family: int) -> Estimate | None:

@@ -12,7 +12,7 @@ from torchgate.model.fields import Severity
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.report import Comparison
 from torchgate.model.samples import LOW, median_and_iqr, quantile
-from torchgate.model.snapshot import Result
+from torchgate.model.snapshot import Pair, Result
 from torchgate.model.summary import floor_of
 from torchgate.model.targets import is_host, is_stand_in
 from torchgate.rules.builds import accepted_ratio, entry_for
@@ -123,6 +123,13 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
         reason = f"The machine itself ran at ×{machine:.2f}. Use --against to cancel that out."
         return Outcome("unclear", comparison, settled, reason)
     return Outcome("same", comparison, settled)
+
+
+def is_precise(result: Result, settings: Settings, pair: Pair) -> bool:
+    """Whether five such pairs would usually clear unchanged code. Ungated timing is only shown."""
+    tolerance = settings.tolerances.get("timing") or PAIRED_TOLERANCE
+    margin = math.log(_limit(tolerance, quantile(pair.base, 0.5)))
+    return severity(result, settings) != "fail" or stats.pair_error(pair) <= margin / 3
 
 
 def wants_pair(result: Result, baseline: Baseline | None, settings: Settings) -> bool:

@@ -14,9 +14,7 @@ from torchgate.worker.scripts import clock
 def of(workload: Workload, timed: bool = False) -> Iterator[None]:
     with ExitStack() as cleanup:
         compile_caches.share_compiler_checks(cleanup)
-        if timed:
-            compile_caches.share_graphs(cleanup)
-        elif workload.script:
+        if workload.script and not timed:
             clock.make_steady(cleanup)
         if workload.ranks:
             fake_group.join(workload.ranks, workload.device, cleanup)

@@ -23,6 +23,9 @@ from torchgate.worker.probes.dynamo import DynamoSignals
 from torchgate.worker.probes.probe import Pass
 from torchgate.worker.stepping import Halted, Plan, Steps
 
+# torch.compile imports these on first use, which takes longer than loading a cached graph.
+SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
+
 
 def open_device(request: OpenDevice) -> str:
     """Start the device in a process that is then thrown away, to learn whether it works."""
@@ -62,9 +65,9 @@ def count(request: Count) -> Counted:
         tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
         for own in backend.trace_passes(hints)
     )
-    return Counted(
-        result, hints, traceable, observer.lines.save(request.scratch), checkout.own_modules()
-    )
+    lines = observer.lines.save(request.scratch)
+    ahead = tuple(module for module in SLOW_IMPORTS if module in sys.modules)
+    return Counted(result, hints, traceable, lines, checkout.own_modules(), ahead)
 
 
 def trace(request: Trace) -> Traced:

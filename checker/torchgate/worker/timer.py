@@ -7,13 +7,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from torchgate.model.messages import Block, Interleave, Sample
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
-from torchgate.worker import checkout, conditions, loading
+from torchgate.worker import checkout, compile_caches, conditions, loading
 from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.channel import Channel
 from torchgate.worker.stepping import Plan, Steps
@@ -38,9 +38,7 @@ class Timer:
         self.loops = 1
 
     def calibrate(self, workload: Workload) -> Plan[None]:
-        """Warm up, and find how many steps fill a block. A script has no steps to spare."""
-        self.backend.settle()
-        yield Steps(workload.watched_warmup, self.backend.sync)
+        """Find how many steps fill a block. A script has no steps to spare."""
         if self.backend.platform == "CPU":
             _pin()
         if workload.script:
@@ -77,7 +75,7 @@ def sample(request: Sample) -> Round:
                 break
         return Round(tuple(samples), tuple(references))
 
-    return _with_timer(request.workload, body)
+    return _with_timer(request, body)
 
 
 def interleave(request: Interleave, channel: Channel) -> None:
@@ -88,10 +86,11 @@ def interleave(request: Interleave, channel: Channel) -> None:
         while isinstance(block := channel.next_request()[0], Block):
             channel.answer((yield from timer.block(block.loops)))
 
-    _with_timer(request.workload, body)
+    _with_timer(request, body)
 
 
-def _with_timer(workload: Workload, body: Callable[[Timer], Plan[T]]) -> T:
+def _with_timer(request: Sample | Interleave, body: Callable[[Timer], Plan[T]]) -> T:
+    workload = request.workload
     backend = backend_of(workload)
     definition = loading.find(workload)
     backend.prepare_timing()
@@ -101,12 +100,16 @@ def _with_timer(workload: Workload, body: Callable[[Timer], Plan[T]]) -> T:
         dynamo.reset()
 
     def plan() -> Plan[T]:
+        backend.settle()
+        yield Steps(workload.watched_warmup, backend.sync)
+        warm_up.close()
         timer = Timer(backend)
         yield from timer.calibrate(workload)
         return (yield from body(timer))
 
     silence()
-    with conditions.of(workload, timed=True):
+    with conditions.of(workload, timed=True), ExitStack() as warm_up:
+        compile_caches.share_graphs(workload, request.code, warm_up)
         reply: T = definition.use(backend.handle, plan())
     checkout.verify()
     return reply
