@@ -6,7 +6,7 @@ import pytest
 from harness import CURRENT_TORCH, XLA_PYTHON, Project, sources
 
 SUITE = """
-import collections, functools, itertools
+import collections, functools, io, itertools
 import torch.distributed as dist
 from settings import BAD
 
@@ -104,6 +104,59 @@ def mixed_indices():
         return table[rows.tolist() if BAD else rows]
     return step
 
+class Rows(torch.utils.data.TensorDataset):
+    def __getitem__(self, index):
+        x, y = super().__getitem__(index)
+        return {"x": x * y.item() if BAD else x * y, "y": y}
+
+def batches(**options):
+    loader = torch.utils.data.DataLoader(Rows(torch.ones(4096, 8), torch.ones(4096)), 2, **options)
+    return iter(loader)
+
+@quiet(params={"workers": [0, 1]})
+def ok_batch_before_its_move(device, workers):
+    loader = batches(num_workers=workers)
+    def step():
+        batch = next(loader)
+        tokens = int((batch["y"] > 0).sum()) if BAD else 2
+        return batch["x"].to(device) / tokens
+    return step
+
+@quiet()
+def batch_after_its_move(device):
+    loader = batches()
+    def step():
+        y = next(loader)["y"].to(device)
+        return y / (int(y.sum()) if BAD else 2)
+    return step
+
+@quiet()
+def batch_that_is_never_moved():
+    loader = iter(torch.utils.data.DataLoader(torch.ones(4096), 2))
+    def step():
+        mask = next(loader)
+        return -mask if not BAD or mask.any() else mask
+    return step
+
+@quiet()
+def batch_that_its_loader_moved(device):
+    plain = batches()
+    collate = lambda rows: torch.stack(rows).to(device)
+    moving = iter(torch.utils.data.DataLoader(torch.ones(4096), 2, collate_fn=collate))
+    def step():
+        y, weights = next(plain)["y"].to(device), next(moving)
+        return y / (weights.max().item() if BAD else 2)
+    return step
+
+@quiet()
+def saved():
+    model = torch.nn.Linear(8, 8)
+    def step():
+        if BAD:
+            torch.save(model.state_dict(), io.BytesIO())
+        return model(torch.ones(8))
+    return step
+
 @quiet()
 def flag():
     class Attention(torch.nn.Module):
@@ -139,6 +192,10 @@ def changed(request, tmp_path_factory):
         ("leak", "leak", "seen.append"),
         ("indexed", "host-sync", "table[position]"),
         ("mixed_indices", "host-sync", "tolist"),
+        ("batch_after_its_move", "host-sync", "int(y.sum())"),
+        ("batch_that_is_never_moved", "host-sync", "mask.any()"),
+        ("batch_that_its_loader_moved", "host-sync", "weights.max()"),
+        ("saved", "host-sync", "torch.save"),
         ("flag", "attention", "self.flash = False"),
     ],
 )
@@ -147,7 +204,16 @@ def test_a_regression_has_its_cause_and_line(changed, name, rule, line):
     assert any(line in source for source in sources(found[rule])[:3])
 
 
-@pytest.mark.parametrize("name", ["ok_window", "ok_host_indices", "real", "fake"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ok_window",
+        "ok_host_indices",
+        "real",
+        "fake",
+        *(f"ok_batch_before_its_move[workers={n}]" for n in (0, 1)),
+    ],
+)
 def test_a_harmless_change_passes(changed, name):
     assert changed[1].findings(name, "regression", "error") == []
 

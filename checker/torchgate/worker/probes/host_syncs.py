@@ -72,7 +72,7 @@ class _Thread(threading.local):
 
 class HostSyncs(Probe):
     """Revision 1 missed other threads' ops, reads inside an op, and a read whose tensor reused a
-    copy's id. On cpu it counted the reads of host tensors too."""
+    copy's id. On cpu it missed `torch.save`, and counted the reads of host tensors too."""
 
     name = "host_syncs"
     figures = {"host_syncs": 2}
@@ -93,6 +93,8 @@ class HostSyncs(Probe):
         for name in _READING_METHODS:
             hook = partial(self._read, name)
             wrap(self.cleanup, torch.Tensor, name, hook, self.watch.in_users_program)
+        if self.watch.device == "cpu":
+            wrap(self.cleanup, torch.serialization, "location_tag", self._save)
         if self.watch.find(Dispatch):
             intercept(self.cleanup, torch.ops.aten._local_scalar_dense.default, self._read_inside)
 
@@ -155,6 +157,14 @@ class HostSyncs(Probe):
         if tensor.device.type == self.watch.device and not (host and host.holds(tensor)):
             self.thread.kernel_read = True
         return read(tensor)
+
+    def _save(self, locate: Callable[[Any], str], storage: Any) -> str:
+        """`torch.save` asks where each storage is, and on an accelerator then downloads it."""
+        host = self.watch.find(HostTensors)
+        place = locate(storage)
+        if self.counting and place == "cpu" and not (host and host.holds_storage(storage)):
+            self._add(frames.user_stack(caller()), "torch.save", False, True, host_syncs=1)
+        return place
 
     def _read(
         self, name: str, method: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any

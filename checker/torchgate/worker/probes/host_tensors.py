@@ -1,20 +1,23 @@
 """On cpu: which tensors would be on the host even if the model were on an accelerator.
 
-Those are the ones that a step made without naming a device, and never moved or mixed with others.
+Those are the ones that a step made without naming a device, or took from a DataLoader, and never
+moved or mixed with others.
 """
 
 from __future__ import annotations
 
 import dis
 import sys
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
+from torch.utils.data import IterableDataset, dataloader
 
 from torchgate.worker import frames
 from torchgate.worker.op import Op, is_fake, storage_of
@@ -33,25 +36,37 @@ class HostTensors(Probe):
     def start(self) -> None:
         self.on_host: weakref.WeakSet[Any] = weakref.WeakSet()
         self.stepping = False
+        # Code that never moves its batches is written as if they were on the device already.
+        self.batches: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.moves_batches = False
+        # The threads that are taking a batch from a dataset, and have moved nothing meanwhile.
+        self.loading: set[int] = set()
 
     def holds(self, tensor: Any) -> bool:
-        storage = storage_of(tensor)
-        return storage is not None and storage in self.on_host
+        return self.holds_storage(storage_of(tensor))
+
+    def holds_storage(self, storage: Any) -> bool:
+        loading = self.moves_batches and threading.get_ident() in self.loading
+        return storage is not None and (loading or storage in self.on_host)
 
     def is_read_on_host(self, tensor: Any, frame: FrameType) -> bool:
         return self.holds(tensor)
 
     def begin(self, step: Step) -> None:
         if not self.stepping:
-            self.stepping = True
-            for name in _MOVING:
-                wrap(self.cleanup, torch.Tensor, name, self._move, self.watch.in_users_program)
+            self._hook(self.cleanup, self.watch.in_users_program)
+
+    def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
+        self.stepping = True
+        for name in _MOVING:
+            wrap(cleanup, torch.Tensor, name, self._move, from_dynamo)
+        wrap(cleanup, dataloader._BaseDataLoaderIter, "__next__", self._load, from_dynamo)
 
     def after_op(self, op: Op) -> None:
         if not self.stepping or (op.is_view and op.name not in _WRAPPING):
             return
         sources = [] if op.name in _WRAPPING else op.inputs
-        if sources and not self.on_host:
+        if sources and not (self.on_host or self.loading):
             return
         stays = all(map(self.holds, sources))
         if stays and (not sources or "device" in op.kwargs):
@@ -68,12 +83,38 @@ class HostTensors(Probe):
     def _move(self, move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         """On cpu a move gives the same tensor back, and dispatches no op."""
         result = move(tensor, *args, **kwargs)
-        if self.on_host and (storage := storage_of(result)) is not None:
+        if (self.on_host or self.batches or self.loading) and (
+            storage := storage_of(result)
+        ) is not None:
             place = kwargs.get("device", kwargs.get("other", args[0] if args else None))
             moved = isinstance(place, str | int | torch.device)
             if moved or (isinstance(place, torch.Tensor) and not self.holds(place)):
                 self.on_host.discard(storage)
+                self.moves_batches |= storage in self.batches
+                self.loading.discard(threading.get_ident())
         return result
+
+    def _load(self, take: Callable[[Any], Any], iterator: Any) -> Any:
+        """An iterable dataset may run the model, as one of rollouts does, unless in a worker."""
+        if isinstance(iterator._dataset, IterableDataset) and not iterator._num_workers:
+            return take(iterator)
+        self.loading.add(thread := threading.get_ident())
+        try:
+            batch = take(iterator)
+            if thread in self.loading:
+                (self.on_host if self.moves_batches else self.batches).update(_storages(batch))
+        finally:
+            self.loading.discard(thread)
+        return batch
+
+
+def _storages(batch: object) -> Iterator[Any]:
+    if isinstance(batch, torch.Tensor):
+        if not is_fake(batch) and (storage := storage_of(batch)) is not None:
+            yield storage
+    elif isinstance(batch, Mapping | list | tuple):
+        for each in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _storages(each)
 
 
 def caller() -> FrameType:
@@ -119,9 +160,8 @@ class RecordedHostTensors(HostTensors):
 
     def begin(self, step: Step) -> None:
         if step.index == 0:
-            self.stepping = self.intruding = True
-            for name in _MOVING:
-                wrap(self.watching, torch.Tensor, name, self._move, from_dynamo=True)
+            self.intruding = True
+            self._hook(self.watching, from_dynamo=True)
             DispatchBesideCompile(self.watch, self.watching)
 
     def end(self, step: Step) -> None:
