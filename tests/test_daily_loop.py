@@ -69,7 +69,7 @@ def test_what_a_run_writes_does_not_start_runs_for_ever(project):
     for name in ("log.txt", "model.py", ".venv/a.py", "env/pyvenv.cfg"):
         project.write(name, "")
     said = []
-    changes = Changes(project.root, [project.root / "report.html"], said.append)
+    changes = Changes(project.root, [], [project.root / "report.html"], said.append)
     for name in ("runs/1.txt", "report.html", ".venv/a.py", "env/b.py", ".model.py.swp", "log.txt"):
         project.write(name, "first")
     assert changes.during_run() == {"log.txt"}
@@ -78,6 +78,19 @@ def test_what_a_run_writes_does_not_start_runs_for_ever(project):
     assert changes.during_run() == {"model.py"} and "log.txt" in said[0]
     (project.root / "model.py").unlink()
     assert changes.wait() == {"model.py"}
+
+
+def test_a_policy_or_baseline_that_is_saved_during_a_run_is_an_edit(project):
+    project.write("model.py", "")
+    inputs = [project.root / "torchgate.yml", project.root / "baselines"]
+    changes, edited = (
+        Changes(project.root, inputs, [], print),
+        {"torchgate.yml", "baselines/a.yaml"},
+    )
+    for text in ("new", "again", "and again"):
+        for name in (*edited, f"logs/{text}/hparams.yaml"):
+            project.write(name, text)
+        assert changes.during_run() == edited
 
 
 COUNTING = """

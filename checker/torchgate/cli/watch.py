@@ -13,6 +13,7 @@ from torchgate.measure.changes import Changes
 from torchgate.measure.run import open_launcher
 from torchgate.measure.warm import Warm
 from torchgate.model.errors import TorchgateError
+from torchgate.model.policy import POLICY_FILES
 
 MAX_NAMES = 3
 
@@ -24,7 +25,9 @@ def forever(
     failed: Callable[[TorchgateError], None],
 ) -> NoReturn:
     options = flags.options(given)
-    changes = Changes(options.root, filter(None, [output]), say)
+    policies = [given["policy"]] if given["policy"] else map(Path, POLICY_FILES)
+    inputs = [options.root / each for each in (*policies, given["baselines"])]
+    changes = Changes(options.root, inputs, filter(None, [output]), say)
     changes.follow([str(given["policy"])] if given["policy"] else [])
     with open_launcher(options) as (launcher, scratch):
         warm = Warm(launcher, scratch)

@@ -18,11 +18,18 @@ Stamps = dict[str, tuple[int, int, int]]
 
 
 class Changes:
-    """Paths are relative to `root`."""
+    """Paths are relative to `root`. `inputs` are files and folders that no workload writes."""
 
-    def __init__(self, root: Path, outputs: Iterable[Path], say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        inputs: Iterable[Path],
+        outputs: Iterable[Path],
+        say: Callable[[str], None],
+    ) -> None:
         self.root = root
         self.say = say
+        self.inputs = [os.path.relpath(each, root) for each in inputs]
         self.outputs = {os.path.relpath(each, root) for each in outputs}
         # Files that are watched although they lie outside the root or in a hidden folder.
         self.more: set[str] = set()
@@ -38,13 +45,13 @@ class Changes:
         """What has changed since the run began, apart from what the workloads write themselves."""
         existing = set(self.stamps)
         changed = self._changed()
-        code = {path for path in changed if path.endswith(".py")}
+        edits = set(filter(self._is_edited_by_people, changed))
         for path in sorted(changed & self.written):
             self.say(f"{path} changes in every run, so it is not watched")
             self.outputs.add(path)
             self.stamps.pop(path, None)
-        self.written = changed - code
-        return code | (changed & existing) - self.outputs
+        self.written = changed - edits
+        return edits | (changed & existing) - self.outputs
 
     def wait(self) -> set[str]:
         while True:
@@ -54,6 +61,9 @@ class Changes:
             time.sleep(max(POLL_SECONDS, 4 * (time.monotonic() - began)))
         time.sleep(SETTLE_SECONDS)
         return changed | self._changed()
+
+    def _is_edited_by_people(self, path: str) -> bool:
+        return path.endswith(".py") or any(map(Path(path).is_relative_to, self.inputs))
 
     def _changed(self) -> set[str]:
         old, self.stamps = self.stamps, self._scan()
