@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from torchgate.worker import frames
+from torchgate.worker import dynamo_guards, frames
 from torchgate.worker.frames import Stack
 from torchgate.worker.op import Op, is_fake, is_wrapper, tensors
 from torchgate.worker.patching import wrap
@@ -188,6 +188,7 @@ class DispatchBesideCompile(WholeOps):
         class Shielded(Mode):
             __torch_dispatch__ = torch.compiler.disable(Mode.__torch_dispatch__)
 
+        dynamo_guards.ignore_modes(self.cleanup)
         self.mode = self.cleanup.enter_context(Shielded(self))
 
 
