@@ -11,7 +11,7 @@ import re
 import tokenize
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -41,12 +41,15 @@ class Sources:
     touched: Mapping[str, list[range]]
     parsed: dict[str, tuple[list[str], list[_Statement]]] = field(default_factory=dict)
 
-    def add_edits(self, result: Result, baseline: Baseline | None) -> Result:
+    def add_edits(
+        self, result: Result, baseline: Baseline | None, modules: Collection[str]
+    ) -> Result:
+        """`modules` are the project's files that the workload imported."""
         if result.error or not result.at:
             return result
         code = self._code_of(result)
         digests = {file: [self._digest(file, n) for n in lines] for file, lines in code.items()}
-        edits = list(self._touched(code))
+        edits = list(self._touched(code, modules))
         for file in code if baseline and not edits else ():
             stored = re.findall("." * DIGITS, baseline.code.get(file, "") if baseline else "")
             edits += self._differing(file, code[file], stored, digests[file]) if stored else ()
@@ -70,12 +73,21 @@ class Sources:
                 code[file], room = own, room - len(own)
         return code
 
-    def _touched(self, code: Mapping[str, list[int]]) -> Iterator[Location]:
-        """Another file's line counts if it sets a name that this code uses. A new file's do not."""
+    def _touched(
+        self, code: Mapping[str, list[int]], modules: Collection[str]
+    ) -> Iterator[Location]:
+        """A line of another imported or executed file counts if it sets a name that this code uses.
+
+        A new file's lines do not.
+        """
         edited = {f: spans for f, spans in self.touched.items() if len(spans[0]) <= MAX_LINES}
         for file in filter(edited.__contains__, code):
             yield from (self._at(file, n) for n in code[file] if any(n in s for s in edited[file]))
-        others = sorted(edited.keys() - code.keys())
+        others = sorted(
+            file
+            for file in edited.keys() - code.keys()
+            if file in modules or self._is_named(file, code)
+        )
         texts = (self._parse(f)[0][n - 1] for f, lines in code.items() for n in lines if others)
         used = {word for text in texts for word in words_in(text)}
         for file in others:
@@ -83,6 +95,9 @@ class Sources:
             for n in (n for span in edited[file] for n in span if 0 < n <= len(text)):
                 if assigned_in(_COMMENT.sub("", text[n - 1])) & used:
                     yield self._at(file, n)
+
+    def _is_named(self, file: str, code: Iterable[str]) -> bool:
+        return any(Path(file).name in line for own in code for line in self._parse(own)[0])
 
     def _differing(
         self, file: str, lines: list[int], old: list[str], new: list[str]

@@ -97,8 +97,11 @@ def measure(
 
         def snapshot() -> Snapshot:
             measured = kept | dict(zip(scheduler.results, scheduler.so_far(), strict=True))
+            modules = {key: warm.kept[key].modules for key in kept} | scheduler.modules
             results = (
-                sources.add_edits(touched.mark(measured[key], lines), baselines.get(key))
+                sources.add_edits(
+                    touched.mark(measured[key], lines), baselines.get(key), modules.get(key, ())
+                )
                 for key in wanted
                 if key in measured
             )
