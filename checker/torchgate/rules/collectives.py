@@ -13,8 +13,9 @@ from torchgate.rules.figure import BeforeAfter, Change, Figure
 from torchgate.rules.rule import Evidence, FigureRule, Kind
 
 _EAGER_ADVICE = (
-    "Every rank waits here. When gradients accumulate, no_sync() must cover the forward pass too. "
-    "Otherwise check the sharding and placements, and send small tensors together."
+    "Every rank waits here. With DDP, no_sync() must cover the forward pass too. With FSDP, check "
+    "reshard_after_forward and reduce_dtype, and with DTensor the placements. Send small tensors "
+    "together, and metrics rarely."
 )
 
 

@@ -27,8 +27,8 @@ _ONE_SYNC = {
     "bytes_to_device": 8,
 }
 _ON_CPU = (
-    "On cpu, a tensor from the set-up, such as a dataset's, is taken to be on the device. If it "
-    "stays on the host in production, nothing waits: accept the change."
+    "On cpu, a tensor from the set-up, or the original of one that was moved, is taken to be on "
+    "the device. If this one is on the host in production, nothing waits: accept the change."
 )
 
 
