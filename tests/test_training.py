@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-from harness import CURRENT_TORCH, XLA_PYTHON, Project, sources
+from harness import CURRENT_TORCH, HEADER, XLA_PYTHON, Project, sources
 
 SUITE = """
-import collections, functools, io, itertools
+import collections, functools, io, itertools, types
 import torch.distributed as dist
 from settings import BAD
 
@@ -149,6 +149,35 @@ def batch_that_its_loader_moved(device):
     return step
 
 @quiet()
+def batch_that_was_converted(device):
+    loader = batches()
+    def step():
+        batch = next(loader)
+        x, y = batch["x"].to(device), torch.as_tensor(batch["y"], device=device)
+        return x / (y.min().item() if BAD else 2)
+    return step
+
+@quiet()
+def ok_batch_object(device):
+    collate = lambda rows: types.SimpleNamespace(y=torch.stack(rows))
+    loader = iter(torch.utils.data.DataLoader(torch.ones(4096), 2, collate_fn=collate))
+    def step():
+        y = next(loader).y
+        tokens = int(y.sum()) if BAD else 2
+        return y.to(device) / tokens
+    return step
+
+@quiet()
+def leaked_batch(device):
+    loader, kept = iter(torch.utils.data.DataLoader(torch.ones(4096, 256), 2, num_workers=1)), []
+    def step():
+        x = next(loader).to(device)
+        if BAD:
+            kept.append(x)
+        return x + 1
+    return step
+
+@quiet()
 def saved():
     model = torch.nn.Linear(8, 8)
     def step():
@@ -195,6 +224,8 @@ def changed(request, tmp_path_factory):
         ("batch_after_its_move", "host-sync", "int(y.sum())"),
         ("batch_that_is_never_moved", "host-sync", "mask.any()"),
         ("batch_that_its_loader_moved", "host-sync", "weights.max()"),
+        ("batch_that_was_converted", "host-sync", "y.min()"),
+        ("leaked_batch", "leak", "kept.append"),
         ("saved", "host-sync", "torch.save"),
         ("flag", "attention", "self.flash = False"),
     ],
@@ -209,6 +240,7 @@ def test_a_regression_has_its_cause_and_line(changed, name, rule, line):
     [
         "ok_window",
         "ok_host_indices",
+        "ok_batch_object",
         "real",
         "fake",
         *(f"ok_batch_before_its_move[workers={n}]" for n in (0, 1)),
@@ -268,3 +300,19 @@ def test_each_recorded_rank_is_judged_by_its_own_collectives(project, tmp_path):
         "train", "regression"
     )
     assert (finding["rule"], finding["details"][0]) == ("collectives", "On rank 1 of 2.")
+
+
+def test_a_workers_batches_are_no_leak(changed):
+    assert changed[0].baseline("cpu", "leaked_batch")["cost"]["memory_growth"] == 0
+
+
+def test_an_edit_to_a_file_that_the_workload_never_ran_is_not_blamed(project):
+    body = "@workload(timing=False)\ndef NAME():\n    x = torch.ones(512, 512)\n    return lambda: x @ x\n"
+    for name in ("one", "other"):
+        project.write(f"workloads/{name}.py", HEADER + body.replace("NAME", name))
+    project.torchgate("update", "--python", CURRENT_TORCH, expect=0)
+    project.commit()
+    for name in ("one", "other"):
+        project.edit(f"workloads/{name}.py", "512, 512", "1024, 1024")
+    (finding,) = project.check("--python", CURRENT_TORCH, expect=1).findings("one", "regression")
+    assert {at["file"] for at in finding["locations"]} == {"workloads/one.py"}

@@ -60,6 +60,9 @@ class HostTensors(Probe):
         self.stepping = True
         for name in _MOVING:
             wrap(cleanup, torch.Tensor, name, self._move, from_dynamo)
+        # Dynamo knows these by identity.
+        for name in () if from_dynamo else ("as_tensor", "asarray"):
+            wrap(cleanup, torch, name, self._convert)
         wrap(cleanup, dataloader._BaseDataLoaderIter, "__next__", self._load, from_dynamo)
 
     def after_op(self, op: Op) -> None:
@@ -83,16 +86,23 @@ class HostTensors(Probe):
     def _move(self, move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         """On cpu a move gives the same tensor back, and dispatches no op."""
         result = move(tensor, *args, **kwargs)
-        if (self.on_host or self.batches or self.loading) and (
-            storage := storage_of(result)
-        ) is not None:
-            place = kwargs.get("device", kwargs.get("other", args[0] if args else None))
-            moved = isinstance(place, str | int | torch.device)
-            if moved or (isinstance(place, torch.Tensor) and not self.holds(place)):
-                self.on_host.discard(storage)
-                self.moves_batches |= storage in self.batches
-                self.loading.discard(threading.get_ident())
+        self._put(result, kwargs.get("device", kwargs.get("other", args[0] if args else None)))
         return result
+
+    def _convert(self, convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = convert(*args, **kwargs)
+        self._put(result, kwargs.get("device", args[2] if len(args) > 2 else None))
+        return result
+
+    def _put(self, tensor: Any, place: object) -> None:
+        if not (self.on_host or self.batches or self.loading):
+            return
+        named = isinstance(place, str | int | torch.device)
+        moved = named or (isinstance(place, torch.Tensor) and not self.holds(place))
+        if moved and (storage := storage_of(tensor)) is not None:
+            self.on_host.discard(storage)
+            self.moves_batches |= storage in self.batches
+            self.loading.discard(threading.get_ident())
 
     def _load(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         """An iterable dataset may run the model, as one of rollouts does, unless in a worker."""
@@ -102,7 +112,8 @@ class HostTensors(Probe):
         try:
             batch = take(iterator)
             if thread in self.loading:
-                (self.on_host if self.moves_batches else self.batches).update(_storages(batch))
+                found = _storages([batch, getattr(batch, "__dict__", None)])
+                (self.on_host if self.moves_batches else self.batches).update(found)
         finally:
             self.loading.discard(thread)
         return batch

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import shared_cache
 
 from torchgate.worker.frames import Stack
 from torchgate.worker.op import Op, storage_of
 from torchgate.worker.patching import wrap
 from torchgate.worker.probes.dispatch import Dispatch
-from torchgate.worker.probes.probe import Probe
+from torchgate.worker.probes.probe import Probe, Step
 
 
 @dataclass(slots=True)
@@ -52,6 +53,10 @@ class Storages(Probe):
             if storage is not None and tensor.device.type == self.watch.device:
                 self._hold(storage, op)
                 self._note_for_first_method(tensor, op)
+
+    def end(self, step: Step) -> None:
+        # A worker's batch outlives its memory in this cache, which is swept only when full.
+        shared_cache.free_dead_references()
 
     def after_wrapper_op(self, op: Op) -> None:
         for tensor in op.outputs:
