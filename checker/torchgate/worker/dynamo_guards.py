@@ -23,25 +23,32 @@ _backends: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _twins: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def ignore_modes(cleanup: ExitStack) -> None:
-    if not hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals"):
-        from torch._dynamo.convert_frame import CatchErrorsWrapper
+def ignore_modes(cleanup: ExitStack, attempt: Callable[..., Any]) -> None:
+    """`attempt` calls a function, and keeps its failure from the user's program."""
+    if hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals"):
+        return
+    from torch._dynamo.convert_frame import CatchErrorsWrapper
 
-        wrap(cleanup, CatchErrorsWrapper, "__call__", _on_miss)
+    def on_miss(convert: Callable[..., Any], callback: Any, *arguments: Any) -> Any:
+        backend = _backend_of(callback)
+        if twin := attempt(_find, backend, *arguments[:2]):
+            return twin
+        converted = convert(callback, *arguments)
+        if made := getattr(converted, "guarded_code", None):
+            _backends[made.guard_manager] = backend
+        return converted
+
+    wrap(cleanup, CatchErrorsWrapper, "__call__", on_miss)
 
 
-def _on_miss(convert: Callable[..., Any], callback: Any, frame: Any, first: Any, state: Any) -> Any:
-    backend, entry = _backend_of(callback), first
+def _find(backend: Any, frame: Any, entry: Any) -> Any:
     while entry:
         guards = entry.guard_manager
         usable = guards not in _twins and _backends.get(guards, backend) == backend
         if usable and _hold_without_modes(guards, frame.f_locals):
             return _twin(entry)
         entry = entry.next
-    converted = convert(callback, frame, first, state)
-    if made := getattr(converted, "guarded_code", None):
-        _backends[made.guard_manager] = backend
-    return converted
+    return None
 
 
 def _backend_of(callback: Any) -> Any:

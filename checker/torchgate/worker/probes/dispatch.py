@@ -188,8 +188,11 @@ class DispatchBesideCompile(WholeOps):
         class Shielded(Mode):
             __torch_dispatch__ = torch.compiler.disable(Mode.__torch_dispatch__)
 
-        dynamo_guards.ignore_modes(self.cleanup)
+        dynamo_guards.ignore_modes(self.cleanup, self.attempt)
         self.mode = self.cleanup.enter_context(Shielded(self))
+
+    def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        return self.watch.attempt(self, action, *arguments)
 
 
 class CompiledDispatch(DispatchBesideCompile):

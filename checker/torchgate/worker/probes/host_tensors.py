@@ -173,7 +173,7 @@ class RecordedHostTensors(HostTensors):
         if step.index == 0:
             self.intruding = True
             self._hook(self.watching, from_dynamo=True)
-            DispatchBesideCompile(self.watch, self.watching)
+            _FirstSteps(self.watch, self.watching)
 
     def end(self, step: Step) -> None:
         if self.intruding and step.steady_index >= -1:
@@ -185,3 +185,10 @@ class RecordedHostTensors(HostTensors):
         if self.intruding:
             self.reads[call] = self.reads.get(call, True) and self.holds(tensor)
         return self.reads.get(call, False)
+
+
+class _FirstSteps(DispatchBesideCompile):
+    """It is no probe of the observer's, so its failure is that of the one that it serves."""
+
+    def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        return self.watch.attempt(self.watch.probe(RecordedHostTensors), action, *arguments)
