@@ -43,7 +43,7 @@ class Project:
 
     @staticmethod
     def open(baselines: Path, policy: Path | None = None, root: Path = Path()) -> Project:
-        candidates = (policy,) if policy else tuple(root / name for name in POLICY_FILES)
+        candidates = policy_candidates(policy, root)
         present = [file for file in candidates if policy or file.exists()]
         if len(present) > 1:
             raise InputError(f"both {' and '.join(POLICY_FILES)} exist. Keep one.")
@@ -128,3 +128,7 @@ def refuse_measuring_options(given: Mapping[str, Any]) -> None:
         if given.get(name):
             flag = f"--{name.replace('_', '-').removesuffix('s')}"
             raise InputError(f"{flag} applies when measuring. Give it to `torchgate run` instead.")
+
+
+def policy_candidates(policy: Path | None, root: Path = Path()) -> tuple[Path, ...]:
+    return (policy,) if policy else tuple(root / name for name in POLICY_FILES)

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from torchgate.cli import flags
 from torchgate.cli.console import say
+from torchgate.cli.project import policy_candidates
 from torchgate.measure.changes import Changes
 from torchgate.measure.run import open_launcher
 from torchgate.measure.warm import Warm
 from torchgate.model.errors import TorchgateError
-from torchgate.model.policy import POLICY_FILES
 
 MAX_NAMES = 3
 
@@ -25,7 +25,7 @@ def forever(
     failed: Callable[[TorchgateError], None],
 ) -> NoReturn:
     options = flags.options(given)
-    policies = [given["policy"]] if given["policy"] else map(Path, POLICY_FILES)
+    policies = policy_candidates(given["policy"])
     inputs = [options.root / each for each in (*policies, given["baselines"])]
     changes = Changes(options.root, inputs, filter(None, [output]), say)
     changes.follow([str(given["policy"])] if given["policy"] else [])

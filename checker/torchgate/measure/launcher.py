@@ -134,7 +134,7 @@ class Launcher:
         return busy.retried(attempt, workload.device in TPU_DEVICES)
 
     def job(self, workload: Workload, timed: bool = False) -> Worker:
-        """A new process with cold caches."""
+        """A new process with cold caches. One that is `timed` inherits the imports in `ahead`."""
         env = tuple(sorted(workload.env.items()))
         with self.lock:
             ahead = self.ahead.get(workload.name, ()) if timed else ()

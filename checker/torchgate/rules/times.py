@@ -70,7 +70,7 @@ def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     comparison = Comparison(
         "paired", *before, *after, found.ratio, found.lower, found.upper, len(base.pairs)
     )
-    limit = _limit(settings.tolerances.get("timing") or PAIRED_TOLERANCE, before[0])
+    limit = _paired_limit(settings, before[0])
     allowed = limit * accepted_ratio(result, baseline, "timing")
     if found.lower > allowed:
         return Outcome("slower", comparison)
@@ -127,8 +127,7 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
 
 def is_precise(result: Result, settings: Settings, pair: Pair) -> bool:
     """Whether five such pairs would usually clear unchanged code. Ungated timing is only shown."""
-    tolerance = settings.tolerances.get("timing") or PAIRED_TOLERANCE
-    margin = math.log(_limit(tolerance, quantile(pair.base, 0.5)))
+    margin = math.log(_paired_limit(settings, quantile(pair.base, 0.5)))
     return severity(result, settings) != "fail" or stats.pair_error(pair) <= margin / 3
 
 
@@ -174,6 +173,10 @@ def _calm(result: Result) -> bool:
 
 def _limit(tolerance: Tolerance, seconds: float) -> float:
     return 1 + tolerance.allowance(seconds) / seconds
+
+
+def _paired_limit(settings: Settings, seconds: float) -> float:
+    return _limit(settings.tolerances.get("timing") or PAIRED_TOLERANCE, seconds)
 
 
 def _stored_limit(settings: Settings, default: Tolerance, seconds: float) -> float:
