@@ -8,7 +8,7 @@ from harness import Project
 from torchgate.github.base import BaseFinder
 from torchgate.github.event import Event
 from torchgate.github.origin import Origin
-from torchgate.measure.git import GitError, Repository
+from torchgate.measure.repo.git import GitError, Repository
 
 
 @pytest.fixture(scope="module")

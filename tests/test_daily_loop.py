@@ -8,8 +8,8 @@ import threading
 
 import psutil
 
-from torchgate.measure import progress
-from torchgate.measure.changes import Changes
+from torchgate.measure.watch.polling import Changes
+from torchgate.measure.workers import progress
 
 MODEL = "import torch\ndef forward(x):\n    return x @ x\n"
 FIRST = "import model\n@workload(timing=False)\ndef first():\n    x = torch.ones(8, 8)\n    return lambda: model.forward(x)"

@@ -8,8 +8,8 @@ import time
 import pytest
 from harness import CURRENT_TORCH
 
-from torchgate.measure import busy
-from torchgate.measure.process import WorkerError
+from torchgate.measure.workers import busy_tpu
+from torchgate.measure.workers.process import WorkerError
 from torchgate.model.snapshot import Failure
 
 # The lock goes to the test too, which lets go of it only once another process has been refused.
@@ -86,7 +86,7 @@ def test_a_process_that_may_hold_chips_exits_and_is_not_killed(project):
 def test_the_wait_for_chips_is_bounded(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0] + 1)
-    monkeypatch.setattr(busy, "pause", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
+    monkeypatch.setattr(busy_tpu, "pause", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
 
     def attempt():
         raise WorkerError(
@@ -94,8 +94,8 @@ def test_the_wait_for_chips_is_bounded(monkeypatch):
         )
 
     with pytest.raises(WorkerError) as error:
-        busy.retried(attempt)
-    assert busy.MAX_WAIT <= clock[0] <= busy.MAX_WAIT + busy.LONGEST_PAUSE
+        busy_tpu.retried(attempt)
+    assert busy_tpu.MAX_WAIT <= clock[0] <= busy_tpu.MAX_WAIT + busy_tpu.LONGEST_PAUSE
     assert "stayed busy" in error.value.failure.message and "lsof" in error.value.failure.advice
 
 

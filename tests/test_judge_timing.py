@@ -10,7 +10,7 @@ from builders import ENVIRONMENT, baseline_of, judge, result, snapshot, timed, t
 from harness import ROOT
 
 from torchgate.judge import merge, update
-from torchgate.measure.callgrind import normalize, parse
+from torchgate.measure.timing.callgrind import normalize, parse
 from torchgate.model import stats, units
 from torchgate.model.policy import Policy, Settings, Tolerance
 from torchgate.model.report import Comparison

@@ -215,7 +215,7 @@ def test_watching_ops_changes_no_graph(project):
         import contextlib, torch, torch_xla, torch_xla.debug.metrics as met
         import tempfile
         from torchgate.worker.backends import backend_for
-        from torchgate.worker.observer import Observer
+        from torchgate.worker.passes.observer import Observer
         from torchgate.worker.probes.probe import Pass
         observer = Observer(backend_for("xla"), Pass.OPS, scratch=tempfile.mkdtemp(dir="."))
         for mode in (contextlib.nullcontext(), observer):

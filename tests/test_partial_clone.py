@@ -7,7 +7,7 @@ from fake_git import GitServer
 from fake_github import TOKEN
 from harness import Project
 
-from torchgate.measure.git import GitError, Repository
+from torchgate.measure.repo.git import GitError, Repository
 
 CHECKOUTS = {
     "blobless": {"filter": "blob:none"},

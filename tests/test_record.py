@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import sources
 
-from torchgate.worker.thinning import Thinned
+from torchgate.worker.passes.downsampling import Thinned
 
 TRAIN = """
 import contextlib, json, sys, types

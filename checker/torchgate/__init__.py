@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from torchgate.worker.registry import script, workload
+from torchgate.worker.entry.registry import script, workload
 
 if TYPE_CHECKING:
-    from torchgate.worker.expect import expect
-    from torchgate.worker.record import record
+    from torchgate.worker.entry.expect import expect
+    from torchgate.worker.entry.record import record
 
 __all__ = ["expect", "record", "script", "workload"]
 __version__ = "0.1.0"
@@ -20,11 +20,11 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     """Load `record` and `expect` on first use, since they import torch."""
     if name == "record":
-        from torchgate.worker.record import record
+        from torchgate.worker.entry.record import record
 
         return record
     if name == "expect":
-        from torchgate.worker.expect import expect
+        from torchgate.worker.entry.expect import expect
 
         return expect
     raise AttributeError(f"module 'torchgate' has no attribute {name!r}")

@@ -26,7 +26,7 @@ from torchgate.github.event import Event
 from torchgate.github.gate import Gate
 from torchgate.github.inputs import Inputs
 from torchgate.github.origin import Origin
-from torchgate.measure.git import GitError, Repository
+from torchgate.measure.repo.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
 from torchgate.report import markdown, text

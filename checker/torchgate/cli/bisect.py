@@ -9,9 +9,9 @@ import click
 from torchgate.cli import flags
 from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project
-from torchgate.measure import git
 from torchgate.measure.bisect import bisect
-from torchgate.measure.progress import Progress
+from torchgate.measure.repo import git
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import InputError
 from torchgate.report import text
 

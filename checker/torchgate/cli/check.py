@@ -13,7 +13,7 @@ from torchgate.cli import flags
 from torchgate.cli.console import emit
 from torchgate.cli.project import Project, holds_code
 from torchgate.formats import files, results
-from torchgate.measure.git import Repository
+from torchgate.measure.repo.git import Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, REPORT_VERSION, Finding, Report, Verdict
 from torchgate.report import junit, markdown, text

@@ -16,7 +16,7 @@ import click
 from torchgate.cli import script
 from torchgate.cli.console import emit
 from torchgate.formats import files
-from torchgate.measure import devices
+from torchgate.measure.repo import device_guess
 from torchgate.model.policy import POLICY_FILES
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
@@ -56,7 +56,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         arguments = _arguments(workload, given)
     else:
         script.refuse_options(given)
-        device = device or devices.of_project(Path.cwd())
+        device = device or device_guess.of_project(Path.cwd())
         first, arguments = (f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"), ""
     packages = _PACKAGES[device]
     values = {"device": device, "packages": packages, "action": action, "arguments": arguments}

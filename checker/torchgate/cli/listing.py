@@ -12,8 +12,8 @@ from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project
 from torchgate.judge.typos import unmatched_keywords
 from torchgate.measure import suite
-from torchgate.measure.progress import Progress
 from torchgate.measure.run import open_launcher
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline
 from torchgate.model.names import select
 from torchgate.model.targets import device_of

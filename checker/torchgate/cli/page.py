@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from torchgate.cli.project import Project
 from torchgate.judge.merge import Run
-from torchgate.measure import history
-from torchgate.measure.git import Repository
+from torchgate.measure.repo import history
+from torchgate.measure.repo.git import Repository
 from torchgate.model.profile import Profile
 from torchgate.model.report import Finding, Report
 from torchgate.model.summary import slowest

@@ -19,7 +19,6 @@ from torchgate.judge.profile import profile
 from torchgate.model.errors import InputError
 from torchgate.model.profile import Profile
 from torchgate.model.report import EXIT_CODES, REPORT_VERSION, Report, Row, verdict_of
-from torchgate.model.scripts import WRONG_DEVICE
 from torchgate.model.snapshot import Snapshot
 from torchgate.report import junit
 from torchgate.report import profile as layout
@@ -109,9 +108,8 @@ def _measure_script(project: Project, words: Sequence[str], given: Mapping[str, 
     workload = script.workload(words, given)
     snapshot = project.measure({**given, "devices": (), "script": workload}, False)
     for result in snapshot.workloads:
-        message = result.error.message if result.error else ""
-        if message.startswith(WRONG_DEVICE) and not given["devices"]:
-            device = message.removeprefix(WRONG_DEVICE).partition(",")[0].strip()
-            say(f"{WRONG_DEVICE} {device}, so it is measured there")
+        if result.error and result.error.kind == "wrong-device" and not given["devices"]:
+            device = result.error.subject
+            say(f"the script runs on {device}, so it is measured there")
             return _measure_script(project, words, {**given, "devices": (device,)})
     return replace(snapshot, selection=None)

@@ -14,8 +14,8 @@ from torchgate.formats import policy as policy_format
 from torchgate.formats import results
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.judge import check, merge
-from torchgate.measure import edits
-from torchgate.measure.git import Repository
+from torchgate.measure.repo import gate_edits
+from torchgate.measure.repo.git import Repository
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.errors import InputError
 from torchgate.model.policy import POLICY_FILES, Policy
@@ -60,8 +60,8 @@ class Project:
         to_store: bool,
         save: Callable[[Snapshot], None] = lambda _: None,
     ) -> Snapshot:
-        from torchgate.measure.progress import Progress
         from torchgate.measure.run import measure
+        from torchgate.measure.workers.progress import Progress
 
         def keep(snapshot: Snapshot) -> None:
             rescue.remember(snapshot)
@@ -109,7 +109,7 @@ class Project:
         repository = Repository.find(self.root)
         edited = []
         if repository and base and repository.lookup(base):
-            edited = edits.since(repository, base, self.store.folder, self.policy_files)
+            edited = gate_edits.since(repository, base, self.store.folder, self.policy_files)
         report = check.check(run, baselines, self.policy, update, edited)
         return replace(report, prefix=repository.prefix if repository else "")
 

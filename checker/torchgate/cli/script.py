@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from torchgate.cli import flags
-from torchgate.measure import devices, libraries
+from torchgate.measure.repo import device_guess
+from torchgate.measure.workers import libraries
 from torchgate.model import scripts
 from torchgate.model.errors import InputError
 from torchgate.model.workload import Workload
@@ -52,7 +53,7 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
         words = scripts.words_of(typed if typed[1:] or Path(typed[0]).exists() else typed[0])
         if words[0] != "-m" and not Path(words[0]).exists():
             raise ValueError(f"{words[0]}: no such file")
-        device = given["devices"][0] if given["devices"] else devices.of_script(root, words)
+        device = given["devices"][0] if given["devices"] else device_guess.of_script(root, words)
         file = libraries.script_file(root, words)
         name = os.path.relpath(file, root) if file else scripts.program_of(words)
         return Workload(

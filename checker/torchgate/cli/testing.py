@@ -21,11 +21,11 @@ from torchgate.formats import files, results
 from torchgate.formats.store import Conflicts
 from torchgate.judge import check, merge
 from torchgate.judge.update import plan
-from torchgate.measure.git import Repository
-from torchgate.measure.process import WorkerError
+from torchgate.measure.repo.git import Repository
 from torchgate.measure.run import open_launcher, with_results
 from torchgate.measure.scheduler import Scheduler
 from torchgate.measure.suite import target_for
+from torchgate.measure.workers.process import WorkerError
 from torchgate.model.errors import TorchgateError
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Snapshot
 from torchgate.model.targets import TPU_DEVICES

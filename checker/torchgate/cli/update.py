@@ -16,7 +16,7 @@ from torchgate.cli.project import Project, refuse_measuring_options
 from torchgate.formats import baseline as baseline_format
 from torchgate.formats.store import Conflicts, Store, refuse_collisions
 from torchgate.judge import check, differences, update
-from torchgate.measure.git import Repository
+from torchgate.measure.repo.git import Repository
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.errors import InputError
 from torchgate.model.report import REPORT_VERSION, Report

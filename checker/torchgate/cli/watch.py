@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 from torchgate.cli import flags
 from torchgate.cli.console import say
 from torchgate.cli.project import policy_candidates
-from torchgate.measure.changes import Changes
 from torchgate.measure.run import open_launcher
-from torchgate.measure.warm import Warm
+from torchgate.measure.watch.cache import Warm
+from torchgate.measure.watch.polling import Changes
 from torchgate.model.errors import TorchgateError
 
 MAX_NAMES = 3

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from torchgate.github.client import Client
-from torchgate.measure import git
+from torchgate.measure.repo import git
 from torchgate.model.errors import InputError
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([^:/]+)(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from torchgate.github.event import COMMIT, Event
 from torchgate.github.origin import EVERYTHING, Origin
-from torchgate.measure.git import GitError, fork_sides
+from torchgate.measure.repo.git import GitError, fork_sides
 
 DEPTHS = (16, 256, 4096, EVERYTHING)
 _NAME_AND_STEPS = re.compile(r"([^~^]*)(.*)", re.DOTALL)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from torchgate.measure import git
-from torchgate.measure.git import GitError, Repository
+from torchgate.measure.repo import git
+from torchgate.measure.repo.git import GitError, Repository
 
 EVERYTHING = 2**31 - 1
 _QUIETLY = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchgate.github.origin import Origin
-from torchgate.measure.git import GitError
+from torchgate.measure.repo.git import GitError
 
 MAX_COMMITS = 200
 MAX_FILES = 5000

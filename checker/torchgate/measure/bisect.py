@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.judge import check, merge
-from torchgate.measure import base, building, git, suite, touched
-from torchgate.measure.git import GitError, Repository
-from torchgate.measure.launcher import Checkout, Launcher
+from torchgate.measure import suite
+from torchgate.measure.base import base_suite, building
 from torchgate.measure.options import Options
-from torchgate.measure.progress import Progress
+from torchgate.measure.repo import diff_marks, git
+from torchgate.measure.repo.git import GitError, Repository
 from torchgate.measure.run import open_launcher
 from torchgate.measure.scheduler import Scheduler
+from torchgate.measure.workers.launcher import Checkout, Launcher
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
@@ -47,7 +49,7 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
             home,
             repository,
             new,
-            base.BaseSuite(launcher, options, good),
+            base_suite.BaseSuite(launcher, options, good),
             scratch,
             policy,
             progress,
@@ -73,7 +75,7 @@ class _Trial:
     home: Launcher
     repository: Repository
     tree: Repository
-    good: base.BaseSuite
+    good: base_suite.BaseSuite
     scratch: str
     policy: Policy
     progress: Progress
@@ -91,7 +93,7 @@ class _Trial:
             scheduler = Scheduler(launcher, options, self.scratch, {}, self.policy, base=self.good)
             scheduler.run({key: found.workloads[key] for key in found.selected(options, ())})
         lines = self.tree.touched_lines(self.tree.lookup("HEAD^") or "HEAD")
-        results = tuple(touched.mark(result, lines) for result in scheduler.results.values())
+        results = tuple(diff_marks.mark(result, lines) for result in scheduler.results.values())
         baselines = {}
         for result in results or found.broken:
             if result.error:

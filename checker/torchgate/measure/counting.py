@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from torchgate.measure import busy, jobs, passes
-from torchgate.measure.base import CANNOT_RUN, BaseSuite
-from torchgate.measure.launcher import Launcher
+from torchgate.measure.base.base_suite import BaseSuite
 from torchgate.measure.options import Options
-from torchgate.measure.progress import Progress
+from torchgate.measure.workers import parallel, passes
+from torchgate.measure.workers.launcher import Launcher
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.scripts import program_of
 from torchgate.model.snapshot import Base, Failure, Result
@@ -35,11 +35,11 @@ class Counting:
 
     def run(self, timed: Callable[[Key], bool]) -> Iterator[tuple[Key, Result]]:
         """A workload that runs alone is also timed if `timed`, while its code is compiled."""
-        count = self.options.jobs or jobs.default()
+        count = self.options.jobs or parallel.default()
         shared = [key for key in self.workloads if self._can_share(key)]
         shared = shared if count > 1 and len(shared) > 1 else []
         heads = {}
-        for key, result in self._each(shared, count, self._head, _went_wrong):
+        for key, result in self._each(shared, count, self._head, _should_retry_alone):
             if self.base and not result.error:
                 heads[key] = result
             else:
@@ -48,7 +48,7 @@ class Counting:
         keys = [key for key in shared if key in heads]
         for key in keys if self.base else ():
             self.base.find(key, self.workloads[key])  # type: ignore[union-attr]
-        for key, base in self._each(keys, count, self._base, _may_be_anothers_doing):
+        for key, base in self._each(keys, count, self._base, _should_retry_base_alone):
             yield key, _with_base(heads[key], base)
         for key in [key for key in self.workloads if key not in shared]:
             result = self._head(key, timed(key))
@@ -59,7 +59,7 @@ class Counting:
         self, keys: Sequence[Key], count: int, work: Callable[[Key], T], redo: Callable[[T], bool]
     ) -> Iterator[tuple[Key, T]]:
         again = []
-        for key, outcome in jobs.side_by_side(keys, work, count, self._claim):
+        for key, outcome in parallel.side_by_side(keys, work, count, self._claim):
             if redo(outcome):
                 again.append(key)
             else:
@@ -70,7 +70,7 @@ class Counting:
         """By default not what takes much memory."""
         stored = self.baselines[key].cost if key in self.baselines else {}
         peak = max(stored.get("peak_memory", 0), stored.get("compiled_memory", 0))
-        large = peak > jobs.MEMORY_FOR_ONE / 2 and not self.workloads[key].shapes_only
+        large = peak > parallel.MEMORY_FOR_ONE / 2 and not self.workloads[key].shapes_only
         return (is_host(key[0]) or is_stand_in(key[0])) and bool(self.options.jobs or not large)
 
     def _claim(self, key: Key) -> Hashable:
@@ -98,19 +98,19 @@ class Counting:
 
 
 def _with_base(result: Result, base: Base) -> Result:
-    if busy.STILL_BUSY in base.problem:
+    if base.failure and base.failure.kind == "tpu-stayed-busy":
         return replace(result, error=Failure(f"the base {base.problem}"))
     return replace(result, base=base)
 
 
-def _went_wrong(result: Result) -> bool:
+def _should_retry_alone(result: Result) -> bool:
     """Alone, it may have the memory, the port or the lock that it needs."""
     if result.error:
-        return not result.error.message.startswith("timed out")
+        return result.error.kind != "timed-out"
     return "trace" in result.unavailable.keys() - result.skipped
 
 
-def _may_be_anothers_doing(base: Base) -> bool:
+def _should_retry_base_alone(base: Base) -> bool:
     """The kernel does not say which of the bases opened a file."""
-    failed = base.problem.startswith(CANNOT_RUN) or bool(base.result and _went_wrong(base.result))
+    failed = bool(base.failure or (base.result and _should_retry_alone(base.result)))
     return failed or bool(base.borrowed)

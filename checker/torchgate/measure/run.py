@@ -12,14 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
-from torchgate.measure import base, environ, suite, touched
-from torchgate.measure.edited import Sources
-from torchgate.measure.git import Repository
-from torchgate.measure.launcher import Checkout, Launcher, Python
+from torchgate.measure import suite
+from torchgate.measure.base import base_suite
 from torchgate.measure.options import Options
-from torchgate.measure.progress import Progress
+from torchgate.measure.repo import diff_marks
+from torchgate.measure.repo.edited_lines import Sources
+from torchgate.measure.repo.git import Repository
 from torchgate.measure.scheduler import Scheduler
-from torchgate.measure.warm import Warm
+from torchgate.measure.watch.cache import Warm
+from torchgate.measure.workers import environ
+from torchgate.measure.workers.launcher import Checkout, Launcher, Python
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
@@ -88,7 +91,7 @@ def measure(
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         if own - kept.keys() and (options.against or options.against_python):
             folder = Path(tempfile.mkdtemp(dir=scratch))
-            scheduler.base = base.prepare(head, options, store, folder, cleanup, progress)
+            scheduler.base = base_suite.prepare(head, options, store, folder, cleanup, progress)
         empty = Snapshot(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
@@ -100,7 +103,7 @@ def measure(
             modules = {key: warm.kept[key].modules for key in kept} | scheduler.modules
             results = (
                 sources.add_edits(
-                    touched.mark(measured[key], lines), baselines.get(key), modules.get(key, ())
+                    diff_marks.mark(measured[key], lines), baselines.get(key), modules.get(key, ())
                 )
                 for key in wanted
                 if key in measured

@@ -9,15 +9,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from torchgate.judge.workload import base_can_excuse
-from torchgate.measure import busy, callgrind, pairing, passes
-from torchgate.measure.base import BaseSuite, cannot_run
-from torchgate.measure.budget import Budget, sampling_time
+from torchgate.measure.base.base_suite import BaseSuite, failed
 from torchgate.measure.counting import Counting
-from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import Options
-from torchgate.measure.pairing import TimedWorkload, TimingError
-from torchgate.measure.process import WorkerError
-from torchgate.measure.progress import Progress
+from torchgate.measure.timing import callgrind, pairing
+from torchgate.measure.timing.budget import Budget, sampling_time
+from torchgate.measure.timing.pairing import TimedWorkload, TimingError
+from torchgate.measure.workers import passes
+from torchgate.measure.workers.launcher import Launcher
+from torchgate.measure.workers.process import WorkerError
+from torchgate.measure.workers.progress import Progress
 from torchgate.model import stats
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.policy import Policy
@@ -170,7 +171,7 @@ class Scheduler:
             )
         except TimingError as error:
             del self.counterparts[key]
-            if error.name == "head" or busy.STILL_BUSY in error.failure.message:
+            if error.name == "head" or error.failure.kind == "tpu-stayed-busy":
                 self.results[key] = replace(result, error=passes.while_timing(error.failure))
             else:
                 self._lose_base(key, error.failure)
@@ -183,9 +184,7 @@ class Scheduler:
     def _lose_base(self, key: Key, failure: Failure) -> None:
         result = self.results[key]
         assert result.base
-        self.results[key] = replace(
-            result, base=Base(result.base.label, problem=cannot_run(failure))
-        )
+        self.results[key] = replace(result, base=failed(Base(result.base.label), failure))
 
     def _confirm(self, workloads: Mapping[Key, Workload]) -> None:
         budget = Budget(self.options.budget)
@@ -247,7 +246,7 @@ class Scheduler:
         try:
             counted = callgrind.count(launcher, self.counterparts[key], self.scratch)
         except WorkerError as error:
-            base = replace(result.base, problem=cannot_run(error.failure))
+            base = failed(result.base, error.failure)
         else:
             base = replace(result.base, result=replace(result.base.result, instructions=counted))
         self.results[key] = replace(result, base=base)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchgate.formats.store import refuse_collisions
-from torchgate.measure.launcher import Launcher
 from torchgate.measure.options import Options
-from torchgate.measure.process import WorkerError
-from torchgate.measure.progress import Progress
+from torchgate.measure.workers.launcher import Launcher
+from torchgate.measure.workers.process import WorkerError
+from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
 from torchgate.model.names import select

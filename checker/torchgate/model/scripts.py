@@ -8,8 +8,6 @@ from collections.abc import Sequence
 
 from torchgate.model.workload import Workload
 
-# How the failure starts that goes on to name the device which a script used.
-WRONG_DEVICE = "the script runs on"
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "torch.distributed.run")
 

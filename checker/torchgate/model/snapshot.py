@@ -23,6 +23,16 @@ from torchgate.model.fields import (
 from torchgate.model.targets import MAX_TARGET, TARGET_PATTERN
 
 SNAPSHOT_VERSION = 1
+FailureKind = Literal[
+    "",
+    "raised",
+    "crashed",
+    "timed-out",
+    "wrong-device",
+    "needs-framework",
+    "tpu-busy",
+    "tpu-stayed-busy",
+]
 MetricUnit = Literal["ns", "bytes", "value"]
 Samples = Annotated[tuple[Positive, ...], doc("Seconds per step."), limits(minItems=1)]
 
@@ -156,6 +166,8 @@ class Failure:
     advice: str = ""
     detail: str = ""
     locations: tuple[Location, ...] = ()
+    kind: Annotated[FailureKind, doc("For programs to branch on. Empty for any other.")] = ""
+    subject: Annotated[str, doc("The device or the package that the kind refers to.")] = ""
 
 
 @dataclass(frozen=True)
@@ -184,6 +196,7 @@ class Base:
     accepted: Annotated[tuple[Acceptance, ...], doc("What the base's baseline had accepted.")] = ()
     stored: StoredFigures | None = None
     borrowed: Annotated[str, doc("What the base used of the change, if anything.")] = ""
+    failure: Annotated[Failure | None, doc("The error behind `problem`, if it had one.")] = None
 
 
 @dataclass(frozen=True)

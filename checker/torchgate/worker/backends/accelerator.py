@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torchgate.worker.backends.eager import Eager
-from torchgate.worker.probes.host_syncs import SyncsAndCopies
+from torchgate.worker.probes.eager.host_syncs import SyncsAndCopies
 from torchgate.worker.probes.probe import Pass, Probe
 
 

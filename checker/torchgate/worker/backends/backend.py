@@ -11,9 +11,9 @@ import torch
 
 from torchgate.model.messages import Hints
 from torchgate.model.targets import target_of
-from torchgate.worker.frames import Refusal
+from torchgate.worker.backends.rank import Rank
+from torchgate.worker.errors import UserError
 from torchgate.worker.probes.probe import Pass, Probe
-from torchgate.worker.ranks import Rank
 
 
 class Backend:
@@ -81,8 +81,8 @@ class Backend:
         raise NotImplementedError
 
     @classmethod
-    def cannot_open(cls, device: str, cause: str) -> Refusal:
-        return Refusal(
+    def cannot_open(cls, device: str, cause: str) -> UserError:
+        return UserError(
             f"the device {device} could not be opened: {cause}",
             "Install the torch build for this device, or leave its workloads out with --device.",
         )

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from torchgate.worker.backends.eager import Eager
-from torchgate.worker.probes.host_syncs import HostSyncs
-from torchgate.worker.probes.host_tensors import HostTensors, RecordedHostTensors
+from torchgate.worker.probes.eager.host_syncs import HostSyncs
+from torchgate.worker.probes.eager.host_tensors import HostTensors, RecordedHostTensors
 from torchgate.worker.probes.probe import Pass, Probe
 
 

@@ -6,23 +6,27 @@ from collections.abc import Sequence
 
 from torchgate.model.messages import Hints
 from torchgate.worker.backends.backend import Backend
-from torchgate.worker.probes.attention import FusedAttention, UnfusedAttention
-from torchgate.worker.probes.collectives import Collectives, RecordedCollectives
-from torchgate.worker.probes.dispatch import CompiledDispatch, Dispatch, DispatchBesideCompile
-from torchgate.worker.probes.dynamo import DynamoSignals
-from torchgate.worker.probes.flops import Flops
-from torchgate.worker.probes.growth import Growth
-from torchgate.worker.probes.inductor import CompiledTraffic, Inductor, NothingCompiled
-from torchgate.worker.probes.memory import FirstMemory, Memory
-from torchgate.worker.probes.op_counts import OpCounts
-from torchgate.worker.probes.optimizer_ops import OptimizerOps
-from torchgate.worker.probes.origins import Origins
+from torchgate.worker.probes.common.dispatch import (
+    CompiledDispatch,
+    Dispatch,
+    DispatchBesideCompile,
+)
+from torchgate.worker.probes.common.dynamo import DynamoSignals
+from torchgate.worker.probes.common.flops import Flops
+from torchgate.worker.probes.common.op_counts import OpCounts
+from torchgate.worker.probes.common.origins import Origins
+from torchgate.worker.probes.common.python_calls import PythonCalls
+from torchgate.worker.probes.common.related_lines import RelatedLines
+from torchgate.worker.probes.eager.attention import FusedAttention, UnfusedAttention
+from torchgate.worker.probes.eager.collectives import Collectives, RecordedCollectives
+from torchgate.worker.probes.eager.growth import Growth
+from torchgate.worker.probes.eager.inductor import CompiledTraffic, Inductor, NothingCompiled
+from torchgate.worker.probes.eager.memory import FirstMemory, Memory
+from torchgate.worker.probes.eager.optimizer_ops import OptimizerOps
+from torchgate.worker.probes.eager.saved import SavedForBackward
+from torchgate.worker.probes.eager.storages import Storages
+from torchgate.worker.probes.eager.traffic import Traffic
 from torchgate.worker.probes.probe import Pass, Probe
-from torchgate.worker.probes.python_calls import PythonCalls
-from torchgate.worker.probes.related_lines import RelatedLines
-from torchgate.worker.probes.saved import SavedForBackward
-from torchgate.worker.probes.storages import Storages
-from torchgate.worker.probes.traffic import Traffic
 
 # What torch.compile changes is measured with it on.
 _AS_IT_RUNS: Sequence[type[Probe]] = (Memory, SavedForBackward, FusedAttention, Collectives)

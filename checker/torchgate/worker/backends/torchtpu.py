@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from torchgate.model.messages import Hints
 from torchgate.worker.backends.accelerator import Accelerator
+from torchgate.worker.probes.eager.tpu_compiles import TpuCompiles
 from torchgate.worker.probes.probe import Pass, Probe
-from torchgate.worker.probes.recompiles import Recompiles
-from torchgate.worker.probes.tpu_compiles import TpuCompiles
+from torchgate.worker.probes.xla.recompiles import Recompiles
 
 
 class TorchTpu(Accelerator):

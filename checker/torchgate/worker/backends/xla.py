@@ -13,24 +13,25 @@ from typing import Any
 import torch
 
 from torchgate.model.messages import Hints
-from torchgate.worker import frameworks, loader_threads
 from torchgate.worker.backends.backend import Backend
-from torchgate.worker.frames import Refusal
-from torchgate.worker.patching import wrap
-from torchgate.worker.probes.counter_lines import BlockLines, CounterLines, RecordedLines
-from torchgate.worker.probes.dispatch import LazyDispatch
-from torchgate.worker.probes.dynamo import DynamoSignals
-from torchgate.worker.probes.flops import TracedFlops
-from torchgate.worker.probes.graph_costs import CompiledCosts, GraphCosts
-from torchgate.worker.probes.graphs import Graphs, dump_compiled
-from torchgate.worker.probes.op_counts import TracedOpCounts
-from torchgate.worker.probes.origins import LazyOrigins
+from torchgate.worker.backends.rank import Rank
+from torchgate.worker.errors import UserError
+from torchgate.worker.probes.common.dispatch import LazyDispatch
+from torchgate.worker.probes.common.dynamo import DynamoSignals
+from torchgate.worker.probes.common.flops import TracedFlops
+from torchgate.worker.probes.common.op_counts import TracedOpCounts
+from torchgate.worker.probes.common.origins import LazyOrigins
+from torchgate.worker.probes.common.python_calls import PythonCalls
+from torchgate.worker.probes.common.related_lines import RelatedLines
 from torchgate.worker.probes.probe import Pass, Probe
-from torchgate.worker.probes.python_calls import PythonCalls
-from torchgate.worker.probes.recompiles import Recompiles
-from torchgate.worker.probes.related_lines import RelatedLines
-from torchgate.worker.probes.xla_counters import CounterSource, LeanCounters, XlaCounters
-from torchgate.worker.ranks import Rank
+from torchgate.worker.probes.xla.counter_lines import BlockLines, CounterLines, RecordedLines
+from torchgate.worker.probes.xla.graph_costs import CompiledCosts, GraphCosts
+from torchgate.worker.probes.xla.graphs import Graphs, dump_compiled
+from torchgate.worker.probes.xla.recompiles import Recompiles
+from torchgate.worker.probes.xla.xla_counters import CounterSource, LeanCounters, XlaCounters
+from torchgate.worker.process import frameworks
+from torchgate.worker.torch_api import xla_loaders
+from torchgate.worker.torch_api.patching import wrap
 
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
 
@@ -93,7 +94,7 @@ class Xla(Backend):
 
     def leave_syncs_to_the_script(self) -> None:
         def wait() -> None:
-            loader_threads.wait_until_full()
+            xla_loaders.wait_until_full()
             self.xm.wait_device_ops()
 
         self.sync = wait
@@ -135,10 +136,10 @@ class Xla(Backend):
         return [GraphCosts, CompiledCosts]
 
     @classmethod
-    def cannot_open(cls, device: str, cause: str) -> Refusal:
+    def cannot_open(cls, device: str, cause: str) -> UserError:
         if (platform := os.environ.get("PJRT_DEVICE", "")) != "TPU":
             return super().cannot_open(platform or device, cause)
-        return Refusal(
+        return UserError(
             f"PJRT_DEVICE is TPU, but no TPU could be opened: {cause}",
             "On a TPU host, install 'torch_xla[tpu]' and end other processes that hold the "
             "chips. Elsewhere, set PJRT_DEVICE=CPU.",

@@ -13,8 +13,8 @@ from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
 from torchgate.model.snapshot import Clue, Overhead
-from torchgate.worker.line_costs import LineCosts
-from torchgate.worker.op import Op
+from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.worker.probes.op import Op
 
 P = TypeVar("P", bound="Probe")
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""The other side of a comparison: another commit, or another Python."""

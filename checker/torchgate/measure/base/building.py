@@ -1,0 +1,40 @@
+"""Runs the command that builds another commit's worktree."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from pathlib import Path
+
+from torchgate.measure.options import Options
+from torchgate.measure.workers.environ import without_secrets
+from torchgate.measure.workers.process import TAIL, Worker, WorkerError
+from torchgate.measure.workers.progress import Progress
+from torchgate.model.errors import InputError
+from torchgate.model.messages import Shell
+from torchgate.model.workload import DEFAULT_TIMEOUT
+
+# A build gets this many times as long as a pass of a workload.
+SLOWDOWN = 20
+
+
+class SetupError(InputError):
+    exit_code = 3
+
+
+def build(options: Options, folder: Path, progress: Progress) -> None:
+    command = options.base_setup
+    timeout = options.setup_timeout or SLOWDOWN * (options.timeout or DEFAULT_TIMEOUT)
+    progress.say(f"setting up: {command}")
+    with tempfile.NamedTemporaryFile() as log:
+        try:
+            with Worker.start([sys.executable], without_secrets(), folder) as worker:
+                status = worker.call(Shell(command, log.name), timeout)
+        except WorkerError as error:
+            hint = " --setup-timeout sets the limit." if error.failure.kind == "timed-out" else ""
+            raise SetupError(f"the set-up command {error}: {command}.{hint}") from None
+        finally:
+            log.seek(max(Path(log.name).stat().st_size - TAIL, 0))
+            progress.echo("set-up")(log.read().decode(errors="replace"))
+    if status:
+        raise SetupError(f"the set-up command exited with status {status}: {command}")

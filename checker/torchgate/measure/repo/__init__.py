@@ -1,0 +1,1 @@
+"""Reads the project's repository and source files, without running them."""

@@ -1,0 +1,1 @@
+"""Paired timing, its time budget, and instruction counts."""

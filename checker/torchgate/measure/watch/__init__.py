@@ -1,0 +1,1 @@
+"""What `check --watch` needs: noticing edits, and results that still hold."""

@@ -1,0 +1,1 @@
+"""Starts worker processes, and runs a workload's passes in them."""

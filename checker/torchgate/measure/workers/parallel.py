@@ -1,0 +1,55 @@
+"""Runs workloads side by side."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from torchgate.measure.workers import process
+
+K = TypeVar("K")
+T = TypeVar("T")
+MEMORY_FOR_ONE = 3 << 30
+MAX_BY_DEFAULT = 8
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def default() -> int:
+    """As many as there are cores and memory for, in a container too."""
+    cores = len(os.sched_getaffinity(0))
+    available = re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
+    memory = int(available[0]) << 10 if available else 0
+    with suppress(OSError, ValueError):  # There is no limit.
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        cores = min(cores, quota // period)
+    with suppress(OSError, ValueError):
+        memory = min(memory, int((_CGROUP / "memory.max").read_text()))
+    return max(1, min(cores, memory // MEMORY_FOR_ONE, MAX_BY_DEFAULT))
+
+
+def side_by_side(
+    keys: Sequence[K], work: Callable[[K], T], jobs: int, claim: Callable[[K], Hashable]
+) -> Iterator[tuple[K, T]]:
+    """Each outcome as it comes. Two keys with the same `claim` never run at once."""
+    waiting = list(keys)
+    running: dict[Future[T], K] = {}
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        while waiting or running:
+            for key in list(waiting):
+                if len(running) < jobs and claim(key) not in map(claim, running.values()):
+                    waiting.remove(key)
+                    running[pool.submit(work, key)] = key
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+    finally:
+        process.cancelled.set()
+        try:
+            pool.shutdown()
+        finally:
+            process.cancelled.clear()

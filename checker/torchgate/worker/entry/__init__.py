@@ -1,0 +1,1 @@
+"""The four ways in which steps reach torchgate: workloads, scripts, `record` and `expect`."""

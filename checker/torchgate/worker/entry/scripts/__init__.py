@@ -1,0 +1,1 @@
+"""An unedited script as a workload."""

@@ -1,0 +1,132 @@
+"""An unedited script as a workload. It runs by itself, and the pass moves on where steps end."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+from torchgate.model.scripts import variables_for
+from torchgate.model.units import plural
+from torchgate.model.workload import Workload
+from torchgate.worker import backends
+from torchgate.worker.entry.scripts import step_ends
+from torchgate.worker.entry.scripts.files import Restorer
+from torchgate.worker.entry.scripts.launching import in_this_process
+from torchgate.worker.entry.scripts.program import Program
+from torchgate.worker.errors import UserError
+from torchgate.worker.lines import frames
+from torchgate.worker.passes.stepping import Plan, Progress, seed
+
+
+class _Stop(BaseException):
+    """Unwinds the script, past its `except Exception`."""
+
+
+def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
+    os.environ |= variables_for(workload)
+    program = Program(workload.script)
+    with ExitStack() as cleanup:
+        steps = _Run(workload, Progress(plan), cleanup.enter_context(Restorer()))
+        in_this_process(workload, cleanup)
+        backend = backends.backend_for(workload.device)
+        ends = step_ends.AtOwnSync(backend, steps.step_ended, workload.warmup > 1, cleanup)
+        if workload.step:
+            step_ends.at_calls(workload.step, program, ends.work_done, cleanup)
+        else:
+            step_ends.at_optimizer_steps(ends.work_done, cleanup)
+        seed()
+        try:
+            try:
+                program.run()
+            except SystemExit as exit:
+                if exit.code:
+                    raise
+            ends.flush()
+        except _Stop:
+            pass
+        except BaseException:
+            # It may have turned the stop into an error of its own.
+            if not (steps.over or (steps.steps and steps.progress.can_finish_early())):
+                raise
+        return steps.outcome()
+
+
+class _Run:
+    def __init__(self, workload: Workload, progress: Progress[Any], files: Restorer) -> None:
+        self.workload = workload
+        self.progress = progress
+        self.files = files
+        self.place = os.getpid(), threading.get_ident()
+        self.steps = self.left = 0
+        self.error: Exception | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.error is not None or (self.steps > 0 and self.progress.wanted is None)
+
+    def step_ended(self) -> None:
+        if (os.getpid(), threading.get_ident()) != self.place:
+            return
+        if not self.over:
+            try:
+                self._advance()
+            except Exception as error:  # The script must not catch it.
+                self.error = error
+        if self.over:
+            raise _Stop
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        if not self.steps:
+            raise self._never_stepped()
+        if self.over or self.progress.can_finish_early():
+            return self.progress.outcome
+        workload, spare = self.workload, self.steps - self.workload.warmup
+        fewer = f"steps={spare}" if spare > 0 else "a lower warmup and steps"
+        raise UserError(
+            f"the script ended after {plural(self.steps, 'step')}, but warmup + steps is "
+            f"{workload.warmup + workload.steps}",
+            f"Give it arguments that make it run longer, or set {fewer}.",
+        )
+
+    def _advance(self) -> None:
+        self.steps += 1
+        if wanted := self.progress.wanted:
+            if wanted.sync:
+                wanted.sync()
+            self.left -= 1
+        else:
+            self._check_device()
+            self.files.stepping = True
+        while not self.left:
+            self.progress.advance()
+            if self.progress.wanted is None:
+                return
+            self.left = self.progress.wanted.times
+
+    def _check_device(self) -> None:
+        wanted, used = self.workload.device, backends.in_use().type
+        if used != wanted:
+            raise UserError(
+                f"the script runs on {used}, not on {wanted}",
+                f'Set device="{used}", or give the script the arguments that select {wanted}.',
+                frames.user_stack(sys._getframe()),
+                "wrong-device",
+                used,
+            )
+
+    def _never_stepped(self) -> UserError:
+        if step := self.workload.step:
+            return UserError(
+                f"the script ended without a call of {step}",
+                'Set step="package.module:function" to a function that it calls once in each step.',
+            )
+        return UserError(
+            "the script ended without an optimizer step",
+            'Set step="package.module:function" to a function that it calls once in each step. '
+            "If it trains in processes that it starts, set ranks=N.",
+        )

@@ -1,0 +1,136 @@
+"""Where one of a script's steps ends."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from torchgate.worker.backends import Backend
+from torchgate.worker.entry.scripts.program import Program
+from torchgate.worker.errors import UserError
+from torchgate.worker.torch_api.import_hooks import after_import
+from torchgate.worker.torch_api.patching import shielded
+
+# An optimizer that sits out so many of the others' steps no longer ends the steps.
+MAX_TURNS = 16
+Signal = Callable[[], None]
+
+
+class AtOwnSync:
+    """On a lazy device a step lasts until the script syncs, since a sync of ours would add a graph.
+
+    If the script turns out to have no sync, its steps end with their work.
+    """
+
+    def __init__(self, backend: Backend, end: Signal, catch_up: bool, cleanup: ExitStack) -> None:
+        self.backend = backend
+        self.end = end
+        # Whether the warm-up has room for a step that was seen late, and so is empty.
+        self.catch_up = catch_up
+        self.waiting = False
+        self.synced_at: object = None
+        self.syncs = backend.after_each_sync(cleanup, shielded(self._synced, True))
+
+    def work_done(self) -> None:
+        if self.waiting:
+            self.syncs = self.waiting = False
+            if self.catch_up:
+                self.end()
+        self.waiting = self.syncs and self.backend.work_so_far() != self.synced_at
+        if not self.waiting:
+            self.end()
+
+    def flush(self) -> None:
+        if self.waiting:
+            self.waiting = self.catch_up = False
+            self.end()
+
+    def _synced(self) -> None:
+        self.synced_at = self.backend.work_so_far()
+        self.flush()
+
+
+def at_optimizer_steps(done: Signal, cleanup: ExitStack) -> None:
+    """Of several optimizers, the last in the loop ends the step.
+
+    A wrapper that skips the update to accumulate gradients never calls the real optimizer.
+    """
+    turns: list[object] = []
+    last: object = None
+
+    def stepped(optimizer: Any, *_: Any) -> None:
+        nonlocal last
+        if _is_wrapped(sys._getframe()):
+            return
+        # An optimizer that is made anew for each step counts as the same one.
+        key = tuple(id(each) for group in optimizer.param_groups for each in group["params"][:1])
+        own = type(optimizer), key[:1]
+        if not turns:
+            turns.append(own)
+            done()
+            return
+        if last is None and own in turns:
+            last = turns[-1]
+        elif turns.count(own) >= MAX_TURNS:
+            last = own
+        turns.append(own)
+        if own == last:
+            del turns[:-1]
+            done()
+
+    cleanup.callback(register_optimizer_step_post_hook(shielded(stepped, True)).remove)
+
+
+def _is_wrapped(frame: FrameType | None) -> bool:
+    """Whether one optimizer's step is running inside another's."""
+    depth = 0
+    while frame:
+        code = frame.f_code
+        depth += code.co_name == "wrapper" and code.co_filename.endswith("optim/optimizer.py")
+        frame = frame.f_back
+    return depth > 1
+
+
+def at_calls(step: str, program: Program, done: Signal, cleanup: ExitStack) -> None:
+    module, _, name = step.partition(":")
+    depth = 0
+    done = shielded(done, True)
+
+    def decorate(function: Any) -> Any:
+        if isinstance(function, staticmethod | classmethod):
+            return type(function)(decorate(function.__func__))
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal depth
+            depth += 1
+            try:
+                result = function(*arguments, **keywords)
+            finally:
+                depth -= 1
+            if not depth:
+                done()
+            return result
+
+        return call
+
+    def replace(owner: Any) -> None:
+        *path, last = name.split(".")
+        try:
+            owner = functools.reduce(getattr, path, owner)
+            function = getattr(owner, last)
+        except AttributeError:
+            raise UserError(f"{module} has no function {name}", "Correct step=.") from None
+        setattr(owner, last, decorate(inspect.getattr_static(owner, last, function)))
+
+    if module in program.names:
+        program.decorate(name, decorate)
+    else:
+        after_import(cleanup, module, replace)

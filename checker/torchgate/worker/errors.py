@@ -1,0 +1,24 @@
+"""The exception for a problem that the user can fix."""
+
+from __future__ import annotations
+
+from torchgate.model.snapshot import FailureKind
+
+
+class UserError(Exception):
+    """A problem that is understood, so that the user gets a remedy instead of a traceback."""
+
+    def __init__(
+        self,
+        problem: str,
+        advice: str = "",
+        stack: tuple[tuple[str, int, str], ...] = (),
+        kind: FailureKind = "",
+        subject: str = "",
+    ) -> None:
+        super().__init__(f"{problem}. {advice}".strip())
+        self.problem = problem
+        self.advice = advice
+        self.stack = stack
+        self.kind = kind
+        self.subject = subject

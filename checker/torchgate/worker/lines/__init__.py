@@ -1,0 +1,1 @@
+"""Stack frames, source text, and which line is charged with a cost."""

@@ -1,0 +1,167 @@
+"""Tells the user's code from libraries, and turns stack frames into locations."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+from torchgate.model.snapshot import Location
+from torchgate.worker.lines import modules
+
+Frame = tuple[str, int, str]  # file, line, function
+Stack = tuple[Frame, ...]  # the user's frames, innermost first
+
+OWN = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
+MAX_DEPTH = 8
+MAX_SOURCE = 200
+IN_LIBRARY = "in the library at"
+_FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
+_OPTIMIZER = os.path.join("torch", "optim", "optimizer.py")
+
+_root = ""
+_tops: tuple[str, ...] = ()
+
+
+class Detailed(tuple[Frame, ...]):
+    """A stack that also knows the library's line and the module under the user's own line.
+
+    Equal ones are one object, which keeps them fast as keys.
+    """
+
+    library: Frame | None
+    module: str
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+
+
+def set_project(root: str, *folders: str) -> None:
+    """Paths are given relative to `root`. Code in `root` or `folders` is the user's."""
+    global _root, _tops
+    _root, _tops = root, (root, *folders)
+    is_user.cache_clear()
+    library_path.cache_clear()
+
+
+def add_folder(folder: str) -> None:
+    if folder not in _tops:
+        set_project(_root or os.path.realpath(os.getcwd()), *_tops, folder)
+
+
+def adopt(caller: FrameType) -> None:
+    """In a program that torchgate did not start, the user's code is here and beside the caller."""
+    add_folder(os.path.dirname(os.path.realpath(caller.f_code.co_filename)))
+
+
+def inside(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+
+
+@cache
+def in_checkout(path: str, top: str) -> bool:
+    """Whether a path is source in `top`, rather than part of an environment kept there."""
+    path = os.path.realpath(path)
+    if not inside(path, top) or {"site-packages", "dist-packages"} & set(path.split(os.sep)):
+        return False
+    homes = map(os.path.realpath, (sys.prefix, sysconfig.get_path("stdlib")))
+    return not any(inside(path, home) and not inside(top, home) for home in homes)
+
+
+@cache
+def is_user(file: str) -> bool:
+    if file.startswith(("<", OWN)):
+        return False
+    frameworks = (getattr(sys.modules.get(name), "__file__", "") for name in ("torch", "torch_xla"))
+    if any(init and inside(file, os.path.dirname(init)) for init in frameworks):
+        return False
+    return any(in_checkout(file, top) for top in _tops)
+
+
+@cache
+def library_path(file: str) -> str:
+    """As it is imported, or "" for a file of the user's, of Python's or of a framework's."""
+    if file.startswith(("<", OWN)) or is_user(file):
+        return ""
+    folder = max((each for each in sys.path if each and inside(file, each)), key=len, default="")
+    path = os.path.relpath(file, folder) if folder else ""
+    top = path.partition(os.sep)[0].removesuffix(".py")
+    return "" if top in _FRAMEWORKS or top in sys.stdlib_module_names else path
+
+
+@cache
+def detailed(own: Stack, library: Frame | None, module: str) -> Stack:
+    if not (library or module):
+        return own
+    stack = Detailed(own)
+    stack.library, stack.module = library, module
+    return stack
+
+
+def details(stack: Stack) -> tuple[Frame | None, str]:
+    return (stack.library, stack.module) if isinstance(stack, Detailed) else (None, "")
+
+
+def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
+    found: list[Frame] = []
+    library = None
+    for frame in frames:
+        if is_user(frame[0]):
+            found.append(frame)
+        elif not (found or library) and library_path(frame[0]):
+            library = frame
+    return detailed(tuple(found[:MAX_DEPTH]), library, module)
+
+
+def user_stack(frame: FrameType | None) -> Stack:
+    found: list[Frame] = []
+    calls, library, module, in_closure = [], None, "", False
+    while frame is not None:
+        code = frame.f_code
+        file = code.co_filename
+        in_closure |= code.co_name.endswith("closure")
+        if is_user(file):
+            found.append((file, frame.f_lineno or code.co_firstlineno, code.co_name))
+        elif code.co_name == modules.CALL:
+            calls.append(frame)
+        elif code.co_name == "wrapper" and file.endswith(_OPTIMIZER) and not in_closure:
+            module = modules.OPTIMIZER
+        elif not (found or library) and library_path(file):
+            library = file, frame.f_lineno or code.co_firstlineno, code.co_name
+        frame = frame.f_back
+    return detailed(tuple(found[:MAX_DEPTH]), library, modules.running(calls) if calls else module)
+
+
+def relative(file: str) -> str:
+    return os.path.relpath(os.path.realpath(file), _root)
+
+
+def location(frame: Frame, note: str = "") -> Location:
+    file, line, function = frame
+    source = linecache.getline(file, line).strip()[:MAX_SOURCE]
+    return Location(relative(file), line, function, source, note)
+
+
+def library_location(frame: Frame) -> Location:
+    """The reader may not have the file at hand, so a statement is shown beyond its first line."""
+    file, line, function = frame
+    source = ""
+    for text in linecache.getlines(file)[line - 1 : line + 8]:
+        source += " " * (source[-1:] not in "([") + text.strip()
+        if sum(map(source.count, "([")) <= sum(map(source.count, ")]")):
+            break
+    return Location(
+        library_path(file), line, function, source[:MAX_SOURCE], IN_LIBRARY, library=True
+    )
+
+
+def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
+    """So many of the user's lines, and then the library's."""
+    unique = list({frame[:2]: frame for frame in stack}.values())[:most]
+    own = (location(frame, "called from" if n else "") for n, frame in enumerate(unique))
+    return (*own, *map(library_location, filter(None, details(stack)[:1])))

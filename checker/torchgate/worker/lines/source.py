@@ -1,0 +1,101 @@
+"""Reads the code around a line, to find causes that dispatch no op themselves."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from functools import cache
+
+from torchgate.worker.lines.frames import Frame
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_STORING_METHODS = ("append", "extend", "add", "update", "insert", "setdefault", "put")
+
+
+@cache
+def _enclosing(file: str, line: int) -> tuple[ast.AST, ...]:
+    """The module and the statements that hold a line, outermost first."""
+    nodes = [
+        node
+        for node in _statements(file)
+        if isinstance(node, ast.Module)
+        or (isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0))
+    ]
+    return tuple(nodes)
+
+
+@cache
+def _statements(file: str) -> list[ast.AST]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        tree = ast.parse("")
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.Module)]
+
+
+def _statement_and_scope(frame: Frame) -> tuple[ast.AST, list[ast.stmt]]:
+    nodes = _enclosing(*frame[:2])
+    scope = next(node for node in reversed(nodes) if isinstance(node, _SCOPES))
+    body = [node for node in ast.walk(scope) if isinstance(node, ast.stmt) and node is not scope]
+    return nodes[-1], sorted(body, key=lambda node: node.lineno)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    found = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+    return {name.id for name in found if isinstance(name.ctx, context)}
+
+
+def _is_simple(node: ast.AST) -> bool:
+    return isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return)
+
+
+def set_at(frame: Frame) -> list[Frame]:
+    """The latest assignments to the variables that a line reads, nearest first."""
+    statement, scope = _statement_and_scope(frame)
+    wanted = _names(statement, ast.Load) if _is_simple(statement) else set()
+    found = []
+    for node in reversed(scope):
+        if node.lineno < frame[1] and node is not statement and _is_simple(node):
+            assigned = _names(node, ast.Store) & wanted
+            if assigned:
+                wanted -= assigned
+                found.append((frame[0], node.lineno, frame[2]))
+    return found
+
+
+def stored_at(frame: Frame) -> list[Frame]:
+    """Later lines that put this line's result into a container or an attribute."""
+    statement, scope = _statement_and_scope(frame)
+    made = _names(statement, ast.Store) if _is_simple(statement) else set()
+    return [
+        (frame[0], node.lineno, frame[2])
+        for node in scope
+        if node.lineno > frame[1] and any(made & _names(v, ast.Load) for v in _stored(node))
+    ]
+
+
+def _stored(node: ast.stmt) -> list[ast.expr]:
+    if isinstance(node, ast.Assign):
+        kept = any(isinstance(each, ast.Subscript | ast.Attribute) for each in node.targets)
+        return [node.value] if kept else []
+    if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        stores = isinstance(call.func, ast.Attribute) and call.func.attr in _STORING_METHODS
+        return call.args if stores else []
+    return []
+
+
+def loop_around(frame: Frame) -> list[Frame]:
+    return _header_around(frame, (ast.For, ast.While))
+
+
+def branch_around(frame: Frame) -> list[Frame]:
+    return _header_around(frame, (ast.If, ast.For, ast.While))
+
+
+def _header_around(frame: Frame, kinds: tuple[type[ast.stmt], ...]) -> list[Frame]:
+    for node in reversed(_enclosing(*frame[:2])):
+        if isinstance(node, _SCOPES):
+            break
+        if isinstance(node, kinds) and node.lineno != frame[1]:
+            return [(frame[0], node.lineno, frame[2])]
+    return []

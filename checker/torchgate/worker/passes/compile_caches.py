@@ -1,0 +1,68 @@
+"""What one run's processes share of compiling. A pass that counts compiles shares no graph."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchgate.model.workload import Workload
+from torchgate.worker.process import checkout
+from torchgate.worker.torch_api.import_hooks import after_import
+from torchgate.worker.torch_api.patching import wrap
+
+
+def share_compiler_checks(cleanup: ExitStack) -> None:
+    """Inductor tries each instruction set in a new Python, which takes seconds in each process."""
+
+    def remember(module: Any) -> None:
+        if hasattr(getattr(module, "VecISA", None), "check_build"):
+            wrap(cleanup, module.VecISA, "check_build", _check_once)
+
+    after_import(cleanup, "torch._inductor.cpu_vec_isa", remember)
+
+
+def _check_once(check: Callable[..., bool], isa: Any, code: str) -> bool:
+    from torch._inductor import config
+
+    question = f"{config.__file__} {config.cpp.cxx} {isa.build_arch_flags()} {code}"
+    passed = Path(checkout.entered().scratch, f"builds-{_digest(question)}")
+    if not passed.exists() and check(isa, code):
+        passed.touch()
+    return passed.exists()
+
+
+def share_graphs(workload: Workload, code: str, warm_up: ExitStack) -> None:
+    """Among the processes that time one workload of one `code`. Others may compile differently.
+
+    Inductor's caches close with `warm_up`, so a step that compiles is timed compiling.
+    """
+    tag = _digest(code, workload.name, workload.device)
+    programs = os.path.join(checkout.entered().scratch, f"programs-{tag}")
+    os.environ["XLA_PERSISTENT_CACHE_PATH"] = programs
+    after_import(warm_up, "torch.compiler.config", partial(_set_tag, tag))
+    after_import(warm_up, "torch._inductor.config", partial(_open, warm_up, "fx_graph_cache"))
+    after_import(
+        warm_up, "torch._functorch.config", partial(_open, warm_up, "enable_autograd_cache")
+    )
+
+
+def _set_tag(tag: str, config: Any) -> None:
+    if hasattr(config, "cache_key_tag"):
+        config.cache_key_tag = tag
+
+
+def _open(cleanup: ExitStack, name: str, config: Any) -> None:
+    """The environment turned the cache off for the other passes, and outranks any assignment."""
+    entry = config._config.get(name)
+    if hasattr(entry, "env_value_force"):
+        cleanup.callback(setattr, entry, "env_value_force", entry.env_value_force)
+        entry.env_value_force = type(entry).env_value_force
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]

@@ -1,0 +1,23 @@
+"""What a workload's options put around each of its passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torchgate.model.workload import Workload
+from torchgate.worker.passes import compile_caches, steady_clock
+from torchgate.worker.simulate import fake_group, shapes_only
+
+
+@contextmanager
+def of(workload: Workload, timed: bool = False) -> Iterator[None]:
+    with ExitStack() as cleanup:
+        compile_caches.share_compiler_checks(cleanup)
+        if workload.script and not timed:
+            steady_clock.make_steady(cleanup)
+        if workload.ranks:
+            fake_group.join(workload.ranks, workload.device, cleanup)
+        if workload.shapes_only:
+            shapes_only.begin(cleanup)
+        yield

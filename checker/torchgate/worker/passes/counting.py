@@ -1,0 +1,120 @@
+"""The counting and tracing passes. Each asks for `warmup + steps` steps."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from torchgate.model.counts import FROM_METRICS
+from torchgate.model.messages import Count, Counted, Hints, Trace, Traced
+from torchgate.model.snapshot import Result
+from torchgate.model.targets import without_variant
+from torchgate.model.workload import Workload
+from torchgate.worker.backends import backend_of
+from torchgate.worker.errors import UserError
+from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.worker.passes import conditions
+from torchgate.worker.passes.observer import Observer
+from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
+from torchgate.worker.probes.common import dispatch
+from torchgate.worker.probes.common.dynamo import DynamoSignals
+from torchgate.worker.probes.probe import Pass
+from torchgate.worker.process import checkout, environment
+
+# torch.compile imports these on first use, which takes longer than loading a cached graph.
+SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
+
+
+def count(request: Count, run: Runner) -> Counted:
+    """Read counters around each step, and observe no op."""
+    workload, backend = request.workload, backend_of(request.workload)
+    hints = Hints(shapes_only=workload.shapes_only)
+    with (
+        conditions.of(workload),
+        Observer(backend, Pass.COUNT, workload.watched_warmup, hints) as observer,
+    ):
+        run(backend.handle, _plan(workload, observer))
+        checkout.verify()
+        if backend.target() != without_variant(request.target):
+            raise UserError(
+                f"ran on {backend.target()}, not on {request.target}",
+                "Set PJRT_DEVICE in the environment or in the workload's env, not in its code.",
+            )
+        described = environment.describe(*backend.identity(), indirect=not workload.pytest)
+        empty = Result(
+            workload.name, request.target, environment=described, shapes_only=workload.shapes_only
+        )
+        result = observer.finish(empty)
+        dynamo = observer.find(DynamoSignals)
+    hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
+    traceable = tuple(
+        tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
+        for own in backend.trace_passes(hints)
+    )
+    lines = observer.lines.save(request.scratch)
+    ahead = tuple(module for module in SLOW_IMPORTS if module in sys.modules)
+    return Counted(result, hints, traceable, lines, checkout.own_modules(), ahead)
+
+
+def trace(request: Trace, find: Callable[[], Runner]) -> Traced:
+    """Find what a step costs and which lines are responsible."""
+    workload, backend = request.workload, backend_of(request.workload)
+    purpose = backend.trace_passes(request.hints)[request.number]
+    backend.prepare_tracing(request.scratch)
+    if any(issubclass(each, dispatch.Dispatch) for each in backend.probes(purpose, request.hints)):
+        dispatch.follow_threads()  # The workload's file may start some.
+    run = find()
+    seed()
+    lines = LineCosts.load(request.lines)
+    with (
+        conditions.of(workload),
+        Observer(
+            backend, purpose, workload.watched_warmup, request.hints, request.scratch, lines
+        ) as observer,
+    ):
+        run(backend.handle, _plan(workload, observer))
+        result = observer.finish(Result(workload.name, ""))
+    return Traced(result, lines.save(request.scratch))
+
+
+def _hints(result: Result, compiled: bool) -> Hints:
+    counts = result.steady.counts
+    moved = [name for name in FROM_METRICS if name != "compiles" and any(counts.get(name, ()))]
+    compiles = enumerate(counts.get("compiles", ()), result.warmup.steps)
+    return Hints(
+        compiled,
+        (*moved, *result.steady.fallback_ops),
+        tuple(n for n, c in compiles if c),
+        result.shapes_only,
+    )
+
+
+def _plan(workload: Workload, observer: Observer) -> Plan[None]:
+    observer.backend.settle()
+    observer.start()
+    for _ in range(workload.watched_warmup + workload.steps):
+        yield from _one_step(observer, bool(workload.script))
+    with observer.overtime(), suppress(Halted):
+        while observer.wants_step():
+            yield from _one_step(observer, bool(workload.script))
+    observer.stop()
+
+
+def _one_step(observer: Observer, in_script: bool) -> Plan[None]:
+    kept: list[object] = []
+    steps = Steps(1, kept=kept)
+    # Garbage is collected at one fixed point, since a tensor in it would be a graph output.
+    gc.disable()
+    try:
+        observer.begin(sys._getframe() if in_script else None)
+        yield steps
+        observer.returned()
+        gc.collect()
+        observer.before_sync()
+        observer.backend.settle()
+        kept.clear()  # XLA never computes a value that nothing refers to at the sync.
+    finally:
+        gc.enable()
+    observer.end()

@@ -1,0 +1,256 @@
+"""Watches steps through a backend's probes, for workloads, `record` and `expect` alike."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import Any, TypeVar
+
+from torchgate.model.counts import IMPLIED, Reading, window
+from torchgate.model.fields import Number
+from torchgate.model.messages import Hints
+from torchgate.model.passes import combined
+from torchgate.model.snapshot import Result, Window
+from torchgate.rules import FIGURES
+from torchgate.worker.backends import Backend
+from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.worker.passes.downsampling import Thinned
+from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.probe import Moot, P, Pass, Probe, Step
+
+T = TypeVar("T")
+_OUTSIDE_STEPS = Step(-1, -1)
+
+
+class Observer:
+    """Inside `with`: `start()`, then `begin()` and `end()` around each step, then `finish()`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        purpose: Pass,
+        warmup: int = 0,
+        hints: Hints | None = None,
+        scratch: str = "",
+        lines: LineCosts | None = None,
+        max_readings: int = sys.maxsize,
+    ) -> None:
+        self.backend = backend
+        self.device = backend.type
+        self.purpose = purpose
+        self.warmup = warmup
+        self.hints = hints or Hints()
+        self.scratch = scratch
+        self.lines = lines or LineCosts()
+        self.step = _OUTSIDE_STEPS
+        self.steps = 0
+        self.kinds: list[type[Probe]] = []
+        self.running: dict[type[Probe], Probe] = {}
+        # For each hook, the probes that have one of their own. Some are called for every op.
+        self.hooks: dict[str, list[tuple[type[Probe], Callable[..., None]]]] = {}
+        self.cleanups: dict[type[Probe], ExitStack] = {}
+        self.failures: dict[type[Probe], str] = {}
+        self.moot: list[str] = []
+        # The probes that still hear of steps, once the steady ones are over.
+        self.listening: set[type[Probe]] | None = None
+        self.early: Thinned[Reading] = Thinned(max_readings)
+        self.steady: Thinned[Reading] = Thinned(max_readings)
+
+    @property
+    def in_users_program(self) -> bool:
+        return self.purpose in (Pass.RECORD, Pass.EXPECT)
+
+    @property
+    def intruding(self) -> bool:
+        return any(probe.intruding for probe in self.running.values())
+
+    def __enter__(self) -> Observer:
+        self.use(self.backend)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.drop(Probe)
+
+    def use(self, backend: Backend) -> None:
+        """Probes that the new backend shares keep what they have seen."""
+        self.backend, self.device = backend, backend.type
+        wanted = backend.probes(self.purpose, self.hints)
+        for kind in set(self.kinds) - set(wanted):
+            self.drop(kind)
+        for kind in (kind for kind in wanted if kind not in self.kinds):
+            self.kinds.append(kind)
+            self.cleanups[kind] = ExitStack()
+            if self._cause_of_loss(kind) is None:
+                try:
+                    self.running[kind] = kind(self, self.cleanups[kind])
+                    self.hooks.clear()
+                except Exception as error:
+                    self._fail(kind, error)
+
+    def drop(self, base: type[Probe]) -> None:
+        """Go on as if the backend had not listed these probes."""
+        for kind in [kind for kind in reversed(self.kinds) if issubclass(kind, base)]:
+            self.kinds.remove(kind)
+            self.running.pop(kind, None)
+            self.cleanups.pop(kind).close()
+
+    def find(self, kind: type[P]) -> P | None:
+        return next((each for each in self.running.values() if isinstance(each, kind)), None)
+
+    def probe(self, kind: type[P]) -> P:
+        if (found := self.find(kind)) is None:
+            raise LookupError(f"the {kind.name} probe is not running")
+        return found
+
+    def attempt(self, probe: Probe, action: Callable[..., T], *arguments: Any) -> T | None:
+        if type(probe) in self.running:
+            try:
+                return action(*arguments)
+            except Exception as error:
+                self._fail(type(probe), error)
+        return None
+
+    def start(self) -> None:
+        self.read()
+
+    def begin(self, caller: FrameType | None = None) -> None:
+        if self.listening is not None:
+            self.step = Step(self.step.index + 1, -1)
+            self._each("begin", self.step)
+            return
+        self.step = Step(self.steps, self.steps - self.warmup, caller)
+        if self.steps == self.warmup:
+            self._each("start_steady")
+            self.read()
+        self._each("begin", self.step)
+        self.step = replace(self.step, caller=None)
+
+    def before_op(self) -> None:
+        self._each("before_op")
+
+    def after_op(self, op: Op) -> None:
+        self._each("after_op", op)
+
+    def after_wrapper_op(self, op: Op) -> None:
+        self._each("after_wrapper_op", op)
+
+    def returned(self) -> None:
+        self._each("returned")
+
+    def before_sync(self) -> None:
+        self._each("before_sync")
+
+    def end(self, read: bool = True) -> None:
+        self._each("end", self.step)
+        if self.listening is None:
+            self.steps += 1
+            if read:
+                self.read()
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """Further steps, for the probes that ask for them. No other figure counts them."""
+        lines, self.lines = self.lines, LineCosts()
+        self.listening = set()
+        try:
+            yield
+        finally:
+            self.lines, self.listening = lines, None
+
+    def wants_step(self) -> bool:
+        probes = list(self.running.items())
+        wanting = [kind for kind, probe in probes if self.attempt(probe, probe.wants_step)]
+        needed = tuple(need for kind in wanting for need in (kind, *kind.needs))
+        self.listening = {kind for kind in self.running if issubclass(kind, needed)}
+        return bool(wanting)
+
+    def read(self) -> None:
+        reading = Reading()
+        self._each("read", reading)
+        (self.steady if self.step.steady else self.early).offer(reading)
+
+    def stop(self) -> None:
+        """What runs from now on, such as a test's clean-up, is part of no step."""
+        self.step = _OUTSIDE_STEPS
+
+    def finish(self, result: Result) -> Result:
+        """Add all that was measured to `result`, and say which declared figures are absent."""
+        self.stop()
+        steps = self.steps - self.warmup
+        measured = {
+            kind: self.attempt(probe, probe.finish, steps)
+            for kind, probe in list(self.running.items())
+        }
+        counted = self.steady.last.counts.keys() | IMPLIED
+        for kind, own in measured.items():
+            if own and (absent := kind.figures.keys() - {*own.cost, *own.totals, *counted}):
+                self.failures[kind] = f"it gave no {', '.join(sorted(absent))}"
+        unmeasured: dict[str, str] = {}
+        unavailable: dict[str, str] = {}
+        methods: dict[str, int] = {}
+        for kind in self.kinds:
+            if cause := self._cause_of_loss(kind):
+                unavailable[cause.name] = self.failures[cause]
+                unmeasured |= dict.fromkeys(kind.figures, cause.name)
+            elif own := measured.get(kind):
+                methods |= {name: number for name, number in kind.figures.items() if number > 1}
+                own.cost = _rounded(own.cost)
+                own.earlier = {revision: _rounded(each) for revision, each in own.earlier.items()}
+                result = combined(result, replace(Result("", ""), **vars(own)))
+        return replace(
+            result,
+            warmup=self._window(self.early, self.warmup, unmeasured),
+            steady=self._window(self.steady, steps, unmeasured),
+            sites=self.lines.sites(steps),
+            modules=self.lines.modules(steps),
+            unavailable=unavailable,
+            unmeasured=unmeasured,
+            skipped=tuple(self.moot),
+            methods=methods,
+        )
+
+    def _window(self, series: Thinned[Reading], steps: int, unmeasured: dict[str, str]) -> Window:
+        readings = series.with_last()
+        span = steps if len(readings) == 2 else series.stride
+        found = window(readings, self.steady.last.fallbacks, steps, max(span, 1))
+        return replace(found, counts={k: v for k, v in found.counts.items() if k not in unmeasured})
+
+    def _each(self, hook: str, *arguments: Any) -> None:
+        if hook not in self.hooks:
+            idle, own = getattr(Probe, hook), self.running.items()
+            self.hooks[hook] = [
+                (kind, getattr(probe, hook))
+                for kind, probe in own
+                if getattr(kind, hook) is not idle
+            ]
+        for kind, call in self.hooks[hook]:
+            try:
+                if kind in self.running and (self.listening is None or kind in self.listening):
+                    call(*arguments)
+            except Exception as error:
+                self._fail(kind, error)
+
+    def _fail(self, kind: type[Probe], error: Exception) -> None:
+        if isinstance(error, Moot):
+            self.moot.append(kind.name)
+            self.failures.setdefault(kind, str(error))
+        self.failures.setdefault(kind, f"{type(error).__name__}: {error}"[:300])
+        for each in [each for each in self.running if self._cause_of_loss(each)]:
+            del self.running[each]
+
+    def _cause_of_loss(self, kind: type[Probe]) -> type[Probe] | None:
+        """The probe that failed: this one, or one that it needs."""
+        needed = (each for each in self.kinds if issubclass(each, kind.needs))
+        causes = filter(None, map(self._cause_of_loss, needed))
+        return next(causes, kind if kind in self.failures else None)
+
+
+def _rounded(figures: dict[str, Number]) -> dict[str, Number]:
+    times = {name for name, figure in FIGURES.items() if figure.unit == "seconds"}
+    return {
+        name: float(f"{value:.4g}") if name in times else round(value, 2)
+        for name, value in figures.items()
+    }

@@ -1,0 +1,67 @@
+"""Which line and op made each tensor that is alive."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.worker.probes.op import Op, size
+from torchgate.worker.probes.probe import Probe
+from torchgate.worker.torch_api.patching import allow_swapping
+
+
+@dataclass(slots=True, eq=False)
+class Origin:
+    stack: Stack
+    op: str
+    step: int
+    device_bytes: int
+    backward: bool
+
+
+class Origins(Probe):
+    name = "origins"
+    needs = (Dispatch,)
+
+    def start(self) -> None:
+        # An entry goes when its tensor does, before another can have the same id.
+        self.origins: dict[int, tuple[Origin, Any]] = {}
+        allow_swapping(self.cleanup)
+
+    def of(self, tensor: Any) -> Origin | None:
+        found = self.origins.get(id(tensor))
+        return found[0] if found else None
+
+    def after_op(self, op: Op) -> None:
+        if not op.is_free:
+            for tensor in op.fresh:
+                held = size(tensor) if tensor.device.type == self.watch.device else 0
+                origin = Origin(op.stack, op.name, self.watch.step.index, held, op.backward)
+                self._remember(tensor, origin)
+        elif op.name == "aten::_propagate_xla_data":
+            # What looked like a new tensor was an update in place.
+            if updated := self.of(op.inputs[-1]):
+                updated.device_bytes = 0
+        elif op.inputs and op.outputs and (source := self.of(op.inputs[0])):
+            # A detached tensor stands for the one that it came from, as a factory's result does.
+            self._remember(op.outputs[0], source)
+
+    def _remember(self, tensor: Any, origin: Origin) -> None:
+        if (key := id(tensor)) not in self.origins:
+            reference = weakref.ref(tensor, lambda _: self.origins.pop(key, None))
+            self.origins[key] = origin, reference
+
+
+class LazyOrigins(Origins):
+    """What a step made and still refers to at the sync is an output of its graph."""
+
+    def before_sync(self) -> None:
+        step, lines = self.watch.step, self.watch.lines
+        for origin in {origin: None for origin, _ in list(self.origins.values())}:
+            if step.steady and origin.step == step.index:
+                lines.add_per_step(origin.stack, "output_bytes", origin.device_bytes)
+                gradient = origin.backward * origin.device_bytes
+                lines.add_per_step(origin.stack, "gradient_bytes", gradient)

@@ -1,0 +1,80 @@
+"""The calls of Python and C functions that a step's own thread makes."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torchgate.worker.lines import frames
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.torch_api.patching import shielded, wrap
+
+# The median of so many steps, since a progress bar or a log draws at no fixed step.
+COUNTED_STEPS = 3
+
+
+class PythonCalls(Probe):
+    name = "python"
+    figures = {"python_calls": 1}
+
+    def start(self) -> None:
+        from torch._dynamo.convert_frame import CatchErrorsWrapper
+
+        self.steps: list[Counter[Stack]] = []
+        self.counting = False
+        self.place: tuple[object, ...] = ()
+        self.stack: Stack = ()
+        self.hook = shielded(self._on_event, True)
+        self.cleanup.callback(self._unhook)
+        wrap(self.cleanup, CatchErrorsWrapper, "__call__", self._while_compiling)
+
+    def begin(self, step: Step) -> None:
+        if step.steady and len(self.steps) < COUNTED_STEPS:
+            if sys.getprofile():
+                raise RuntimeError("another profiler is running")
+            self.steps.append(Counter())
+            self.counting = True
+            sys.setprofile(self.hook)
+
+    def returned(self) -> None:
+        if self.counting and not self._unhook():
+            raise RuntimeError("the step started a profiler of its own")
+
+    def finish(self, steps: int) -> Measured:
+        totals = [each.total() for each in self.steps]
+        total = statistics.median_low(totals)
+        for stack, calls in self.steps[totals.index(total)].items():
+            self.watch.lines.add(stack, "python_calls", calls)
+        return Measured(cost={"python_calls": total})
+
+    def _unhook(self) -> bool:
+        self.counting = False
+        if own := sys.getprofile() is self.hook:
+            sys.setprofile(None)
+        return own
+
+    def _while_compiling(self, compile: Callable[..., Any], *arguments: Any) -> Any:
+        if sys.getprofile() is not self.hook:
+            return compile(*arguments)
+        sys.setprofile(None)
+        try:
+            return compile(*arguments)
+        finally:
+            sys.setprofile(self.hook)
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+        if event not in ("call", "c_call") or frame.f_code.co_filename.startswith(frames.OWN):
+            return
+        caller = frame if event == "c_call" else frame.f_back
+        while caller and not frames.is_user(caller.f_code.co_filename):
+            caller = caller.f_back
+        # Holding the frame itself would keep its tensors alive.
+        place = (id(caller), caller.f_code, caller.f_lineno) if caller else ()
+        if place != self.place:
+            self.place, self.stack = place, frames.user_stack(caller)
+        self.steps[-1][self.stack] += 1

@@ -1,0 +1,78 @@
+"""Attention that runs as one fused kernel, and attention that is spelled out."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from typing import Any
+
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.worker.probes.op import Op, storage_of
+from torchgate.worker.probes.probe import Measured, Probe
+
+_FUSED = re.compile(r"(attention|flash_attn|_transformer_encoder_layer_fwd)(?!.*(backward|bwd))")
+_PRODUCTS = ("aten::bmm", "aten::baddbmm")
+# cpu has no fused kernel with dropout, but accelerators do.
+_DROPOUTS = ("aten::bernoulli_", "aten::native_dropout")
+_SOFTMAXES = ("aten::_softmax", "aten::_safe_softmax", "aten::_masked_softmax")
+
+
+class FusedAttention(Probe):
+    name = "fused_attention"
+    figures = {"fused_attention": 1}
+    needs = (Dispatch,)
+    calls = 0
+
+    def after_op(self, op: Op) -> None:
+        if self.watch.step.steady and _FUSED.search(op.name):
+            self.calls += 1
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(cost={"fused_attention": self.calls / steps})
+
+
+class UnfusedAttention(Probe):
+    """A batched product whose result goes through a softmax and into another such product."""
+
+    name = "unfused_attention"
+    figures = {"unfused_attention": 1}
+    needs = (Dispatch,)
+
+    def start(self) -> None:
+        self.calls = 0
+        # Scores map to None, and weights to the line of their softmax.
+        self.stages: weakref.WeakKeyDictionary[Any, Stack | None] = weakref.WeakKeyDictionary()
+        # The lines that call scaled_dot_product_attention, and whether they drop weights.
+        self.drops: dict[Stack, bool] = {}
+
+    def after_op(self, op: Op) -> None:
+        if not self.watch.step.steady or op.is_view or op.is_free or not op.outputs:
+            return
+        result = op.outputs[0]
+        if not (self.stages or op.name in _PRODUCTS) or (made := storage_of(result)) is None:
+            return
+        stored = ((each, storage_of(each)) for each in op.inputs)
+        known = [(each, own) for each, own in stored if own is not None and own in self.stages]
+        if op.name in _PRODUCTS:
+            stages = (self.stages[own] for _, own in known)
+            softmax = next((each for each in stages if each is not None), None)
+            if softmax is None:
+                self.stages[made] = None
+            elif not op.backward:
+                self.calls += 1
+                self.watch.lines.add_per_step(softmax, "unfused_attention", 1)
+                if self.drops.get(softmax) and self.watch.device == "cpu":
+                    self.watch.lines.add_per_step(softmax, "unfused_on_cpu_only", 1)
+            return
+        if op.name == "aten::_safe_softmax":
+            self.drops[op.stack] = False
+        elif op.name in _DROPOUTS and op.stack in self.drops:
+            self.drops[op.stack] = True
+        for tensor, own in known:
+            if tensor.numel() == result.numel():
+                is_softmax = op.name in _SOFTMAXES
+                self.stages[made] = op.stack if is_softmax else self.stages[own]
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(cost={"unfused_attention": self.calls / steps})

@@ -1,0 +1,175 @@
+"""Tensors and autograd graphs that pile up from step to step.
+
+A window or a cache that is still filling looks the same, so a suspect gets further steps in which
+to stop, and the container that holds it is asked for its bound.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from torchgate.model.snapshot import Clue
+from torchgate.worker.lines import frames
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.origins import Origins
+from torchgate.worker.probes.eager import containers
+from torchgate.worker.probes.eager.storages import Storages
+from torchgate.worker.probes.op import Op, size
+from torchgate.worker.probes.probe import Measured, Probe, Step
+
+# About what one node of an autograd graph takes on the host.
+NODE_BYTES = 512
+# Less than this in a step, such as a few detached losses, is not worth further steps.
+SMALL = 256
+# The further steps end at any of these, which count work so that they are the same every time.
+MAX_STEPS = 520
+MAX_OPS = 60_000
+MAX_BYTES = 4 << 30
+MAX_KEPT = 1 << 30
+MIN_STEPS = 2
+
+
+class Growth(Probe):
+    name = "growth"
+    figures = {"memory_growth": 1}
+    needs = (Storages, Origins)
+
+    def start(self) -> None:
+        self.storages = self.watch.probe(Storages)
+        # Tensors that may lead to a graph, with the line that last wrote each.
+        self.roots: dict[int, tuple[Stack, Any]] = {}
+        self.samples: list[Counter[Stack]] = []
+        self.graphs: set[Stack] = set()
+        self.steps = 0
+        self.suspects: list[Stack] = []
+        self.keepers: dict[Stack, Stack] = {}
+        self.referred: set[Stack] = set()
+        self.filling: containers.Filling | None = None
+        self.ops = self.bytes = 0
+        self.cleanup.callback(self.returned)
+
+    def start_steady(self) -> None:
+        self._sample()
+
+    def begin(self, step: Step) -> None:
+        if self.steps and len(self.samples) == self.steps + 1:
+            found, self.referred = containers.of(self._examples())
+            self.filling = containers.Filling(found)
+
+    def after_op(self, op: Op) -> None:
+        if self.steps:
+            self.ops += 1
+            self.bytes += 0 if op.is_view else sum(map(size, op.outputs))
+        if torch.is_grad_enabled() and any(each.requires_grad for each in op.inputs):
+            for tensor in op.outputs:
+                self._remember(tensor, op.stack)
+
+    after_wrapper_op = after_op
+
+    def returned(self) -> None:
+        if self.filling:
+            grown, self.filling = self.filling.stop(), None
+            self._judge_holders(grown)
+
+    def end(self, step: Step) -> None:
+        if self.samples:
+            self._sample()
+
+    def wants_step(self) -> bool:
+        if not self.steps:
+            self.steps = len(self.samples) - 1
+            self.suspects = list(self.samples[-1] - self.samples[0])
+        self.suspects = [each for each in self.suspects if _is_growing(self._series(each))]
+        further = len(self.samples) - 1 - self.steps
+        kept = self.samples[-1].total() - self.samples[0].total()
+        spent = further >= MAX_STEPS or self.ops > MAX_OPS or self.bytes > MAX_BYTES
+        large = sum(map(self._rate, self.suspects)) > SMALL
+        return large and (further < MIN_STEPS or not (spent or kept > MAX_KEPT))
+
+    def finish(self, steps: int) -> Measured:
+        leaks = [each for each in self.suspects if len(_rises(self._series(each))) > 1]
+        leaks.sort(key=self._rate, reverse=True)
+        for stack in leaks:
+            self.watch.lines.add(stack, "memory_growth", round(self._rate(stack), 2))
+        clues = {}
+        for stack in sorted(leaks, key=lambda each: each not in self.referred):
+            what = "with their autograd graphs " if stack in self.graphs else ""
+            if keeper := self.keepers.get(stack):
+                made = [frames.location(frame, "made at") for frame in stack[:1]]
+                text = f"Tensors pile up {what}in a container that this line fills."
+                clues[keeper] = Clue("memory_growth", text, (frames.location(keeper[0]), *made))
+            elif stack in self.graphs and stack in self.referred and not self.keepers:
+                text = "This result keeps the autograd graphs of all earlier steps alive."
+                clues[stack] = Clue("memory_growth", text, frames.locations(stack, 1))
+        return Measured(
+            cost={"memory_growth": sum(map(self._rate, leaks))}, clues=tuple(clues.values())[:5]
+        )
+
+    def _series(self, stack: Stack) -> list[int]:
+        return [sample[stack] for sample in self.samples]
+
+    def _rate(self, stack: Stack) -> float:
+        return (self.samples[self.steps][stack] - self.samples[0][stack]) / self.steps
+
+    def _remember(self, tensor: Any, stack: Stack) -> None:
+        key = id(tensor)
+        self.roots[key] = stack, weakref.ref(tensor, lambda _: self.roots.pop(key, None))
+
+    def _sample(self) -> None:
+        sample = +self.storages.by_stack
+        seen: set[Any] = set()
+        for stack, reference in list(self.roots.values()):
+            before, tensor = len(seen), reference()
+            # A view's node is made anew when it is asked for.
+            waiting = [] if tensor is None or tensor._is_view() else [tensor.grad_fn]
+            while waiting:
+                if (node := waiting.pop()) is not None and node not in seen:
+                    seen.add(node)
+                    waiting += (parent for parent, _ in node.next_functions)
+            if len(seen) > before:
+                sample[stack] += NODE_BYTES * (len(seen) - before)
+                self.graphs.add(stack)
+        self.ops += len(seen) // 20 if self.steps else 0
+        self.samples.append(sample)
+
+    def _examples(self) -> dict[Stack, list[Any]]:
+        """The latest two tensors of each suspect line, views of them included."""
+        found: dict[Stack, list[Any]] = defaultdict(list)
+        suspects = set(self.suspects)
+        for _, reference in list(self.watch.probe(Origins).origins.values()):
+            if (tensor := reference()) is not None and (held := self.storages.of(tensor)):
+                stacks = {held.stack, self.roots.get(id(tensor), ((), None))[0]}
+                for stack in stacks & suspects:
+                    found[stack][:] = [*found[stack][-2:], tensor]
+        return found
+
+    def _judge_holders(self, grown: list[containers.Holder[Stack]]) -> None:
+        bounded = {stack for holder in grown if holder.is_bounded for stack in holder.keys}
+        # A bounded cache keeps its entries in a dictionary of its own.
+        inner = {holder.filled_at for holder in grown if holder.is_bounded}
+        for holder in grown:
+            if not holder.is_bounded and holder.filled_at not in inner:
+                bounded -= holder.keys
+                self.keepers = dict.fromkeys(holder.keys, holder.filled_at) | self.keepers
+        self.suspects = [each for each in self.suspects if each not in bounded]
+        # What only autograd refers to lives as long as the results that were kept.
+        if bounded and not self.referred.intersection(self.suspects):
+            self.suspects = []
+
+
+def _rises(series: list[int]) -> list[int]:
+    return [step for step, (before, after) in enumerate(pairwise(series), 1) if after > before]
+
+
+def _is_growing(series: list[int]) -> bool:
+    """It never fell, and has not been still for much longer than it ever was before."""
+    rises = _rises(series)
+    if not rises or any(after < before for before, after in pairwise(series)):
+        return False
+    longest = max(after - before for before, after in pairwise([0, *rises]))
+    return len(series) - 1 - rises[-1] <= 2 * longest

@@ -1,0 +1,99 @@
+"""The most bytes that autograd holds at once for the backward pass, apart from the weights."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.eager.storages import Held, Storages
+from torchgate.worker.probes.op import is_wrapper
+from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.torch_api.patching import shielded, wrap
+
+
+class _Saved:
+    """Stands in the graph for one tensor, and says when autograd lets go of it."""
+
+    def __init__(self, tensor: Any, release: Callable[[], None] | None) -> None:
+        self.tensor = tensor
+        self.release = release
+
+    def __del__(self) -> None:
+        if self.release and not sys.is_finalizing():
+            self.release()
+
+
+class SavedForBackward(Probe):
+    """Checkpointing puts its own hooks over these, and so saves nothing here."""
+
+    name = "autograd"
+    figures = {"saved_bytes": 1}
+    needs = (Storages,)
+
+    def start(self) -> None:
+        self.storages = self.watch.probe(Storages)
+        self.native = torch._C._autograd
+        self.hooked = False
+        self.holders: Counter[int] = Counter()
+        self.by_stack: Counter[Stack] = Counter()
+        self.live = self.peak = 0
+        self.at_peak: dict[Stack, int] | None = {}
+        self.hooks = [shielded(hook, True) for hook in (self._pack, lambda saved: saved.tensor)]
+        self.cleanup.callback(self.returned)
+        wrap(self.cleanup, self.native, "_saved_tensors_hooks_disable", self._disable)
+
+    def begin(self, step: Step) -> None:
+        """In the warm-up too, since Dynamo has a guard on the hooks."""
+        if not self.native._top_saved_tensors_default_hooks(True):
+            self.native._push_saved_tensors_default_hooks(*self.hooks)
+            self.hooked = True
+
+    def returned(self) -> None:
+        top = self.native._top_saved_tensors_default_hooks(True)
+        if self.hooked and top and top[0] is self.hooks[0]:
+            self.native._pop_saved_tensors_default_hooks()
+            self.hooked = False
+
+    def finish(self, steps: int) -> Measured:
+        for stack, held in (self.by_stack if self.at_peak is None else self.at_peak).items():
+            self.watch.lines.add(stack, "saved_bytes", held)
+        return Measured(cost={"saved_bytes": self.peak})
+
+    def _disable(self, disable: Callable[..., None], message: str, fail: bool = True) -> None:
+        """torch.func refuses to run under any hooks."""
+        if fail:
+            self.returned()
+        disable(message, fail)
+
+    def _pack(self, tensor: Any) -> _Saved:
+        # An output that held its own node would be a cycle.
+        saved = tensor.detach() if tensor.requires_grad else tensor
+        return _Saved(saved, self.watch.attempt(self, self._hold, tensor))
+
+    def _hold(self, tensor: Any) -> Callable[[], None] | None:
+        while is_wrapper(type(tensor)):
+            tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+        held, step = self.storages.of(tensor), self.watch.step
+        if held is None or not step.steady or held.step != step.index:
+            return None
+        size = held.size
+        self._change(held, size, 1)
+        return lambda: self._change(held, size, -1)
+
+    def _change(self, held: Held, size: int, by: int) -> None:
+        before = self.holders.pop(id(held), 0)
+        if before + by:
+            self.holders[id(held)] = before + by
+        if before and before + by:
+            return
+        if by < 0 and self.at_peak is None:
+            self.at_peak = dict(self.by_stack)
+        self.live += by * size
+        self.by_stack[held.stack] += by * size
+        if self.live > self.peak:
+            self.peak, self.at_peak = self.live, None

@@ -1,0 +1,102 @@
+"""The bytes that a step's ops read and write on an eager device, and how often each op runs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any, ClassVar
+
+import torch
+
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.worker.probes.op import Op, size, tensors
+from torchgate.worker.probes.probe import Measured, Probe
+
+# These touch no data on this device.
+_ALLOCATING = ("empty", "new_empty", "resize_", "set_", "record_stream", "wait_tensor")
+# These take only a shape from their first argument, or overwrite it.
+_IGNORING = (
+    *("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"),
+    *("_foreach_copy_", "_foreach_zero_", "new_zeros", "new_ones", "new_full"),
+)
+# These read no more of their first argument than they give back.
+_PICKING = ("embedding", "index", "index_select", "gather", "take")
+# These change only as much of their first argument as they are given.
+_PATCHING = (
+    *("index_put_", "_index_put_impl_", "index_copy_", "index_add_", "index_fill_"),
+    *("scatter_", "scatter_add_", "scatter_reduce_", "put_"),
+)
+
+
+class Traffic(Probe):
+    name = "traffic"
+    figures = {"bytes_moved": 1}
+    needs: ClassVar[tuple[type[Probe], ...]] = (Dispatch,)
+
+    def start(self) -> None:
+        self.total = 0
+        self.calls: Counter[str] = Counter()
+
+    def after_op(self, op: Op) -> None:
+        if self.watch.step.steady and does_work(op) and op.touches(self.watch.device):
+            self.calls[short_name(op)] += 1
+            self.add(op.stack, bytes_moved(op))
+
+    def add(self, stack: Stack, moved: int) -> None:
+        self.total += moved
+        self.watch.lines.add_per_step(stack, "bytes_moved", moved)
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(
+            cost={"bytes_moved": self.total / steps},
+            ops={name: round(calls / steps, 2) for name, calls in sorted(self.calls.items())},
+        )
+
+
+def short_name(op: Op) -> str:
+    return op.name.removeprefix("aten::")
+
+
+def does_work(op: Op) -> bool:
+    changes_view = torch.Tag.inplace_view in getattr(op.func, "tags", ())
+    allocates = op.name.partition("::")[2].startswith(_ALLOCATING)
+    return not (op.is_free or op.is_view or changes_view or allocates)
+
+
+def bytes_moved(op: Op) -> int:
+    name, first = short_name(op), tensors(op.args[:1])
+    if "c10d" in op.name:
+        return 0
+    written = _total(op.outputs or _changed_in_place(op))
+    others = _total(op.inputs[len(first) :]) - _total(tensors([op.kwargs.get("out")]))
+    if name in _IGNORING or name.endswith("_like"):
+        return others + written
+    if name in _PICKING:
+        return others + 2 * written
+    if name in _PATCHING:
+        return 2 * others
+    return _total(first) + others + written
+
+
+def _changed_in_place(op: Op) -> list[Any]:
+    """Foreach and fused ops return nothing."""
+    parameters = getattr(getattr(op.func, "_schema", None), "arguments", ())
+    pairs = zip(parameters, op.args, strict=False)
+    return tensors(value for each, value in pairs if each.alias_info and each.alias_info.is_write)
+
+
+def _total(found: list[Any]) -> int:
+    return sum(map(_extent, found))
+
+
+def _extent(tensor: Any) -> int:
+    """A dimension that is only broadcast is read once."""
+    if tensor.is_sparse:
+        return size(tensor._values()) + size(tensor._indices())
+    if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
+        return size(tensor)
+    dimensions = zip(tensor.shape, tensor.stride(), strict=True)
+    return int(math.prod(n if stride else min(n, 1) for n, stride in dimensions)) * int(
+        tensor.element_size()
+    )

@@ -1,0 +1,1 @@
+"""Probes for devices that collect ops into graphs and compile them."""

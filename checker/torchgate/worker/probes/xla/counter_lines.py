@@ -1,0 +1,156 @@
+"""Charges XLA's syncs, transfers and fallbacks to the line during which their counters moved."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from types import FrameType
+from typing import Any
+
+from torchgate.model.counts import FROM_METRICS
+from torchgate.model.fields import Number
+from torchgate.model.names import HOST_READ_OP
+from torchgate.model.snapshot import Overhead
+from torchgate.worker.lines import frames
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.lines.line_costs import Naming
+from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.xla.xla_counters import LAUNCHES, CounterSource
+from torchgate.worker.torch_api.patching import shielded
+
+# A recording follows the lines for this many steady steps, which are then not timed.
+RECORDED_STEPS = 8
+_TRAFFIC = tuple(name for name in FROM_METRICS if name != "compiles")
+
+
+class CounterLines(Probe):
+    """Where ops are seen too, it also learns what each fallback and sync itself moves."""
+
+    name = "lines"
+    needs = (CounterSource,)
+
+    def start(self) -> None:
+        self.counters = self.watch.probe(CounterSource)
+        self.values: dict[str, Number] = {}
+        self.current: Stack = ()
+        self.previous: Any = None
+        self.traced: list[tuple[FrameType, Any]] = []
+        self.trace = shielded(self._on_event, self.watch.in_users_program)
+        self.calls: Counter[str] = Counter()
+        self.moved: dict[str, Counter[str]] = defaultdict(Counter)
+        # With torch.compile turned off, the step is cut into other graphs than it really is.
+        self.launches = not (self.watch.hints.compiled or self.watch.in_users_program)
+        self.cleanup.callback(self._unhook)
+
+    def watched(self) -> Collection[str]:
+        """Counts that come from metrics, such as host_syncs, and names of counters."""
+        return self.watch.hints.moved
+
+    def begin(self, step: Step) -> None:
+        if step.steady and not self.intruding:
+            self._hook(step.caller)
+
+    def before_op(self) -> None:
+        self._charge()
+
+    def after_op(self, op: Op) -> None:
+        self._charge(op.stack)
+
+    def before_sync(self) -> None:
+        self._charge()
+        self._unhook()
+
+    def finish(self, steps: int) -> Measured:
+        self.before_sync()
+        known = (*_TRAFFIC, *["executions"] * self.launches)
+        return Measured(
+            overheads={
+                cause: Overhead(calls, {name: self.moved[cause][name] for name in known})
+                for cause, calls in self.calls.items()
+            }
+        )
+
+    def _hook(self, caller: FrameType | None) -> None:
+        """Follow new frames, and `caller` and those above it, which are already running."""
+        self.values = self._read()
+        self.current = frames.user_stack(caller)
+        self.intruding = True
+        self.previous = sys.gettrace()
+        while caller is not None:
+            if frames.is_user(caller.f_code.co_filename):
+                self.traced.append((caller, caller.f_trace))
+                caller.f_trace = self.trace
+            caller = caller.f_back
+        sys.settrace(self.trace)
+
+    def _unhook(self) -> None:
+        if self.intruding:
+            sys.settrace(self.previous)
+            while self.traced:
+                frame, frame_trace = self.traced.pop()
+                frame.f_trace = frame_trace
+            self.intruding = False
+
+    def _charge(self, stack: Stack = ()) -> None:
+        if not self.intruding:
+            return
+        stack, values = stack or self.current, self._read()
+        changes = {name: round(value - self.values.get(name, 0)) for name, value in values.items()}
+        self.values = values
+        changes = {name: change for name, change in changes.items() if change > 0}
+        self._note_overhead(changes)
+        # The graphs themselves tell which lines ran them.
+        changes.pop("executions", None)
+        for name, change in changes.items():
+            self.watch.lines.add(stack, name, change)
+            if name in self.counters.fallbacks:
+                kind = Naming.SYNC if name == HOST_READ_OP else Naming.FALLBACK
+                self.watch.lines.name(stack, name, kind)
+
+    def _note_overhead(self, changes: Mapping[str, int]) -> None:
+        ops = [name for name in changes if name in self.counters.fallbacks and name != HOST_READ_OP]
+        for cause in ops or changes.keys() & {"host_syncs"}:
+            self.calls[cause] += changes[cause]
+            self.moved[cause].update(changes)
+
+    def _read(self) -> dict[str, Number]:
+        values: dict[str, Number] = {}
+        metrics: dict[str, tuple[int, Number]] = {}
+        for name in self.watched():
+            if name in self.counters.sources:
+                metric, part = self.counters.sources[name]
+                metrics[metric] = metrics.get(metric) or self.counters.metric(metric)
+                values[name] = metrics[metric][part]
+            else:
+                values[name] = self.counters.counter(name)
+        if self.launches:
+            values["executions"] = sum(map(self.counters.counter, LAUNCHES))
+        return values
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
+        if not self.intruding or not frames.is_user(frame.f_code.co_filename):
+            return None
+        self.watch.attempt(self, self._charge)
+        self.current = frames.user_stack(frame.f_back if event == "return" else frame)
+        return self.trace
+
+
+class RecordedLines(CounterLines):
+    def watched(self) -> Collection[str]:
+        return (*FROM_METRICS, *self.counters.executed_fallbacks())
+
+    def begin(self, step: Step) -> None:
+        if step.steady_index == 0:
+            super().begin(step)
+        elif step.steady_index == RECORDED_STEPS:
+            self.before_sync()
+
+
+class BlockLines(CounterLines):
+    """`expect` may ask about any counter."""
+
+    def watched(self) -> Collection[str]:
+        self.counters.executed_fallbacks()
+        return (*FROM_METRICS, *self.counters.api.counter_names(), *self.counters.banked_counters)

@@ -1,0 +1,84 @@
+"""What the graphs of the steady steps cost, before and after the compiler has had them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torchgate.model.fields import Number
+from torchgate.model.names import DYNAMO_INPUT_SYNC
+from torchgate.worker.lines import frames
+from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.xla.graphs import Graphs
+
+MAX_HASHES = 16
+
+
+class GraphCosts(Probe):
+    name = "graph_costs"
+    figures = {"flops": 1, "output_bytes": 1, "largest_graph": 1}
+    needs = (Graphs,)
+
+    def start(self) -> None:
+        self.graphs = self.watch.probe(Graphs)
+        self.repeated = 0
+
+    def end(self, step: Step) -> None:
+        done: Counter[int] = Counter()
+        for graph, stack in self.graphs.latest if step.steady else ():
+            self.repeated += (done & graph.matmuls).total()
+            done |= graph.matmuls
+            names = [frame[2] for frame in stack]
+            start = names.index("compile_wrapper") if "compile_wrapper" in names else 0
+            user = frames.keep_user(stack[start:])
+            self.watch.lines.add(user, "executions", 1)
+            if names[:1] == ["optimized_mod"]:
+                self.watch.lines.add(user, DYNAMO_INPUT_SYNC, 1)
+
+    def finish(self, steps: int) -> Measured:
+        runs = self.graphs.steady_runs()
+        totals: Counter[str] = Counter(flops=0, output_bytes=0)
+        for graph, count in runs:
+            totals["output_bytes"] += count * graph.output_bytes
+            for dtype, flops in graph.flops.items():
+                totals.update({"flops": count * flops, f"flops.{dtype}": count * flops})
+        if self.repeated:
+            totals["repeated_flops"] = self.repeated
+        sizes = [(graph.size, count) for graph, count in runs]
+        return Measured(
+            cost={name: total / steps for name, total in totals.items()}
+            | _largest_and_joined("largest_graph", "joined_ops", sizes, steps),
+            graphs=tuple(graph.digest for graph, _ in runs[:MAX_HASHES]),
+        )
+
+
+class CompiledCosts(Probe):
+    name = "compiler_dump"
+    figures = dict.fromkeys(
+        ("aliased_inputs", "aliased_bytes", "collectives", "compiled_memory"), 1
+    )
+    needs = (Graphs,)
+
+    def finish(self, steps: int) -> Measured:
+        runs = self.watch.probe(Graphs).steady_runs()
+        if any(graph.aliased is None or graph.memory is None for graph, _ in runs):
+            raise LookupError("the compiler's dump does not match the graphs that ran")
+        totals = {
+            "aliased_inputs": sum(n * len(graph.aliased or ()) for graph, n in runs),
+            "aliased_bytes": sum(n * sum(graph.aliased or ()) for graph, n in runs),
+            "collectives": sum(n * (graph.collectives or 0) for graph, n in runs),
+        }
+        memory = [(graph.memory or 0, count) for graph, count in runs]
+        return Measured(
+            cost={name: total / steps for name, total in totals.items()}
+            | _largest_and_joined("compiled_memory", "joined_memory", memory, steps)
+        )
+
+
+def _largest_and_joined(
+    largest: str, joined: str, runs: Sequence[tuple[int, int]], steps: int
+) -> dict[str, Number]:
+    """For a step of several graphs, their sum bounds the one graph that they could become."""
+    most = max((amount for amount, _ in runs), default=0)
+    together = sum(amount * count for amount, count in runs) / steps
+    return {largest: most} | ({joined: together} if together > most else {})

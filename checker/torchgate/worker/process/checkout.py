@@ -1,0 +1,140 @@
+"""Makes one checkout importable, and proves that nothing came from the other one."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+from torchgate.model.messages import Enter, ListInstalled
+from torchgate.worker.errors import UserError
+from torchgate.worker.lines import frames
+from torchgate.worker.process import environment
+
+_entered: Enter | None = None
+
+
+class SourceLoader(SourceFileLoader):
+    """Ignores bytecode, which misses an edit that keeps a file's size within one second."""
+
+    def get_code(self, fullname: str) -> Any:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class Finder:
+    """Sends imports that would resolve into the `other` checkout to the same place in `top`."""
+
+    def __init__(self, top: str, other: str) -> None:
+        self.top = top
+        self.other = other
+
+    def moved(self, path: str) -> str:
+        if (
+            self.other
+            and frames.in_checkout(path, self.other)
+            and not frames.inside(path, self.top)
+        ):
+            inner = os.path.relpath(os.path.realpath(path), self.other)
+            return os.path.normpath(os.path.join(self.top, inner))
+        return path
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] == "torchgate":
+            return None
+        finders = (
+            each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")
+        )
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+        if spec is None:
+            return None
+        if spec.has_location and spec.origin and (moved := self.moved(spec.origin)) != spec.origin:
+            folder = os.path.dirname(moved)
+            is_package = spec.submodule_search_locations is not None
+            spec = PathFinder.find_spec(name, [os.path.dirname(folder) if is_package else folder])
+            if spec is None:
+                raise ModuleNotFoundError(f"the base has no module {name!r}", name=name)
+        elif any(self.moved(each) != each for each in spec.submodule_search_locations or ()):
+            folders = spec.submodule_search_locations or ()
+            spec.submodule_search_locations = [self.moved(each) for each in folders]
+        if type(spec.loader) is SourceFileLoader and spec.origin and frames.is_user(spec.origin):
+            spec.loader = SourceLoader(name, spec.origin)
+        return spec
+
+
+def entered() -> Enter:
+    assert _entered
+    return _entered
+
+
+def own_copy(path: str) -> str:
+    """For the base, its own version of a file in the head's checkout."""
+    return Finder(entered().top, entered().other).moved(path)
+
+
+def enter(request: Enter) -> None:
+    global _entered
+    _entered, root = request, request.root
+    os.chdir(root)
+    frames.set_project(root, request.top)
+    finder = Finder(request.top, request.other)
+    sys.meta_path[:] = [finder, *(each for each in sys.meta_path if not isinstance(each, Finder))]
+    source = [os.path.join(root, "src")]
+    rest = [finder.moved(entry) for entry in sys.path]
+    ordered = [root, *source, *rest] if request.src_first else [root, *rest, *source]
+    sys.path[:] = dict.fromkeys(ordered)
+    if "PYTHONPATH" in os.environ:
+        entries = os.environ["PYTHONPATH"].split(os.pathsep)
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(finder.moved, entries))
+    importlib.invalidate_caches()
+
+
+def installed(_: ListInstalled) -> dict[str, str]:
+    return {name: file for name, file in environment.module_files() if not frames.is_user(file)}
+
+
+def own_modules() -> tuple[str, ...]:
+    return tuple(frames.relative(f) for _, f in environment.module_files() if frames.is_user(f))
+
+
+def has_modules_in(top: str) -> bool:
+    return any(frames.in_checkout(file, top) for _, file in environment.module_files())
+
+
+def verify() -> None:
+    """Refuse a base that ran any of the head's code."""
+    finder = next((each for each in sys.meta_path if isinstance(each, Finder)), None)
+    if finder is None or not finder.other:
+        return
+    for name, file in environment.module_files():
+        if finder.moved(file) != file:
+            raise UserError(f"it imported {name} from the head's checkout")
+    for package in environment.packages():
+        origin = _built_from(package)
+        if origin and frames.inside(origin, finder.other):
+            raise UserError(
+                f"it imported an installed copy of {package}, which was built from the head",
+                f"Install {package} with `pip install -e`.",
+            )
+
+
+@cache
+def _built_from(package: str) -> str:
+    for distribution in metadata.distributions(name=package):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.get("url", "").startswith("file:") and not origin.get("dir_info", {}).get(
+            "editable"
+        ):
+            path = os.path.realpath(unquote(urlparse(origin["url"]).path))
+            # A wheel of torch that merely lies in the checkout is not the project.
+            return "" if package in environment.FRAMEWORKS and os.path.isfile(path) else path
+    return ""

@@ -1,0 +1,136 @@
+"""Answers the checker's requests. Any worker can fork another, which inherits its imports."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import Any
+
+from torchgate.model import messages
+from torchgate.model.snapshot import Failure
+from torchgate.worker.errors import UserError
+from torchgate.worker.lines import frames
+from torchgate.worker.process import descendants
+from torchgate.worker.process.channel import Channel
+
+# Imported on first use, since most of these need torch and the checkout to be in place.
+HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
+    messages.Enter: ("process.checkout", "enter"),
+    messages.ListInstalled: ("process.checkout", "installed"),
+    messages.Exit: ("process.descendants", "exit_cleanly"),
+    messages.Shell: ("process.descendants", "run_shell"),
+    messages.Preload: ("entry.loading", "preload"),
+    messages.PreloadLibraries: ("entry.loading", "preload_libraries"),
+    messages.Load: ("entry.loading", "load"),
+    messages.OpenDevice: ("entry.loading", "open_device"),
+    messages.Count: ("entry.requests", "count"),
+    messages.Trace: ("entry.requests", "trace"),
+    messages.Sample: ("entry.requests", "sample"),
+    messages.Interleave: ("entry.requests", "interleave"),
+    messages.CountInstructions: ("entry.requests", "count_instructions"),
+}
+
+
+class Server:
+    def __init__(self, descriptor: int) -> None:
+        self.channel = Channel(socket.socket(fileno=descriptor))
+        self.children: set[int] = set()
+        descendants.adopt_orphans()
+
+    def serve(self) -> None:
+        while True:
+            request, descriptors = self.channel.next_request()
+            if isinstance(request, messages.Fork):
+                self._fork(*descriptors)
+            elif isinstance(request, messages.Reap):
+                self.channel.answer(self._reap(request.pid))
+            else:
+                self.channel.answer(self._run(request))
+
+    def _fork(self, connection: int, output: int) -> None:
+        pid = os.fork()
+        if pid:
+            self.children.add(pid)
+            os.close(connection)
+            os.close(output)
+            self.channel.answer(pid)
+            return
+        os.setsid()
+        atexit._clear()  # What the parent made, such as a temporary folder, serves later forks too.
+        descendants.adopt_orphans()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        self.channel = Channel(socket.socket(fileno=connection))
+        self.children = set()
+
+    def _reap(self, pid: int) -> int:
+        self.children.remove(pid)
+        status = descendants.end(pid)
+        descendants.end_children(spare=self.children)
+        return status
+
+    def _run(self, request: messages.Request[Any]) -> object:
+        module, function = HANDLERS[type(request)]
+        more = [self.channel] if isinstance(request, messages.Interleave) else []
+        try:
+            handler = getattr(importlib.import_module(f"torchgate.worker.{module}"), function)
+            return handler(request, *more)
+        except BaseException as error:  # A workload may raise SystemExit too.
+            return explain(error)
+
+
+def explain(error: BaseException) -> Failure:
+    if isinstance(error, UserError):
+        places = frames.locations(error.stack, 3)
+        return Failure(error.problem, error.advice, "", places, error.kind, error.subject)
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = [f for f in summary.stack if not f.filename.startswith(frames.OWN)]
+    stack = [(f.filename, f.lineno or 0, f.name) for f in summary.stack]
+    if isinstance(error, SyntaxError) and error.filename:
+        stack.append((error.filename, error.lineno or 0, ""))
+    if isinstance(error, SystemExit):
+        message = f"exited through sys.exit({error.code!r})"
+    else:
+        first_line = str(error).strip().partition("\n")[0]
+        message = f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
+    return Failure(
+        message[:500],
+        detail="".join(summary.format())[-4000:],
+        locations=frames.locations(frames.keep_user(reversed(stack)), 3),
+        kind="needs-framework" if _needs_xla(error, stack) else "raised",
+    )
+
+
+def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:
+    """Whether importing torch_xla is what failed."""
+    module = (error.name or "") if isinstance(error, ImportError) else ""
+    inside = any("torch_xla" in file.split(os.sep) for file, _, _ in stack)
+    return inside or module.partition(".")[0] in ("torch_xla", "_XLAC")
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    server = Server(descriptor)
+    # No fork may keep its parent's line open, or the checker would not see the parent die.
+    os.register_at_fork(after_in_child=lambda: server.channel.close())
+    signal.signal(signal.SIGTERM, lambda *_: _leave())
+    try:
+        server.serve()
+    except (EOFError, OSError):
+        sys.stderr.flush()
+    finally:
+        _leave()
+
+
+def _leave() -> None:
+    descendants.end_children()
+    os._exit(0)
