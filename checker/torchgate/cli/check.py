@@ -60,7 +60,7 @@ def command(format: str, output: Path | None, commit: str, watch: bool, **given:
     forever(
         given,
         output,
-        lambda warm: _check({**given, "warm": warm}, format, output, commit),
+        lambda cache: _check({**given, "cache": cache}, format, output, commit),
         partial(_failed, format, output),
     )
 
@@ -76,7 +76,7 @@ def _check(given: Mapping[str, Any], format: str, output: Path | None, commit: s
         from torchgate.cli import page
 
         emit(page.render(report, run, project), output)
-    elif format == "json" and "warm" in given:
+    elif format == "json" and "cache" in given:
         emit(results.encode_report(report, indent=None), output)
     else:
         emit(_RENDERERS[format](report), output)

@@ -82,7 +82,7 @@ def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:
 
 
 def _literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | tuple) else repr(value)
 
 
 def _create(name: str, starter: str, values: Mapping[str, str]) -> None:

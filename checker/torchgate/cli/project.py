@@ -67,8 +67,8 @@ class Project:
             rescue.remember(snapshot)
             save(snapshot)
 
-        options, warm = flags.options(given), given.get("warm")
-        return measure(options, self.store, self.policy, Progress(say), to_store, keep, warm)
+        options, cache = flags.options(given), given.get("cache")
+        return measure(options, self.store, self.policy, Progress(say), to_store, keep, cache)
 
     def snapshots(self, given: Mapping[str, Any], to_store: bool) -> list[Snapshot]:
         """Read the snapshots that were given, or else measure. Workload files count as paths."""

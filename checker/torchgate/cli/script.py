@@ -16,7 +16,7 @@ from torchgate.model import scripts
 from torchgate.model.errors import InputError
 from torchgate.model.workload import Workload
 
-OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only")
+OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only", "loop", "writes")
 options = flags.group(
     click.option(
         "--step",
@@ -27,6 +27,13 @@ options = flags.group(
     click.option("--steps", type=int, metavar="N", help="A script's steady steps.  [default: 8]"),
     click.option("--ranks", type=int, metavar="N", help="Run the script as rank 0 of so many."),
     click.option("--shapes-only", is_flag=True, default=None, help="Run it on fake tensors."),
+    click.option("--loop", type=int, metavar="N", help="Measure the script's Nth training loop."),
+    click.option(
+        "--writes",
+        multiple=True,
+        metavar="PATH",
+        help="Let the script really change this file or folder. Repeatable.",
+    ),
 )
 
 
@@ -36,7 +43,7 @@ def is_one(path: Path) -> bool:
 
 
 def chosen(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: given[name] for name in OPTIONS if given[name] is not None}
+    return {name: given[name] for name in OPTIONS if given[name] not in (None, ())}
 
 
 def refuse_options(given: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from torchgate.cli import flags
 from torchgate.cli.console import say
 from torchgate.cli.project import policy_candidates
 from torchgate.measure.run import open_launcher
-from torchgate.measure.watch.cache import Warm
+from torchgate.measure.watch.cache import Cache
 from torchgate.measure.watch.polling import Changes
 from torchgate.model.errors import TorchgateError
 
@@ -21,25 +21,25 @@ MAX_NAMES = 3
 def forever(
     given: Mapping[str, Any],
     output: Path | None,
-    check: Callable[[Warm], object],
+    check: Callable[[Cache], object],
     failed: Callable[[TorchgateError], None],
 ) -> NoReturn:
     options = flags.options(given)
     policies = policy_candidates(given["policy"])
     inputs = [options.root / each for each in (*policies, given["baselines"])]
-    changes = Changes(options.root, inputs, filter(None, [output]), say)
-    changes.follow([str(given["policy"])] if given["policy"] else [])
+    changes = Changes(options.root, inputs, filter(None, [output]))
     with open_launcher(options) as (launcher, scratch):
-        warm = Warm(launcher, scratch)
+        cache = Cache(launcher, scratch)
         while True:
             try:
-                check(warm)
+                check(cache)
             except TorchgateError as error:
                 failed(error)
-            changes.follow(warm.modules)
+                cache.results.clear()
+                cache.reads.clear()
             say("watching for edits; Ctrl-C ends it")
-            changed = sorted(changes.during_run() or changes.wait())
+            changed = sorted(changes.after_run(cache.reads.values()))
             rest = f" and {len(changed) - MAX_NAMES} more" if changed[MAX_NAMES:] else ""
             say(f"changed: {', '.join(changed[:MAX_NAMES])}{rest}")
             linecache.clearcache()
-            warm.forget(changed)
+            cache.forget_imports()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchgate.judge import check, merge
 from torchgate.measure import suite
-from torchgate.measure.base import base_suite, building
+from torchgate.measure.base import base_suite, building, ignored_data
 from torchgate.measure.options import Options
 from torchgate.measure.repo import diff_marks, git
 from torchgate.measure.repo.git import GitError, Repository
@@ -65,9 +65,11 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
 
 
 def _launcher(home: Launcher, tree: Repository, repository: Repository) -> Launcher:
-    return Launcher(
-        home.python, Checkout(tree.root, tree.top, repository.top, src_first=True), home
-    )
+    """For a worktree that has been built."""
+    ignored_data.lend(repository, tree.top)
+    # Links that were made for an earlier commit are still there.
+    checkout = Checkout(tree.root, tree.top, repository.top, src_first=True, has_links=True)
+    return Launcher(home.python, checkout, home)
 
 
 @dataclass
@@ -83,10 +85,12 @@ class _Trial:
     def judge(self, options: Options) -> list[Finding] | str:
         """The checked-out commit's regressions from GOOD, or why it has to be skipped."""
         options = replace(options, root=self.tree.root)
-        with _launcher(self.home, self.tree, self.repository) as launcher:
+        with ExitStack() as cleanup:
             try:
                 if options.base_setup:
+                    ignored_data.take_back(self.repository, self.tree)
                     building.build(options, self.tree.root, self.progress)
+                launcher = cleanup.enter_context(_launcher(self.home, self.tree, self.repository))
                 found = suite.discover(launcher, options, Progress())
             except InputError as error:
                 return str(error)

@@ -9,10 +9,10 @@ from typing import TypeVar
 from torchgate.measure.base.base_suite import BaseSuite
 from torchgate.measure.options import Options
 from torchgate.measure.workers import parallel, passes
+from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline, Key
-from torchgate.model.scripts import program_of
 from torchgate.model.snapshot import Base, Failure, Result
 from torchgate.model.targets import is_host, is_stand_in
 from torchgate.model.workload import Workload
@@ -29,6 +29,7 @@ class Counting:
     baselines: Mapping[Key, Baseline]
     progress: Progress
     workloads: Mapping[Key, Workload]
+    reads: Mapping[Key, Reads]
     # The user's modules that each workload imported.
     modules: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     started: list[Key] = field(default_factory=list)
@@ -74,9 +75,8 @@ class Counting:
         return (is_host(key[0]) or is_stand_in(key[0])) and bool(self.options.jobs or not large)
 
     def _claim(self, key: Key) -> Hashable:
-        """Two runs of one script would write the same files."""
-        words = self.workloads[key].script
-        return program_of(words) if words else key
+        """Scripts that may really write could write the same files."""
+        return "writes" if self.workloads[key].writes else key
 
     def _head(self, key: Key, timed: bool = False) -> Result:
         workload, label = self.workloads[key], f"{key[1]} ({key[0]})"
@@ -85,7 +85,9 @@ class Counting:
             self.progress.say(f"[{len(self.started)}/{len(self.workloads)}] {label}")
         options = replace(self.options, timing=self.options.timing and timed)
         with self.progress.doing(label) as now:
-            listener = passes.Listener(self.progress.echo(workload.name), now)
+            listener = passes.Listener(
+                self.progress.echo(workload.name), now, reads=self.reads.get(key)
+            )
             result = passes.measure(self.head, workload, key[0], options, self.scratch, listener)
         self.modules[key] = listener.modules
         return result
@@ -94,7 +96,8 @@ class Counting:
         assert self.base
         accepted = self.baselines[key].accepted if key in self.baselines else ()
         with self.progress.doing(f"{key[1]} ({key[0]}), on the base") as now:
-            return self.base.measure(key, self.workloads[key], self.scratch, accepted, now)
+            listener = passes.Listener(doing=now, reads=self.reads.get(key))
+            return self.base.measure(key, self.workloads[key], self.scratch, accepted, listener)
 
 
 def _with_base(result: Result, base: Base) -> Result:

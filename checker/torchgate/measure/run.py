@@ -19,7 +19,7 @@ from torchgate.measure.repo import diff_marks
 from torchgate.measure.repo.edited_lines import Sources
 from torchgate.measure.repo.git import Repository
 from torchgate.measure.scheduler import Scheduler
-from torchgate.measure.watch.cache import Warm
+from torchgate.measure.watch.cache import Cache
 from torchgate.measure.workers import environ
 from torchgate.measure.workers.launcher import Checkout, Launcher, Python
 from torchgate.measure.workers.progress import Progress
@@ -64,7 +64,7 @@ def measure(
     progress: Progress,
     to_store: bool = False,
     save: Callable[[Snapshot], None] = lambda snapshot: None,
-    warm: Warm | None = None,
+    cache: Cache | None = None,
 ) -> Snapshot:
     """`save` gets the snapshot so far from time to time, and on any interruption."""
     conflicted: Conflicts = {}
@@ -75,18 +75,28 @@ def measure(
     base_commit = repository.resolve(ref) if repository and ref else ""
     lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
     with ExitStack() as cleanup:
-        hurried = warm is not None
-        warm = warm or Warm(*cleanup.enter_context(open_launcher(options)))
-        head, scratch = warm.launcher, warm.scratch
+        head, scratch = (
+            (cache.launcher, cache.scratch)
+            if cache
+            else cleanup.enter_context(open_launcher(options))
+        )
+        head.views.say = progress.say
         progress.say("finding workloads")
         found = suite.discover(head, options, progress)
         selected = sorted(found.selected(options, [name for _, name in baselines]))
         own = set(selected[options.shard[0] - 1 :: options.shard[1]])
         refuse_conflicts(conflicted, () if to_store else own)
         wanted = {key: each for key, each in found.workloads.items() if key in own}
-        kept = warm.still_valid(wanted, (commit, base_commit))
+        kept = cache.still_valid(wanted, (commit, base_commit)) if cache else {}
         scheduler = Scheduler(
-            head, options, scratch, baselines, policy, progress, to_store=to_store, hurried=hurried
+            head,
+            options,
+            scratch,
+            baselines,
+            policy,
+            progress,
+            to_store=to_store,
+            reads=cache.reads if cache else {},
         )
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         if own - kept.keys() and (options.against or options.against_python):
@@ -100,7 +110,7 @@ def measure(
 
         def snapshot() -> Snapshot:
             measured = kept | dict(zip(scheduler.results, scheduler.so_far(), strict=True))
-            modules = {key: warm.kept[key].modules for key in kept} | scheduler.modules
+            modules = {key: cache.results[key].modules for key in kept if cache} | scheduler.modules
             results = (
                 sources.add_edits(
                     diff_marks.mark(measured[key], lines), baselines.get(key), modules.get(key, ())
@@ -121,8 +131,9 @@ def measure(
             scheduler.run({key: each for key, each in wanted.items() if key not in kept})
         finally:
             save(final := snapshot())
-        for key, result in scheduler.results.items():
-            warm.keep(wanted[key], result, scheduler.modules.get(key, ()))
+        if cache:
+            for key, result in scheduler.results.items():
+                cache.keep(wanted[key], result, scheduler.modules.get(key, ()))
     return final
 
 

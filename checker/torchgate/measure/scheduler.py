@@ -16,6 +16,7 @@ from torchgate.measure.timing import callgrind, pairing
 from torchgate.measure.timing.budget import Budget, sampling_time
 from torchgate.measure.timing.pairing import TimedWorkload, TimingError
 from torchgate.measure.workers import passes
+from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.measure.workers.progress import Progress
@@ -45,8 +46,8 @@ class Scheduler:
     progress: Progress = field(default_factory=Progress)
     base: BaseSuite | None = None
     to_store: bool = False
-    # Whether to take only the timing rounds that can change the verdict.
-    hurried: bool = False
+    # With --watch: where to note the files that each workload reads.
+    reads: Mapping[Key, Reads] = field(default_factory=dict)
     family: int = 1
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
@@ -87,6 +88,7 @@ class Scheduler:
             self.baselines,
             self.progress,
             workloads,
+            self.reads,
         )
         self.modules = counting.modules
         for key, result in counting.run(self._is_stored):
@@ -203,7 +205,8 @@ class Scheduler:
     def _in_doubt(self, key: Key) -> bool:
         result = self.results[key]
         baseline, settings = self.baselines.get(key), self.policy.settings(key[1])
-        if self.hurried and not times.may_be_slower(result, baseline, settings):
+        # A watcher takes only the rounds that can change the verdict.
+        if self.reads and not times.may_be_slower(result, baseline, settings):
             return False
         paired = times.paired(result, baseline, settings)
         if paired and not self.to_store and base_can_excuse(result, baseline):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from torchgate.model.snapshot import Result, Round
 from torchgate.model.workload import Workload
+from torchgate.model.write_access import WriteAccess
 
 Reply = TypeVar("Reply")
 
@@ -46,6 +47,8 @@ class Counted:
     modules: tuple[str, ...]
     # Slow imports of torch's that it made, which one process can do ahead for all that time it.
     ahead: tuple[str, ...]
+    # The file of each imported module that is not in the checkout.
+    installed: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,51 @@ class Enter(Request[None]):
     other: str
     src_first: bool
     scratch: str
+    # The repository of which `top` is a private copy, if it is one.
+    original: str = ""
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    kind: Literal["private", "read-only", "writable"]
+
+
+@dataclass(frozen=True)
+class MountOverlays(Request[tuple[Mount, ...]]):
+    """Enter a mount namespace in which all is read-only but these. The reply is what was mounted.
+
+    The changes to mount N go to `folder`/N/upper. It fails unless `required` could be private.
+    """
+
+    folder: str
+    mounts: tuple[Mount, ...]
+    required: str
+
+
+@dataclass(frozen=True)
+class RestrictWrites(Request[bool]):
+    """Have Landlock refuse writes outside these paths. The reply is whether the kernel can."""
+
+    writable: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class ReportFileCalls(Request[bool]):
+    """Have seccomp hold each call that may change a file, until the checker has seen it.
+
+    It comes with a socket on which to return the listener. The reply is whether the kernel can.
+    """
+
+    reads_too: bool
+
+
+@dataclass(frozen=True)
+class Restart(Request[None]):
+    """Become this Python, in the same view of the files. The new program replies."""
+
+    command: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -100,6 +148,8 @@ class PreloadLibraries(Request[bool]):
 
     statements: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]
+    # Where the imports may write, if they are a script's. Any other write makes the reply False.
+    access: WriteAccess | None = None
 
 
 @dataclass(frozen=True)
@@ -135,11 +185,6 @@ class Trace(Request[Traced]):
     scratch: str
     number: int
     lines: str
-
-
-@dataclass(frozen=True)
-class ListInstalled(Request[dict[str, str]]):
-    """The reply is the file of each imported module that is not in the checkout."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Workload:
     script: tuple[str, ...] = ()
     # The function whose calls end a script's steps, if its optimizer's steps do not.
     step: str = ""
+    # The paths that a script may really change.
+    writes: tuple[str, ...] = ()
+    # Which of a script's training loops to measure, counted from 1.
+    loop: int | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -73,6 +77,10 @@ class Workload:
             raise ValueError(
                 f'step must have the form "package.module:function", not {self.step!r}'
             )
+        if self.loop is not None:
+            check_count("loop", self.loop, 1)
+        if not all(path and "\0" not in path for path in self.writes):
+            raise ValueError(f"writes must list paths, not {list(self.writes)!r}")
         if self.script and not self.warmup:
             raise ValueError("a script needs a warmup of at least 1, which holds its set-up")
 

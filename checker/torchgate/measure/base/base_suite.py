@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchgate.formats.store import Store
-from torchgate.measure.base import building
+from torchgate.measure.base import building, ignored_data
 from torchgate.measure.base.head_usage import Edits
 from torchgate.measure.options import Options
 from torchgate.measure.repo.git import Repository
@@ -47,7 +46,7 @@ class BaseSuite:
         workload: Workload,
         scratch: str,
         accepted: tuple[Acceptance, ...],
-        doing: Callable[[str], None],
+        listener: passes.Listener,
     ) -> Base:
         """Count and trace the base's workload of this name. `accepted` is the head's list."""
         label = self.commit[:12] or self.options.against_python
@@ -56,16 +55,14 @@ class BaseSuite:
             return Base(label, problem="lacks this workload")
         if isinstance(other, Failure):
             return failed(Base(label), other)
-        installed: dict[str, str] = {}
         options = replace(self.options, timing=False)
-        listener = passes.Listener(doing=doing, installed=installed)
         with self.watch() as opened:
             result = passes.measure(self.launcher, other, key[0], options, scratch, listener)
         if result.error:
             return failed(Base(label), result.error)
         self.counterparts[key] = other
         label = self.commit[:12] or f"torch {result.environment.torch}"
-        copies = self.edits.installed_copies(installed) if self.edits else iter(())
+        copies = self.edits.installed_copies(listener.installed) if self.edits else iter(())
         base = Base(
             label,
             result,
@@ -147,6 +144,9 @@ def prepare(
     with base.watch() as opened:
         if options.base_setup:
             building.build(options, checkout.root, progress)
+        if options.against:  # After the set-up, which must not write through the links.
+            has_links = ignored_data.lend(repository, checkout.top)
+            base.launcher.checkout = replace(checkout, has_links=has_links)
         try:
             base.launcher.ready()
         except WorkerError as error:

@@ -140,6 +140,12 @@ class Repository:
     def untracked(self, *paths: str) -> list[str]:
         return _paths(self.run("ls-files", "-z", "--others", "--exclude-standard", "--", *paths))
 
+    def ignored(self) -> list[str]:
+        """In the whole repository, relative to its top. An ignored folder is listed once."""
+        options = "--others", "--ignored", "--exclude-standard", "--directory"
+        found = set(_paths(self._at_top("ls-files", "-z", *options)))
+        return sorted(p for p in found if not any(f"{each}/" in found for each in Path(p).parents))
+
     def changed_files(self, commit: str, *paths: str) -> list[str]:
         """Files that may differ from `commit`, relative to the project."""
         listed = self.run("diff-index", "-z", "--name-only", "--relative", commit, "--", *paths)

@@ -9,9 +9,13 @@ from pathlib import Path
 _FOREIGN = {"__pycache__", "node_modules", "site-packages"}
 
 
+def is_environment(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in ("pyvenv.cfg", "conda-meta"))
+
+
 def files(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
-        if folder != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
+        if folder != str(root) and is_environment(folder):
             folders.clear()
             continue
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in _FOREIGN)

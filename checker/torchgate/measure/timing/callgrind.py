@@ -34,7 +34,7 @@ def under_callgrind(plain: Python, scratch: str) -> Python:
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     return replace(
         plain,
-        command=[*valgrind, *plain.command],
+        wrapper=valgrind,
         environ={**plain.environ, **threads},
         probes=False,
         timeout=SLOWDOWN * plain.timeout,

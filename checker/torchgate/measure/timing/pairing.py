@@ -112,8 +112,7 @@ def _interleave(
             if (slow or taken % BLOCKS == 0) and is_precise(_pair_of(samples)):
                 break
         seconds = time.monotonic() - start
-        # Last in, first out, so that each script puts back the files that it found.
-        for each in reversed(order):
+        for each in order:
             with _blame(each):
                 workers[each.name].call(Stop(), each.workload.timeout)
     return samples, seconds

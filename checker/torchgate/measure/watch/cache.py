@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.model.baseline import Key
 from torchgate.model.snapshot import Result
@@ -14,50 +13,49 @@ from torchgate.model.workload import Workload
 
 
 @dataclass(frozen=True)
-class Kept:
+class Cached:
     workload: Workload
     result: Result
     # The user's modules that it imported.
-    modules: frozenset[str]
+    modules: tuple[str, ...]
 
 
 @dataclass
-class Warm:
+class Cache:
     launcher: Launcher
     scratch: str
-    kept: dict[Key, Kept] = field(default_factory=dict)
+    results: dict[Key, Cached] = field(default_factory=dict)
+    # What each workload read when it was last measured, even if it failed.
+    reads: dict[Key, Reads] = field(default_factory=dict)
     # The commits of both sides when those were measured.
     commits: tuple[str, str] = ("", "")
 
-    @property
-    def modules(self) -> set[str]:
-        return {file for each in self.kept.values() for file in each.modules}
-
-    def keep(self, workload: Workload, result: Result, modules: Collection[str]) -> None:
-        if not (result.error or result.unavailable.keys() - result.skipped):
-            self.kept[result.key] = Kept(workload, result, frozenset((workload.file, *modules)))
+    def keep(self, workload: Workload, result: Result, modules: tuple[str, ...]) -> None:
+        measured = not (result.error or result.unavailable.keys() - result.skipped)
+        if measured and self.reads[result.key].complete:
+            self.results[result.key] = Cached(workload, result, modules)
 
     def still_valid(
         self, workloads: Mapping[Key, Workload], commits: tuple[str, str]
     ) -> dict[Key, Result]:
-        if commits != self.commits:
-            self.kept.clear()
-        self.commits = commits
-        return {
-            k: each.result for k, each in self.kept.items() if workloads.get(k) == each.workload
+        """A result holds only while everything that its workload read is unchanged."""
+        self.results = {
+            key: each
+            for key, each in self.results.items()
+            if commits == self.commits
+            and workloads.get(key) == each.workload
+            and not self.reads[key].changed()
         }
+        self.commits = commits
+        self.reads = {
+            key: self.reads[key] if key in self.results else Reads(self.scratch)
+            for key in workloads
+        }
+        return {key: each.result for key, each in self.results.items()}
 
-    def forget(self, changed: Collection[str]) -> None:
-        """Any workload may read a file that none imports, or run one that its code names."""
+    def forget_imports(self) -> None:
+        """After an edit. torch is imported again only if a module outside the project changed."""
+        changed = {path for each in self.reads.values() for path in each.changed()}
+        if any(changed & each.libraries for each in self.reads.values()):
+            self.launcher.close()
         self.launcher.forget_files()
-        names = [os.path.basename(file).encode() for file in changed]
-        stale = {file for file in self.modules if file in changed or self._mentions(file, names)}
-        if not self.modules.issuperset(changed):
-            self.kept.clear()
-        self.kept = {key: each for key, each in self.kept.items() if not each.modules & stale}
-
-    def _mentions(self, file: str, names: Collection[bytes]) -> bool:
-        with suppress(OSError):
-            text = (self.launcher.checkout.root / file).read_bytes()
-            return any(name in text for name in names)
-        return True

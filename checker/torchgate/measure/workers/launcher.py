@@ -12,16 +12,23 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from torchgate.measure.workers import busy_tpu, libraries
+from torchgate.measure.workers.files.access import for_script
+from torchgate.measure.workers.files.link_tree import LinkTree
+from torchgate.measure.workers.files.reads import Reads
+from torchgate.measure.workers.files.supervisor import Handler, supervise
+from torchgate.measure.workers.files.view import Views
 from torchgate.measure.workers.fork_parents import Parents
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries
+from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries, Restart
 from torchgate.model.scripts import variables_for
 from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+from torchgate.model.write_access import WriteAccess
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
@@ -37,6 +44,8 @@ class Checkout:
     top: Path
     other: Path | None = None
     src_first: bool = False
+    # Whether some of its files are links to the large data in `other`.
+    has_links: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class Python:
     probes: bool = True
     timeout: float = DEFAULT_TIMEOUT
     scratch: str = ""
+    # A program that runs this Python, such as valgrind, with its options.
+    wrapper: Sequence[str] = ()
 
 
 class Launcher:
@@ -57,14 +68,15 @@ class Launcher:
         self.python = python
         self.checkout = checkout
         self.sibling = sibling if sibling and sibling.python == python else None
+        self.views: Views = sibling.views if sibling else Views()
         self.torch_is_own = False
         self.stages: dict[tuple[Any, ...], Worker | WorkerError] = {}
         self.libraries = Parents()
         self.files = Parents()
         self.lock = threading.RLock()
         self.platforms: dict[tuple[Env, str], str | WorkerError] = {}
-        # By workload, the import statements that the processes which time it can inherit.
-        self.ahead: dict[str, Imports] = {}
+        # By name and device, the import statements that the processes which time it can inherit.
+        self.ahead: dict[tuple[str, str], Imports] = {}
         # Names the checkout's code as it is now, for the caches of what it compiles to.
         self.code = uuid.uuid4().hex
 
@@ -74,7 +86,7 @@ class Launcher:
 
     def like(self, python: Python, sibling: Launcher | None = None) -> Launcher:
         other = Launcher(python, self.checkout, sibling)
-        other.code = self.code
+        other.code, other.views = self.code, self.views
         return other
 
     def ready(self) -> None:
@@ -124,35 +136,94 @@ class Launcher:
             raise found
         return found
 
-    def run(self, workload: Workload, action: Callable[[Worker], T], timed: bool = False) -> T:
+    def run(
+        self,
+        workload: Workload,
+        action: Callable[[Worker], T],
+        timed: bool = False,
+        reads: Reads | None = None,
+    ) -> T:
         """Do something in a job, and again in another for as long as a TPU's chips are busy."""
 
         def attempt() -> T:
-            with self.job(workload, timed) as worker:
+            with self.job(workload, timed, reads) as worker:
                 return action(worker)
 
         return busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
 
-    def job(self, workload: Workload, timed: bool = False) -> Worker:
-        """A new process with cold caches. One that is `timed` inherits the imports in `ahead`."""
+    def job(self, workload: Workload, timed: bool = False, reads: Reads | None = None) -> Worker:
+        """A new process with cold caches. One that is `timed` inherits the imports in `ahead`.
+
+        `reads` gets every file that the process reads, from the first line of the user's code.
+        """
         env = tuple(sorted(workload.env.items()))
-        with self.lock:
-            ahead = self.ahead.get(workload.name, ()) if timed else ()
-            worker = self.prepare(workload, ahead).fork(self.checkout.root)
+        ahead = self.ahead.get((workload.name, workload.device), ()) if timed else ()
+        if workload.script:
+            worker = self._script_job(workload, env, ahead, reads)
+        else:
+            worker = self._function_job(workload, env, ahead, reads)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
         worker.exits_cleanly = known.get((env, workload.device)) == "TPU"
         return worker
 
-    def prepare(self, workload: Workload, ahead: Imports = ()) -> Worker:
-        """The process with as many of the workload's imports done as it is safe to fork."""
-        env, framework = tuple(sorted(workload.env.items())), framework_of(workload.device)
-        if workload.script:
-            imports = libraries.of_script(self.checkout.root, workload.script) + ahead
-            return self._libraries(env, framework, imports, tuple(variables_for(workload).items()))
-        if workload.pytest:
-            return self._libraries(env, framework, ahead, ())
-        key = env, framework, workload.file, ahead
-        return self.files.get(key, lambda: self._load(*key)[0]) or self._before_file(*key)
+    def _function_job(
+        self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
+    ) -> Worker:
+        root, key = self.checkout.root, (env, framework_of(workload.device), workload.file, ahead)
+        with self.lock:
+            if workload.pytest:
+                return self._libraries(*key[:2], ahead).fork(root)
+            if not reads and (loaded := self.files.get(key, lambda: self._load(*key)[0])):
+                return loaded.fork(root)
+            return self._fork_for_file(*key, reads)
+
+    def _script_job(
+        self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
+    ) -> Worker:
+        own, python, framework = self.checkout, self.python, framework_of(workload.device)
+        environ = {**python.environ, **workload.env}
+        checkouts = list(filter(None, (own.top, own.other)))
+        access = for_script(own.root, checkouts, workload.writes, environ, python.scratch)
+        imports = libraries.of_script(own.root, workload.script) + ahead
+        variables = tuple(variables_for(workload).items())
+
+        def fork() -> Worker:
+            if python.wrapper:  # valgrind does not know the system calls that make a view.
+                return Worker.start(python.command, environ, own.root)
+            with self.lock:
+                return self._libraries(env, framework, imports, variables, access).fork(own.root)
+
+        name = uuid.uuid5(uuid.UUID(self.code), f"{workload.device} {workload.name}").hex[:16]
+        on_read = partial(reads.note, may_write=access.allows) if reads else None
+        worker, view = self.views.start(fork, self._entry(), access, name, on_read)
+        with ExitStack() as on_failure:
+            on_failure.enter_context(worker)
+            if reads:
+                reads.complete &= view.supervised
+            if python.wrapper:
+                worker.call(Restart((*python.wrapper, *python.command)), IMPORT_SECONDS)
+                worker.call(view.checkout, IMPORT_SECONDS)
+                for each in dict.fromkeys(("cpu", framework)):
+                    self._preload(worker, each)
+            on_failure.pop_all()
+        return worker
+
+    def _fork_for_file(
+        self, env: Env, framework: str, file: str, ahead: Imports, reads: Reads | None = None
+    ) -> Worker:
+        """A process that is ready to import a workload file."""
+        own = self.checkout
+        imports = libraries.of_file(own.root, own.root / file) + ahead
+        worker = self._libraries(env, framework, imports).fork(own.root)
+        handlers: list[Handler] = [reads.note] if reads else []
+        if own.has_links:
+            # A write through a link to the user's data goes to a copy. Others are as on the head.
+            tree = LinkTree(str(own.top), lambda path: path.startswith("/dev/"), [])
+            handlers.append(tree.copy_linked)
+        supervised = bool(handlers) and supervise(worker, handlers, reads_too=bool(reads))
+        if reads:
+            reads.complete &= supervised
+        return worker
 
     def forget_files(self) -> None:
         """After an edit: keep only what has imported none of the user's code."""
@@ -181,7 +252,7 @@ class Launcher:
         self, env: Env, framework: str, file: str, ahead: Imports, echo: Echo | None = None
     ) -> tuple[Worker | None, list[Workload]]:
         """A file that starts threads or a device on import is imported anew for each pass."""
-        worker = self._before_file(env, framework, file, ahead).fork(self.checkout.root)
+        worker = self._fork_for_file(env, framework, file, ahead)
         try:
             reply = worker.call(Load(file), self.python.timeout, echo)
         except BaseException:
@@ -192,22 +263,26 @@ class Launcher:
             worker.close()
         return worker if reply.forkable else None, list(reply.workloads)
 
-    def _before_file(self, env: Env, framework: str, file: str, ahead: Imports) -> Worker:
-        root = self.checkout.root
-        return self._libraries(env, framework, libraries.of_file(root, root / file) + ahead, ())
-
-    def _libraries(self, env: Env, framework: str, statements: Imports, variables: Env) -> Worker:
+    def _libraries(
+        self,
+        env: Env,
+        framework: str,
+        statements: Imports,
+        variables: Env = (),
+        access: WriteAccess | None = None,
+    ) -> Worker:
         parent = self._framework(env, framework)
 
         def start() -> Worker | None:
             with ExitStack() as cleanup, suppress(WorkerError):  # The file will fail the same way.
                 worker = cleanup.enter_context(parent.fork(self.checkout.root))
-                if worker.call(PreloadLibraries(statements, variables), self.python.timeout):
+                request = PreloadLibraries(statements, variables, access)
+                if worker.call(request, self.python.timeout):
                     cleanup.pop_all()
                     return worker
             return None
 
-        key = env, framework, statements, variables
+        key = env, framework, statements, variables, access is None
         return (self.libraries.get(key, start) if statements else None) or parent
 
     def _stage(
@@ -238,8 +313,9 @@ class Launcher:
             self.torch_is_own = self._preload(worker, "cpu")
 
         environ = {**self.python.environ, **dict(env)}
+        command = *self.python.wrapper, *self.python.command
         return self._stage(
-            (env,), lambda: Worker.start(self.python.command, environ, self.checkout.root), prepare
+            (env,), lambda: Worker.start(command, environ, self.checkout.root), prepare
         )
 
     def _framework(self, env: Env, framework: str) -> Worker:
@@ -253,10 +329,12 @@ class Launcher:
         return self._stage((env, "cpu"), lambda: self._interpreter(env).fork(root), self._enter)
 
     def _enter(self, worker: Worker) -> None:
+        worker.call(self._entry(), IMPORT_SECONDS)
+
+    def _entry(self) -> Enter:
         own = self.checkout
         folders = str(own.root), str(own.top), str(own.other or "")
-        request = Enter(*folders, own.src_first, self.python.scratch)
-        worker.call(request, IMPORT_SECONDS)
+        return Enter(*folders, own.src_first, self.python.scratch)
 
     def _preload(self, worker: Worker, framework: str) -> bool:
         try:

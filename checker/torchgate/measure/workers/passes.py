@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from torchgate.measure.options import ROUND_SECONDS, Options
+from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Count, Counted, ListInstalled, Sample, Trace
+from torchgate.model.messages import Count, Counted, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
@@ -39,8 +40,9 @@ class Listener:
     doing: Callable[[str], None] = lambda what: None
     # The user's modules that it imported.
     modules: tuple[str, ...] = ()
-    # If not None, it is filled with the modules that came from outside the checkout.
-    installed: dict[str, str] | None = None
+    # The file of each module that came from outside the checkout.
+    installed: dict[str, str] = field(default_factory=dict)
+    reads: Reads | None = None
 
 
 def measure(
@@ -56,9 +58,8 @@ def measure(
     def count(worker: Worker) -> tuple[Counted, Result]:
         counted = worker.call(Count(workload, target, scratch), workload.timeout, listener.echo)
         result = replace(counted.result, at=empty.at, origin=empty.origin)
-        if listener.installed is not None:
-            listener.installed |= worker.call(ListInstalled(), workload.timeout)
-        if workload.timing and options.timing and not workload.script:
+        # Noting its reads slows a process down.
+        if workload.timing and options.timing and not (workload.script or listener.reads):
             listener.doing("timing")  # The same process has the step's graphs compiled already.
             first = _sample(worker, workload, launcher.code, options)
             result = replace(result, timing=timing_of([first]))
@@ -68,11 +69,20 @@ def measure(
     try:
         if not is_host(target):
             launcher.platform(workload.device, workload.env)
-        counted, result = launcher.run(workload, count)
+        counted, result = launcher.run(workload, count, reads=listener.reads)
     except WorkerError as error:
         return replace(empty, error=_explained(error.failure, workload))
-    listener.modules = counted.modules
-    launcher.ahead[workload.name] = tuple(f"import {module}" for module in counted.ahead)
+    listener.modules, listener.installed = counted.modules, counted.installed
+    if listener.reads:
+        listener.reads.add(
+            str(launcher.checkout.root / each)
+            for each in counted.modules
+            if not launcher.checkout.other
+        )
+        listener.reads.add_libraries(counted.installed.values())
+    launcher.ahead[workload.name, workload.device] = tuple(
+        f"import {module}" for module in counted.ahead
+    )
     if not options.trace:
         every = [name for names in counted.traceable for name in names]
         result = _untraced(result, every, "--no-trace was given")

@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -64,7 +64,11 @@ class Worker:
         self.channel = Channel(connection)
         self.output = output
         self.pid = pid
-        self.root = root
+        # The project, and then any private copy of it.
+        self.roots = [str(root)]
+        # Runs once the process has ended.
+        self.cleanup = ExitStack()
+        self.refused_writes: list[str] = []
         self._end = end
         self.status: int | None = None
         self.busy = False
@@ -142,7 +146,7 @@ class Worker:
                 )
         self.busy = False
         if "failure" in reply:
-            raise WorkerError(msgspec.convert(reply["failure"], Failure))
+            raise self._error(msgspec.convert(reply["failure"], Failure))
         return cast(Reply, msgspec.convert(reply["reply"], request.reply_type()))
 
     def close(self) -> int:
@@ -159,7 +163,23 @@ class Worker:
             finally:
                 self.channel.close()
                 os.close(self.output)
+                self.cleanup.close()
         return self.status
+
+    def refusal(self) -> str:
+        """Words about the last refused write, if any. Python can do without its bytecode."""
+        paths = [path for path in self.refused_writes if "__pycache__" not in path]
+        return (
+            f"the script was not allowed to change {paths[-1]}. To let it, name that path or its "
+            "folder in writes=[...] or --writes."
+            if paths
+            else ""
+        )
+
+    def _error(self, failure: Failure) -> WorkerError:
+        if refusal := self.refusal():
+            failure = replace(failure, advice=f"{failure.advice} T{refusal[1:]}".strip())
+        return WorkerError(failure)
 
     def __enter__(self) -> Worker:
         return self
@@ -235,15 +255,16 @@ class Worker:
     def _failure(self, kind: FailureKind, message: str, advice: str = "") -> WorkerError:
         text = self.tail.decode(errors="replace")
         own = [
-            Location(str(Path(file).relative_to(self.root)), int(line), function)
+            Location(str(Path(file).relative_to(root)), int(line), function)
             for file, line, function in _FRAME.findall(text)
-            if Path(file).is_relative_to(self.root)
+            for root in self.roots
+            if Path(file).is_relative_to(root)
             and not Path(file).is_relative_to(WORKER)
             and "site-packages" not in file
         ]
         lines = [line for line in text.splitlines() if str(WORKER) not in line]
         detail = "\n".join(line[:300] for line in lines if not line.startswith("Extension modules"))
-        return WorkerError(Failure(message, advice, detail.strip()[-TAIL:], tuple(own[:3]), kind))
+        return self._error(Failure(message, advice, detail.strip()[-TAIL:], tuple(own[:3]), kind))
 
 
 def _running_program(pid: int) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 from typing import Any, TypeVar, overload
@@ -15,6 +16,7 @@ from torchgate.model import scripts
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.worker.passes.stepping import Plan, Runner, follow
 
+_Path = str | os.PathLike[str]
 Setup = TypeVar("Setup", bound=Callable[..., Any])
 
 
@@ -88,9 +90,9 @@ def workload(
                 env={key: str(value) for key, value in (env or {}).items()},
                 ranks=ranks,
                 shapes_only=bool(shapes_only),
-                script=function(**arguments) if isinstance(function, _Script) else (),
-                step=function.step if isinstance(function, _Script) else "",
             )
+            if isinstance(function, _Script):
+                definition = replace(definition, script=function(**arguments), **function.options)
             run = partial(_run, function, arguments)
             declared.setdefault(definition.file, []).append(Definition(definition, run))
         return function
@@ -98,20 +100,31 @@ def workload(
     return declare if setup is None else declare(setup)
 
 
-def script(command: str | Sequence[str], /, *, step: str | None = None, **options: Any) -> None:
+def script(
+    command: str | Sequence[str],
+    /,
+    *,
+    step: str | None = None,
+    writes: _Path | Iterable[_Path] = (),
+    loop: int | None = None,
+    **options: Any,
+) -> None:
     """Declare a script, as it is typed after `python`, with any of `workload`'s options.
 
     A step ends at each optimizer step, or else at each call of `step`, "package.module:function".
+    `loop` picks one of several training loops. Its writes are private, but for those to `writes`.
     """
     if unknown := options.keys() - inspect.signature(workload).parameters.keys():
         raise TypeError(f"script() has no option {min(unknown)!r}")
-    workload(**options)(_Script(scripts.words_of(command), step or ""))
+    paths = [writes] if isinstance(writes, str | os.PathLike) else writes or ()
+    own = {"step": step or "", "writes": tuple(os.fspath(each) for each in paths), "loop": loop}
+    workload(**options)(_Script(scripts.words_of(command), own))
 
 
 @dataclass(frozen=True)
 class _Script:
     words: tuple[str, ...]
-    step: str
+    options: dict[str, Any]
 
     def __call__(self, /, **params: Any) -> tuple[str, ...]:
         """Each parameter fills its `{name}` in the command, or else is added as an option."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType
 
 from torchgate.model.snapshot import Location
+from torchgate.model.write_access import inside
 from torchgate.worker.lines import modules
 
 Frame = tuple[str, int, str]  # file, line, function
@@ -26,6 +27,8 @@ _OPTIMIZER = os.path.join("torch", "optim", "optimizer.py")
 
 _root = ""
 _tops: tuple[str, ...] = ()
+# A repository, and the private copy of it in which this process runs.
+_original = _copy = ""
 
 
 class Detailed(tuple[Frame, ...]):
@@ -49,6 +52,14 @@ def set_project(root: str, *folders: str) -> None:
     library_path.cache_clear()
 
 
+def set_original(original: str, copy: str) -> None:
+    """Some of a private copy's folders are links into the original, whose code is the user's."""
+    global _original, _copy
+    _original, _copy = original, copy
+    if original:
+        add_folder(original)
+
+
 def add_folder(folder: str) -> None:
     if folder not in _tops:
         set_project(_root or os.path.realpath(os.getcwd()), *_tops, folder)
@@ -59,15 +70,15 @@ def adopt(caller: FrameType) -> None:
     add_folder(os.path.dirname(os.path.realpath(caller.f_code.co_filename)))
 
 
-def inside(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+def is_installed(path: str) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.split(os.sep)))
 
 
 @cache
 def in_checkout(path: str, top: str) -> bool:
     """Whether a path is source in `top`, rather than part of an environment kept there."""
     path = os.path.realpath(path)
-    if not inside(path, top) or {"site-packages", "dist-packages"} & set(path.split(os.sep)):
+    if not inside(path, top) or is_installed(path):
         return False
     homes = map(os.path.realpath, (sys.prefix, sysconfig.get_path("stdlib")))
     return not any(inside(path, home) and not inside(top, home) for home in homes)
@@ -138,7 +149,12 @@ def user_stack(frame: FrameType | None) -> Stack:
 
 
 def relative(file: str) -> str:
-    return os.path.relpath(os.path.realpath(file), _root)
+    path = os.path.realpath(file)
+    if _original and not inside(path, _copy):
+        # The copy stands at the original's own path, under a folder that stands for the root.
+        mirror = _copy.removesuffix(_original)
+        path = mirror + path.removeprefix(mirror)
+    return os.path.relpath(path, _root)
 
 
 def location(frame: Frame, note: str = "") -> Location:

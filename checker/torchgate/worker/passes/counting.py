@@ -55,7 +55,9 @@ def count(request: Count, run: Runner) -> Counted:
     )
     lines = observer.lines.save(request.scratch)
     ahead = tuple(module for module in SLOW_IMPORTS if module in sys.modules)
-    return Counted(result, hints, traceable, lines, checkout.own_modules(), ahead)
+    return Counted(
+        result, hints, traceable, lines, checkout.own_modules(), ahead, checkout.installed()
+    )
 
 
 def trace(request: Trace, find: Callable[[], Runner]) -> Traced:

@@ -84,7 +84,7 @@ def interleave(request: Interleave, run: Runner, channel: Channel) -> None:
 
     def body(timer: Timer) -> Plan[None]:
         channel.answer(timer.loops)
-        while isinstance(block := channel.next_request()[0], Block):
+        while isinstance(block := channel.next_request(), Block):
             channel.answer((yield from timer.block(block.loops)))
 
     _with_timer(request, run, body)

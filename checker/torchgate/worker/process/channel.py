@@ -24,13 +24,16 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         connection.set_inheritable(False)
         self.connection = connection
+        # Those that came with the last request.
+        self.descriptors: list[int] = []
 
     def ask(self, request: Request[Any], descriptors: Sequence[int] = ()) -> None:
         self._send(pickle.dumps(request, protocol=4), descriptors)
 
-    def next_request(self) -> tuple[Request[Any], list[int]]:
-        data, descriptors = self._receive()
-        return pickle.loads(data), descriptors
+    def next_request(self) -> Request[Any]:
+        data, self.descriptors = self._receive()
+        request: Request[Any] = pickle.loads(data)
+        return request
 
     def answer(self, reply: object) -> None:
         key = "failure" if isinstance(reply, Failure) else "reply"

@@ -7,14 +7,15 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from torchgate.model.messages import Enter, ListInstalled
+from torchgate.model.messages import Enter
+from torchgate.model.write_access import inside
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.process import environment
@@ -30,20 +31,18 @@ class SourceLoader(SourceFileLoader):
 
 
 class Finder:
-    """Sends imports that would resolve into the `other` checkout to the same place in `top`."""
+    """Sends imports that would resolve into another checkout to the same place in this one."""
 
-    def __init__(self, top: str, other: str) -> None:
-        self.top = top
-        self.other = other
+    def __init__(self, checkout: Enter) -> None:
+        self.top = checkout.top
+        self.other = checkout.other
+        self.original = checkout.original
 
-    def moved(self, path: str) -> str:
-        if (
-            self.other
-            and frames.in_checkout(path, self.other)
-            and not frames.inside(path, self.top)
-        ):
-            inner = os.path.relpath(os.path.realpath(path), self.other)
-            return os.path.normpath(os.path.join(self.top, inner))
+    def moved(self, path: str, from_original: bool = True) -> str:
+        for other in filter(None, (self.other, self.original * from_original)):
+            if frames.in_checkout(path, other) and not inside(path, self.top):
+                inner = os.path.relpath(os.path.realpath(path), other)
+                return os.path.normpath(os.path.join(self.top, inner))
         return path
 
     def find_spec(
@@ -57,15 +56,17 @@ class Finder:
         spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
         if spec is None:
             return None
-        if spec.has_location and spec.origin and (moved := self.moved(spec.origin)) != spec.origin:
+        # A package that was imported from the original, as torch itself may be, stays there.
+        move = partial(self.moved, from_original=path is None)
+        if spec.has_location and spec.origin and (moved := move(spec.origin)) != spec.origin:
             folder = os.path.dirname(moved)
             is_package = spec.submodule_search_locations is not None
             spec = PathFinder.find_spec(name, [os.path.dirname(folder) if is_package else folder])
             if spec is None:
                 raise ModuleNotFoundError(f"the base has no module {name!r}", name=name)
-        elif any(self.moved(each) != each for each in spec.submodule_search_locations or ()):
+        elif any(move(each) != each for each in spec.submodule_search_locations or ()):
             folders = spec.submodule_search_locations or ()
-            spec.submodule_search_locations = [self.moved(each) for each in folders]
+            spec.submodule_search_locations = [move(each) for each in folders]
         if type(spec.loader) is SourceFileLoader and spec.origin and frames.is_user(spec.origin):
             spec.loader = SourceLoader(name, spec.origin)
         return spec
@@ -76,17 +77,33 @@ def entered() -> Enter:
     return _entered
 
 
+def scratch() -> str:
+    """Empty before any checkout was entered."""
+    return _entered.scratch if _entered else ""
+
+
 def own_copy(path: str) -> str:
     """For the base, its own version of a file in the head's checkout."""
-    return Finder(entered().top, entered().other).moved(path)
+    return Finder(entered()).moved(path)
+
+
+def in_private_copy(argument: str) -> str:
+    """An argument such as --out=/home/me/project/out, pointed at the copy if this is one."""
+    option, equals, path = argument.rpartition("=")
+    original = entered().original
+    if original and inside(path, original):
+        return f"{option}{equals}{entered().top}{path.removeprefix(original)}"
+    return argument
 
 
 def enter(request: Enter) -> None:
     global _entered
     _entered, root = request, request.root
     os.chdir(root)
+    os.environ["PWD"] = root
     frames.set_project(root, request.top)
-    finder = Finder(request.top, request.other)
+    frames.set_original(request.original, request.top)
+    finder = Finder(request)
     sys.meta_path[:] = [finder, *(each for each in sys.meta_path if not isinstance(each, Finder))]
     source = [os.path.join(root, "src")]
     rest = [finder.moved(entry) for entry in sys.path]
@@ -98,7 +115,7 @@ def enter(request: Enter) -> None:
     importlib.invalidate_caches()
 
 
-def installed(_: ListInstalled) -> dict[str, str]:
+def installed() -> dict[str, str]:
     return {name: file for name, file in environment.module_files() if not frames.is_user(file)}
 
 
@@ -116,11 +133,11 @@ def verify() -> None:
     if finder is None or not finder.other:
         return
     for name, file in environment.module_files():
-        if finder.moved(file) != file:
+        if finder.moved(file, from_original=False) != file:
             raise UserError(f"it imported {name} from the head's checkout")
     for package in environment.packages():
         origin = _built_from(package)
-        if origin and frames.inside(origin, finder.other):
+        if origin and inside(origin, finder.other):
             raise UserError(
                 f"it imported an installed copy of {package}, which was built from the head",
                 f"Install {package} with `pip install -e`.",

@@ -6,9 +6,11 @@ import atexit
 import faulthandler
 import importlib
 import os
+import shutil
 import signal
 import socket
 import sys
+import time
 import traceback
 from typing import Any
 
@@ -16,15 +18,17 @@ from torchgate.model import messages
 from torchgate.model.snapshot import Failure
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
-from torchgate.worker.process import descendants
+from torchgate.worker.process import checkout, descendants
 from torchgate.worker.process.channel import Channel
 
 # Imported on first use, since most of these need torch and the checkout to be in place.
 HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Enter: ("process.checkout", "enter"),
-    messages.ListInstalled: ("process.checkout", "installed"),
     messages.Exit: ("process.descendants", "exit_cleanly"),
     messages.Shell: ("process.descendants", "run_shell"),
+    messages.MountOverlays: ("process.overlay", "mount"),
+    messages.RestrictWrites: ("process.landlock", "restrict"),
+    messages.ReportFileCalls: ("process.seccomp", "report_file_calls"),
     messages.Preload: ("entry.loading", "preload"),
     messages.PreloadLibraries: ("entry.loading", "preload_libraries"),
     messages.Load: ("entry.loading", "load"),
@@ -35,6 +39,8 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Interleave: ("entry.requests", "interleave"),
     messages.CountInstructions: ("entry.requests", "count_instructions"),
 }
+_GIVEN_THE_CHANNEL = messages.Interleave, messages.ReportFileCalls
+_RESTARTED = "--restarted"
 
 
 class Server:
@@ -45,11 +51,13 @@ class Server:
 
     def serve(self) -> None:
         while True:
-            request, descriptors = self.channel.next_request()
+            request = self.channel.next_request()
             if isinstance(request, messages.Fork):
-                self._fork(*descriptors)
+                self._fork(*self.channel.descriptors)
             elif isinstance(request, messages.Reap):
                 self.channel.answer(self._reap(request.pid))
+            elif isinstance(request, messages.Restart):
+                self._restart(request.command)
             else:
                 self.channel.answer(self._run(request))
 
@@ -71,6 +79,12 @@ class Server:
         self.channel = Channel(socket.socket(fileno=connection))
         self.children = set()
 
+    def _restart(self, python: tuple[str, ...]) -> None:
+        self.channel.connection.set_inheritable(True)
+        boot = os.path.join(os.path.dirname(__file__), "boot.py")
+        descriptor = str(self.channel.connection.fileno())
+        os.execvp(python[0], [*python, "-u", boot, _RESTARTED, descriptor])
+
     def _reap(self, pid: int) -> int:
         self.children.remove(pid)
         status = descendants.end(pid)
@@ -79,7 +93,7 @@ class Server:
 
     def _run(self, request: messages.Request[Any]) -> object:
         module, function = HANDLERS[type(request)]
-        more = [self.channel] if isinstance(request, messages.Interleave) else []
+        more = [self.channel] if isinstance(request, _GIVEN_THE_CHANNEL) else []
         try:
             handler = getattr(importlib.import_module(f"torchgate.worker.{module}"), function)
             return handler(request, *more)
@@ -119,16 +133,31 @@ def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:
 def main(descriptor: int) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    server = Server(descriptor)
+    server, first, checker = Server(descriptor), os.getpid(), os.getppid()
+    if _RESTARTED in sys.argv:
+        sys.argv.remove(_RESTARTED)
+        server.channel.answer(None)
     # No fork may keep its parent's line open, or the checker would not see the parent die.
     os.register_at_fork(after_in_child=lambda: server.channel.close())
     signal.signal(signal.SIGTERM, lambda *_: _leave())
     try:
         server.serve()
     except (EOFError, OSError):
+        if os.getpid() == first:
+            _clean_up_if_killed(checker)
         sys.stderr.flush()
     finally:
         _leave()
+
+
+def _clean_up_if_killed(checker: int) -> None:
+    """A checker that got SIGKILL left its scratch folder, which may hold a script's checkpoints."""
+    descendants.end_children()
+    deadline = time.monotonic() + 1  # Its connection closes a moment before it ends.
+    while os.getppid() == checker and time.monotonic() < deadline:
+        time.sleep(0.01)
+    if os.getppid() != checker and (scratch := checkout.scratch()):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _leave() -> None:

@@ -25,7 +25,9 @@ class Program:
         self.root = checkout.entered().root
         self.module = words[1] if words[0] == "-m" else ""
         self.file = "" if self.module else words[0]
-        self.arguments = list(words[2 if self.module else 1 :])
+        self.arguments = [
+            checkout.in_private_copy(word) for word in words[2 if self.module else 1 :]
+        ]
         self.decorated: tuple[str, Callable[[Any], Any]] | None = None
 
     @property

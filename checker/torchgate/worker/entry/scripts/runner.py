@@ -13,7 +13,6 @@ from torchgate.model.units import plural
 from torchgate.model.workload import Workload
 from torchgate.worker import backends
 from torchgate.worker.entry.scripts import step_ends
-from torchgate.worker.entry.scripts.files import Restorer
 from torchgate.worker.entry.scripts.launching import in_this_process
 from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.errors import UserError
@@ -29,7 +28,7 @@ def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
     os.environ |= variables_for(workload)
     program = Program(workload.script)
     with ExitStack() as cleanup:
-        steps = _Run(workload, Progress(plan), cleanup.enter_context(Restorer()))
+        steps = _Run(workload, Progress(plan))
         in_this_process(workload, cleanup)
         backend = backends.backend_for(workload.device)
         ends = step_ends.AtOwnSync(backend, steps.step_ended, workload.warmup > 1, cleanup)
@@ -55,10 +54,9 @@ def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
 
 
 class _Run:
-    def __init__(self, workload: Workload, progress: Progress[Any], files: Restorer) -> None:
+    def __init__(self, workload: Workload, progress: Progress[Any]) -> None:
         self.workload = workload
         self.progress = progress
-        self.files = files
         self.place = os.getpid(), threading.get_ident()
         self.steps = self.left = 0
         self.error: Exception | None = None
@@ -101,7 +99,6 @@ class _Run:
             self.left -= 1
         else:
             self._check_device()
-            self.files.stepping = True
         while not self.left:
             self.progress.advance()
             if self.progress.wanted is None:
