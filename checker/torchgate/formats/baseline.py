@@ -94,6 +94,7 @@ def _timing(document: Document, place: Place, entry: dict[str, Any]) -> StoredTi
         "iqr": quantities.seconds,
         "low": quantities.share,
         "reference": quantities.positive_seconds,
+        "waiting": quantities.share,
     }
     values = {
         key: document.parse((*place, key), parser, entry[key])
@@ -179,4 +180,6 @@ def _timing_fields(timing: StoredTiming) -> _Flow:
         fields["low"] = f"{timing.low * 100:g}%"
     if timing.reference:
         fields["reference"] = text(timing.reference, 3)
+    if timing.waiting:
+        fields["waiting"] = f"{timing.waiting * 100:g}%"
     return _Flow(fields)

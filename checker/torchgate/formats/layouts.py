@@ -39,6 +39,7 @@ class TimingEntry(_Median, total=False):
     iqr: Time
     low: Annotated[Scalar, doc("The 5th percentile, as a share of the median.")]
     reference: Time
+    waiting: Annotated[Scalar, doc("The share of the time that went to waiting for a core.")]
 
 
 class _Total(_Build):

@@ -6,36 +6,70 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from torchgate.judge.methods import Aligned
+from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Severity
 from torchgate.model.names import canonical
+from torchgate.model.policy import Settings
 from torchgate.model.report import Finding, Status
 from torchgate.model.snapshot import Result
-from torchgate.rules import PROBE
+from torchgate.rules import PROBE, RULE_OF
 from torchgate.rules.figure import BeforeAfter
 
 _LOST = (
     "What was not measured has not passed. To stop gating a figure, delete it from the baseline, "
     "or set `severities: {probe: note}` in the policy."
 )
+_FAILED = (
+    "What was not measured has not passed. To go on without these figures, set "
+    "`severities: {probe: note}` in the policy."
+)
+# The figures that come from XLA's compiler, and one that comes from the same graphs before it.
+_COMPILED = ("aliased_inputs", "aliased_bytes", "collectives", "compiled_memory")
+_TRACED = "largest_graph"
 
 
-def unmeasured(result: Result, lost: Mapping[str, Severity]) -> Iterator[Finding]:
-    """One finding for each probe that gave nothing, and one for what no probe accounts for."""
+def unmeasured(
+    result: Result, lost: Mapping[str, Severity], settings: Settings
+) -> Iterator[Finding]:
+    """One finding for each probe that gave nothing, and one for what no probe accounts for.
+
+    A probe that failed is an error even if the baseline holds none of its figures.
+    """
     by_probe: dict[str, list[str]] = defaultdict(list, {probe: [] for probe in result.unavailable})
     for name, severity in lost.items():
         if severity != "ignore":
             by_probe[result.unmeasured.get(name, "")].append(name)
     for probe, names in by_probe.items():
         fails = any(lost[name] == "fail" for name in names)
-        reason = result.unavailable.get(probe, "")
+        reason, advice = result.unavailable.get(probe, ""), ""
         if fails or not probe:
             message = f"the baseline holds {_listed(names)}, which this run did not measure"
             message += f": {reason}" if reason else " by the same method"
+            advice = _LOST if fails and not probe else ""
         else:
             message = f"the {probe} probe is unavailable, so its figures are not judged: {reason}"
+        if probe and (fails or _is_required(probe, result, settings)):
+            fails, advice = True, _FAILED
         status: Status = "error" if fails else "note"
-        advice = _LOST if fails else ""
         yield Finding(result.name, result.target, PROBE, status, message, probe, advice=advice)
+
+
+def _is_required(probe: str, result: Result, settings: Settings) -> bool:
+    """Whether a probe was asked for, and the policy lets one of its figures fail."""
+    if probe in result.skipped or (settings.severity(PROBE) or "fail") != "fail":
+        return False
+    own = [name for name, each in result.unmeasured.items() if each == probe and name in RULE_OF]
+    severities = [settings.severity(name, RULE_OF[name].id) or "fail" for name in own]
+    return "fail" in severities or not own
+
+
+def never_stored(result: Result, baseline: Baseline) -> Iterator[Finding]:
+    """Releases up to 529b215 wrote a baseline even if they could not read the compiler's dump."""
+    absent = [name for name in _COMPILED if name in result.cost and name not in baseline.cost]
+    if _TRACED in baseline.cost and len(absent) == len(_COMPILED):
+        message = f"the baseline lacks {_listed(absent)}, so they are not judged"
+        advice = "Run `torchgate update` to gate them."
+        yield Finding(result.name, result.target, PROBE, "note", message, advice=advice)
 
 
 def older_methods(aligned: Aligned) -> Iterator[Finding]:

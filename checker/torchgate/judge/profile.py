@@ -76,7 +76,7 @@ def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
     yield from (each for each in notes if all(rule != each.rule for rule, _ in worst))
     # What was not looked for must not read as clean.
     asked_for = result.unavailable.keys() - result.skipped
-    for gap in gaps.unmeasured(result, {}):
+    for gap in gaps.unmeasured(result, {}, policy.settings(result.name)):
         yield replace(gap, status="error") if asked_for else gap
 
 
@@ -89,6 +89,7 @@ def _breakdown(result: Result) -> Breakdown:
         tuple(filter(None, measured)),
         result.memory,
         result.timing.median if result.timing else None,
+        result.loop,
     )
 
 

@@ -114,7 +114,7 @@ def _updated(
     for rule in RESULT_RULES:
         new = rule.update(case, new, timings)
     warnings = [
-        *gaps.unmeasured(result, decided.lost),
+        *gaps.unmeasured(result, decided.lost, case.settings),
         *workload.rulings(case, [rule for rule in RESULT_RULES if rule.warns_in_update]),
     ]
     return new, warnings

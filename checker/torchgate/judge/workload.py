@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from torchgate.judge import gaps
 from torchgate.judge.decide import decide
+from torchgate.judge.effects import fold_times
 from torchgate.judge.explain import explain, with_rises
 from torchgate.judge.locate import Locator
 from torchgate.judge.methods import align
@@ -45,7 +46,8 @@ def judge(
         findings += _one_rank(whole)
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
-    return findings + list(rulings(whole, [r for r in RESULT_RULES if not r.by_rank])), row
+    findings += rulings(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
+    return fold_times(findings), row
 
 
 def rulings(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:
@@ -117,10 +119,11 @@ def base_can_excuse(result: Result, baseline: Baseline | None) -> bool:
 
 def _one_rank(case: Case) -> Iterator[Finding]:
     if case.baseline is None:
-        yield from gaps.unmeasured(case.result, {})
+        yield from gaps.unmeasured(case.result, {}, case.settings)
     else:
         decided = decide(case, case.baseline)
-        yield from gaps.unmeasured(case.result, decided.lost)
+        yield from gaps.unmeasured(case.result, decided.lost, case.settings)
+        yield from gaps.never_stored(case.result, case.baseline)
         yield from explain(decided) if decided.decisions else ()
         yield from gaps.older_methods(decided.aligned)
         yield from gaps.renamed(decided.aligned.sides)

@@ -89,6 +89,8 @@ class Counting:
                 self.progress.echo(workload.name), now, reads=self.reads.get(key)
             )
             result = passes.measure(self.head, workload, key[0], options, self.scratch, listener)
+        if at := result.loop:
+            self.progress.say(f"{label}: measured the loop at {at.file}:{at.line}")
         self.modules[key] = listener.modules
         return result
 

@@ -36,6 +36,8 @@ class StoredTiming:
     # A share of the median, so that editing the median by hand moves what is judged.
     low: float | None = None
     reference: float | None = None
+    # The share of the time that went to waiting for a core.
+    waiting: float = 0.0
 
 
 @dataclass(frozen=True)

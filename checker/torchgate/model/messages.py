@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from torchgate.model.snapshot import Result, Round
+from torchgate.model.snapshot import Note, Result, Round
 from torchgate.model.workload import Workload
 from torchgate.model.write_access import WriteAccess
 
@@ -171,9 +171,18 @@ class OpenDevice(Request[str]):
 
 @dataclass(frozen=True)
 class Count(Request[Counted]):
+    """For a script, a `LookAhead` must follow the reply."""
+
     workload: Workload
     target: str
     scratch: str
+
+
+@dataclass(frozen=True)
+class LookAhead(Request[tuple[Note, ...]]):
+    """Let a script that has been counted run on for so long, to see if another loop follows."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)

@@ -28,4 +28,5 @@ def combined(first: Result, second: Result) -> Result:
             for revision in first.earlier | second.earlier
         },
         overheads=first.overheads | second.overheads,
+        notes=tuple(dict.fromkeys(first.notes + second.notes)),
     )

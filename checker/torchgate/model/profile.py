@@ -46,6 +46,7 @@ class Breakdown:
     costs: tuple[Ranking, ...]
     memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
     seconds: Annotated[Amount | None, doc("The median step, if it was timed.")] = None
+    loop: Annotated[Location | None, doc("The loop of a script that was measured.")] = None
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,16 @@ class Clue:
 
 
 @dataclass(frozen=True)
+class Note:
+    """Something about the measurement that the user should know. It never fails a check."""
+
+    rule: str
+    message: str
+    advice: str = ""
+    locations: tuple[Location, ...] = ()
+
+
+@dataclass(frozen=True)
 class Overhead:
     """What moved during so many calls of one fallback op, or of the other host syncs."""
 
@@ -135,6 +145,9 @@ class Round:
 
     samples: Samples
     reference: tuple[Positive, ...] = ()
+    waited: Annotated[
+        tuple[NonNegative, ...], doc("The share of each sample that went to waiting for a core.")
+    ] = ()
 
 
 @dataclass(frozen=True)
@@ -235,9 +248,7 @@ class Result:
     unmeasured: Annotated[dict[str, str], doc("Each of their figures, with its probe.")] = field(
         default_factory=dict
     )
-    skipped: Annotated[
-        tuple[str, ...], doc("Probes that were left out on request, or were moot.")
-    ] = ()
+    skipped: Annotated[tuple[str, ...], doc("Probes that were left out on request.")] = ()
     methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")] = (
         field(default_factory=dict)
     )
@@ -257,6 +268,8 @@ class Result:
         dict[str, dict[str, Amount]], doc("Each module's figures, without those of its children.")
     ] = field(default_factory=dict)
     memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
+    loop: Annotated[Location | None, doc("The loop of a script that was measured.")] = None
+    notes: tuple[Note, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:

@@ -150,12 +150,14 @@ def floor_of(timing: Timing) -> tuple[float, float | None]:
 def stored_timing(timing: Timing, build: Build) -> StoredTiming:
     low, reference = floor_of(timing)
     median = _rounded(timing.median, 3)
+    waiting = min((quantile(each.waited, 0.5) for each in timing.rounds if each.waited), default=0)
     return StoredTiming(
         build,
         median,
         _rounded(timing.iqr, 2),
         _rounded(low / median, 3),
         reference and _rounded(reference, 3),
+        round(waiting, 2),
     )
 
 

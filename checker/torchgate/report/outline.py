@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torchgate.model.report import FAILING, Finding, Report
 from torchgate.model.units import plural
+from torchgate.rules import PROBE
 
 MAX_NAMES = 4
 
@@ -82,6 +83,9 @@ def sections(report: Report) -> list[Section]:
 
 def headline(report: Report) -> str:
     counts = Counter(f.status if f.status in FAILING else section_of(f) for f in report.findings)
+    gaps = {
+        (f.workload, f.target) for f in report.findings if (f.rule, f.status) == (PROBE, "note")
+    }
     parts = [
         plural(counts["error"], "error"),
         plural(counts["regression"], "regression"),
@@ -91,6 +95,7 @@ def headline(report: Report) -> str:
         f"{counts['base']} already on the base",
         plural(counts["improvement"], "improvement"),
         f"{counts['inconclusive']} inconclusive",
+        f"{len(gaps)} not fully measured",
         f"{plural(counts['edit'], 'edit')} to the gate",
     ]
     said = [part for part in parts if not part.startswith("0 ")]

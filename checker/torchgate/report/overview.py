@@ -11,6 +11,7 @@ from torchgate.report.outline import section_of
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import Figure
 from torchgate.rules.instructions import Instructions
+from torchgate.rules.timing import Timing
 
 # A workload's row is about the first of these that it has.
 _VERDICTS = {
@@ -69,7 +70,7 @@ def _is_change(finding: Finding) -> bool:
 def _cause_and_figure(finding: Finding) -> tuple[str, str, str, str]:
     """Splits a message of the form "CAUSE, BEFORE → AFTER EXTENT", and leaves others whole."""
     message, before, after = finding.message, finding.baseline, finding.current
-    if timing := finding.timing:
+    if (timing := finding.timing) and finding.rule == Timing.id:
         return (
             message.partition(", ")[0],
             "step time",

@@ -27,6 +27,8 @@ def headline(profile: Profile) -> str:
 
 def summary(each: Breakdown) -> str:
     parts = [units.plural(each.steps, "steady step")]
+    if each.loop:
+        parts[0] += f" of the loop at {each.loop.file}:{each.loop.line}"
     if each.seconds:
         parts.append(f"{units.duration(each.seconds)} a step")
     return ", ".join(parts)

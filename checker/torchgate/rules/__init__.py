@@ -27,6 +27,7 @@ from torchgate.rules.instructions import Instructions
 from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
+from torchgate.rules.notes import Loop, Simulation
 from torchgate.rules.op_count import OpCount
 from torchgate.rules.optimizer import Optimizer
 from torchgate.rules.python_overhead import PythonOverhead
@@ -73,6 +74,8 @@ _DECLARING: tuple[FigureRule, ...] = (
 # A count with a line to fix says more than a time, so times come last.
 RESULT_RULES: tuple[ResultRule, ...] = (
     Idle(),
+    Loop(),
+    Simulation(),
     ValueRead(),
     Expectation(),
     Timing(),

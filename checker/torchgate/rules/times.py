@@ -15,6 +15,7 @@ from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.snapshot import Pair, Result
 from torchgate.model.summary import floor_of
 from torchgate.model.targets import is_host, is_stand_in
+from torchgate.rules import quiet
 from torchgate.rules.builds import accepted_ratio, entry_for
 
 PAIRED_TOLERANCE = Tolerance(0.02)
@@ -26,6 +27,7 @@ NOISE = 1.005
 MIN_SAMPLES = 5
 ROUNDS_TO_STORE = 3
 MAX_ROUNDS = 6
+_BUSY = "The machine was busier than for the baseline. Use --against to cancel that out."
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Outcome:
     comparison: Comparison
     settled: bool = True
     reason: str = ""
+    # Whether it would be "slower" if the machine had been quiet.
+    busy: bool = False
 
 
 def severity(result: Result, settings: Settings) -> Severity:
@@ -116,6 +120,8 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     if ratio > limit and sum(len(each.samples) for each in timing.rounds) < MIN_SAMPLES:
         return Outcome("unclear", comparison, False, "There are too few samples.")
     if min(ratio, ratio / machine) > limit:
+        if len(quiet.samples(timing, entry)) < MIN_SAMPLES:
+            return Outcome("unclear", comparison, False, _BUSY, busy=True)
         return Outcome("slower", comparison, settled)
     if max(ratio, ratio / machine) < 1 / limit:
         return Outcome("faster", comparison, settled)
@@ -152,7 +158,8 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
             outcome.state == "slower"
             and outcome.comparison.ratio < 1 + UNCONFIRMED_TOLERANCE.relative
         )
-        return not outcome.settled and rounds < MAX_ROUNDS * (3 if close else 1)
+        patience = 3 if close else 2 if outcome.busy else 1
+        return not outcome.settled and rounds < MAX_ROUNDS * patience
     return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
 
 

@@ -11,15 +11,18 @@ from torchgate.measure.options import ROUND_SECONDS, Options
 from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
-from torchgate.model.messages import Count, Counted, Sample, Trace
+from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import Failure, Location, Result, Round
-from torchgate.model.targets import is_host
+from torchgate.model.snapshot import Failure, Location, Note, Result, Round
+from torchgate.model.targets import is_host, is_stand_in
 from torchgate.model.workload import Workload
 
 # Tracing runs Python for every op, and may run the step once more with torch.compile off.
 TRACE_SLOWDOWN = 4
+LOOK_AHEAD_SECONDS = 1.0
+# The script may go on to anything, such as a long evaluation.
+LOOK_AHEAD_TIMEOUT = 5.0
 _TRACE = "trace"
 
 
@@ -58,6 +61,8 @@ def measure(
     def count(worker: Worker) -> tuple[Counted, Result]:
         counted = worker.call(Count(workload, target, scratch), workload.timeout, listener.echo)
         result = replace(counted.result, at=empty.at, origin=empty.origin)
+        if workload.script:
+            result = replace(result, notes=result.notes + _other_loops(worker, workload, target))
         # Noting its reads slows a process down.
         if workload.timing and options.timing and not (workload.script or listener.reads):
             listener.doing("timing")  # The same process has the step's graphs compiled already.
@@ -100,6 +105,15 @@ def measure(
             reason = f"under tracing, the workload {error.failure.message}"
             result = _untraced(result, figures, reason)
     return result
+
+
+def _other_loops(worker: Worker, workload: Workload, target: str) -> tuple[Note, ...]:
+    """A script runs no further than it must if it really writes, or holds a chip."""
+    may_run_on = not workload.writes and (is_host(target) or is_stand_in(target))
+    try:
+        return worker.call(LookAhead(LOOK_AHEAD_SECONDS * may_run_on), LOOK_AHEAD_TIMEOUT)
+    except WorkerError:
+        return ()
 
 
 def _explained(failure: Failure, workload: Workload) -> Failure:

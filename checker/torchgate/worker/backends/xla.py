@@ -114,26 +114,26 @@ class Xla(Backend):
 
     def prepare_tracing(self, scratch: str) -> None:
         dump_compiled(scratch)
+        # The compiler names a dump after its graph, and only the default name tells a step's graph
+        # from the runtime's own. torch_xla.compile gives each function's graphs another.
+        self.native._set_current_graph_name = lambda name: None
 
     def trace_passes(self, hints: Hints) -> Sequence[Pass]:
         return [Pass.GRAPHS, Pass.OPS] if hints.compiled else [Pass.OPS]
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         if purpose is Pass.GRAPHS:
-            return [Graphs, *self.graph_probes()]
+            return [Graphs, GraphCosts, CompiledCosts]
         if purpose is Pass.OPS:
             return [
                 Graphs,
-                *(() if hints.compiled else self.graph_probes()),
+                *(() if hints.compiled else (GraphCosts, CompiledCosts)),
                 *((CounterSource, CounterLines) if hints.moved else ()),
                 *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops, RelatedLines),
             ]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]
         return [XlaCounters, DynamoSignals, BlockLines if purpose is Pass.EXPECT else PythonCalls]
-
-    def graph_probes(self) -> Sequence[type[Probe]]:
-        return [GraphCosts, CompiledCosts]
 
     @classmethod
     def cannot_open(cls, device: str, cause: str) -> UserError:

@@ -22,6 +22,7 @@ from torchgate.worker import backends
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.lines import frames
 from torchgate.worker.passes import timing
+from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.downsampling import Thinned
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.probes.probe import Pass
@@ -83,7 +84,7 @@ class Recorder:
         if self.running:
             self.observer.__exit__()
         self.running, self.pid = True, os.getpid()
-        self.times: Thinned[tuple[float, float]] = Thinned(MAX_SAMPLES)
+        self.times: Thinned[tuple[float, float, float]] = Thinned(MAX_SAMPLES)
         frames.adopt(caller)
         self.at = frames.location((caller.f_code.co_filename, caller.f_lineno, ""))
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +103,9 @@ class Recorder:
         elapsed, observer = time.perf_counter() - self.began, self.observer
         steady = observer.step.steady
         if steady and not observer.intruding:
-            self.times.offer((elapsed, timing.reference() if self.times.wants_next else 0))
+            wanted = self.times.wants_next
+            waited = self.waits.since_last_call() if wanted else 0
+            self.times.offer((elapsed, timing.reference() if wanted else 0, waited))
         if not self.steps:
             # After the framework's own handlers were registered, so that this one runs first.
             atexit.register(self._at_exit)
@@ -158,6 +161,8 @@ class Recorder:
         meeting = self.steps == self.warmup and self.rank.threads > 1
         with self.rank.together(self.name) if meeting else nullcontext():
             self.observer.begin(caller)
+        if self.times.wants_next:
+            self.waits = CoreWaits()
         self.began = time.perf_counter()
 
     def _result(self, error: BaseException | None) -> Result:
@@ -172,11 +177,11 @@ class Recorder:
                 f"recorded {self.steps} steps, but needs more than its warm-up of {self.warmup}"
             )
             return replace(result, error=Failure(message, "Call step() once in each iteration."))
-        samples, references = zip(*self.times.items, strict=True) if self.times.items else ((), ())
+        series = list(zip(*self.times.items, strict=True))
         return replace(
             self.observer.finish(result),
             environment=environment.describe(*backend.identity(), indirect=False),
-            timing=timing_of([Round(samples, references)]) if samples else None,
+            timing=timing_of([Round(*series)]) if series else None,
         )
 
     def _write(self, result: Result) -> None:

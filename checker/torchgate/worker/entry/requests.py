@@ -9,15 +9,18 @@ from torchgate.model import messages
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
 from torchgate.worker.entry import loading
-from torchgate.worker.entry.scripts import runner
+from torchgate.worker.entry.scripts import look_ahead, runner
 from torchgate.worker.errors import UserError
 from torchgate.worker.passes import counting, instructions, timing
 from torchgate.worker.passes.stepping import Runner, seed
 from torchgate.worker.process.channel import Channel
 
 
-def count(request: messages.Count) -> messages.Counted:
-    return counting.count(request, _find(request.workload))
+def count(request: messages.Count, channel: Channel) -> object:
+    run = _find(request.workload)
+    if request.workload.script:
+        return look_ahead.count(request, channel)
+    return counting.count(request, run)[0]
 
 
 def trace(request: messages.Trace) -> messages.Traced:

@@ -10,15 +10,20 @@ from typing import Any
 OPTIMIZER = "the optimizer"
 # Its locals never change, so reading them keeps no tensor alive for longer.
 CALL = "_wrapped_call_impl"
-_TRACED_ROOT = re.compile(r"^[LG]\['\w+'\]|\._modules|\b_orig_mod\b|['\]]")
+# The attributes under which torch.compile, FSDP and checkpointing keep the module that they wrap.
+_WRAPPED = frozenset(
+    {"_orig_mod", "_orig_module", "_fsdp_wrapped_module", "_fpw_module"}
+    | {"_checkpoint_wrapped_module"}
+)
+# How Dynamo reaches the outermost module, as in L['args'][0] or G['model'].
+_TRACED_ROOT = re.compile(r"^[LG]\['\w+'\](\[\d+\])?")
 
 # For each outermost module, the paths of those inside it.
 _paths: dict[int, dict[int, str]] = {}
 
 
 def label(path: str, kind: str) -> str:
-    parts = ("*" if part.isdigit() else part for part in path.split(".") if part)
-    return f"{joined} ({kind})" if (joined := ".".join(parts)) else kind
+    return f"{path} ({kind})" if path else kind
 
 
 def running(calls: list[FrameType]) -> str:
@@ -34,14 +39,45 @@ def traced(meta: dict[str, Any]) -> str:
     stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
     if not stack:
         return ""
-    path, kind = list(stack.values())[-1]
-    name = str(getattr(kind, "__name__", kind)).rpartition(".")[2]
-    return label(_TRACED_ROOT.sub("", path).replace("[", "."), name)
+    called = [(_parts(path), _name(kind)) for path, kind in stack.values()]
+    sequences = [parts for parts, kind in called if kind == "Sequential"]
+    parts, kind = called[-1]
+    shown = (
+        "*" if part.isdigit() and parts[:n] not in sequences else part
+        for n, part in enumerate(parts)
+    )
+    return label(".".join(shown), kind)
+
+
+def _parts(path: str) -> list[str]:
+    words = re.findall(r"\w+", _TRACED_ROOT.sub("", path))
+    return [word for word in words if word not in _WRAPPED and word != "_modules"]
+
+
+def _name(kind: object) -> str:
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
 
 
 def _paths_in(root: Any) -> dict[int, str]:
     if id(root) not in _paths:
-        named = root.named_modules()
-        _paths[id(root)] = {id(each): path.replace("_orig_mod", "") for path, each in named}
+        _paths[id(root)] = {}
+        _add_paths(root, (), _paths[id(root)])
         weakref.finalize(root, _paths.pop, id(root), None)
     return _paths[id(root)]
+
+
+def _add_paths(module: Any, path: tuple[str, ...], paths: dict[int, str]) -> None:
+    paths[id(module)] = ".".join(path)
+    numbered = _holds_repeated_layers(module)
+    for name, child in module.named_children():
+        part = () if name in _WRAPPED else ("*" if numbered and name.isdigit() else name,)
+        if id(child) not in paths:
+            _add_paths(child, (*path, *part), paths)
+
+
+def _holds_repeated_layers(module: Any) -> bool:
+    """A Sequential's children keep their numbers, unless they are blocks of one make."""
+    if not any(kind.__name__ == "Sequential" for kind in type(module).__mro__):
+        return True
+    makes = [tuple(map(type, child.modules())) for child in module.children()]
+    return len(makes) > 1 and len(set(makes)) == 1 and len(makes[0]) > 1

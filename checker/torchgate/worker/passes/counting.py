@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from torchgate.model.counts import FROM_METRICS
 from torchgate.model.messages import Count, Counted, Hints, Trace, Traced
@@ -20,34 +21,49 @@ from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
 from torchgate.worker.probes.common import dispatch
 from torchgate.worker.probes.common.dynamo import DynamoSignals
-from torchgate.worker.probes.probe import Pass
+from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.process import checkout, environment
+from torchgate.worker.simulate import notes
 
 # torch.compile imports these on first use, which takes longer than loading a cached graph.
 SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
 
 
-def count(request: Count, run: Runner) -> Counted:
-    """Read counters around each step, and observe no op."""
+def count(request: Count, run: Runner) -> Any:
+    """Read counters around each step, and observe no op.
+
+    The plan's outcome is the counts, and whether the workload could take more steps.
+    """
     workload, backend = request.workload, backend_of(request.workload)
     hints = Hints(shapes_only=workload.shapes_only)
     with (
         conditions.of(workload),
         Observer(backend, Pass.COUNT, workload.watched_warmup, hints) as observer,
     ):
-        run(backend.handle, _plan(workload, observer))
-        checkout.verify()
-        if backend.target() != without_variant(request.target):
-            raise UserError(
-                f"ran on {backend.target()}, not on {request.target}",
-                "Set PJRT_DEVICE in the environment or in the workload's env, not in its code.",
-            )
-        described = environment.describe(*backend.identity(), indirect=not workload.pytest)
-        empty = Result(
-            workload.name, request.target, environment=described, shapes_only=workload.shapes_only
+
+        def plan() -> Plan[tuple[Counted, bool]]:
+            can_go_on = yield from _plan(workload, observer)
+            counted = _counted(request, observer)
+            observer.drop(Probe)
+            return counted, can_go_on
+
+        return run(backend.handle, plan())
+
+
+def _counted(request: Count, observer: Observer) -> Counted:
+    workload, backend = request.workload, observer.backend
+    checkout.verify()
+    if backend.target() != without_variant(request.target):
+        raise UserError(
+            f"ran on {backend.target()}, not on {request.target}",
+            "Set PJRT_DEVICE in the environment or in the workload's env, not in its code.",
         )
-        result = observer.finish(empty)
-        dynamo = observer.find(DynamoSignals)
+    described = environment.describe(*backend.identity(), indirect=not workload.pytest)
+    empty = Result(
+        workload.name, request.target, environment=described, shapes_only=workload.shapes_only
+    )
+    result = replace(observer.finish(empty), notes=notes.taken())
+    dynamo = observer.find(DynamoSignals)
     hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
     traceable = tuple(
         tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
@@ -93,15 +109,21 @@ def _hints(result: Result, compiled: bool) -> Hints:
     )
 
 
-def _plan(workload: Workload, observer: Observer) -> Plan[None]:
+def _plan(workload: Workload, observer: Observer) -> Plan[bool]:
+    """The outcome is whether the workload could take more steps."""
     observer.backend.settle()
     observer.start()
     for _ in range(workload.watched_warmup + workload.steps):
         yield from _one_step(observer, bool(workload.script))
-    with observer.overtime(), suppress(Halted):
-        while observer.wants_step():
-            yield from _one_step(observer, bool(workload.script))
-    observer.stop()
+    try:
+        with observer.overtime():
+            while observer.wants_step():
+                yield from _one_step(observer, bool(workload.script))
+    except Halted:
+        return False
+    finally:
+        observer.stop()
+    return True
 
 
 def _one_step(observer: Observer, in_script: bool) -> Plan[None]:

@@ -19,7 +19,7 @@ from torchgate.worker.backends import Backend
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.passes.downsampling import Thinned
 from torchgate.worker.probes.op import Op
-from torchgate.worker.probes.probe import Moot, P, Pass, Probe, Step
+from torchgate.worker.probes.probe import P, Pass, Probe, Step
 
 T = TypeVar("T")
 _OUTSIDE_STEPS = Step(-1, -1)
@@ -53,7 +53,6 @@ class Observer:
         self.hooks: dict[str, list[tuple[type[Probe], Callable[..., None]]]] = {}
         self.cleanups: dict[type[Probe], ExitStack] = {}
         self.failures: dict[type[Probe], str] = {}
-        self.moot: list[str] = []
         # The probes that still hear of steps, once the steady ones are over.
         self.listening: set[type[Probe]] | None = None
         self.early: Thinned[Reading] = Thinned(max_readings)
@@ -208,7 +207,6 @@ class Observer:
             modules=self.lines.modules(steps),
             unavailable=unavailable,
             unmeasured=unmeasured,
-            skipped=tuple(self.moot),
             methods=methods,
         )
 
@@ -234,9 +232,6 @@ class Observer:
                 self._fail(kind, error)
 
     def _fail(self, kind: type[Probe], error: Exception) -> None:
-        if isinstance(error, Moot):
-            self.moot.append(kind.name)
-            self.failures.setdefault(kind, str(error))
         self.failures.setdefault(kind, f"{type(error).__name__}: {error}"[:300])
         for each in [each for each in self.running if self._cause_of_loss(each)]:
             del self.running[each]

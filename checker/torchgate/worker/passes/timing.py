@@ -15,6 +15,7 @@ from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.passes import compile_caches, conditions
+from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.stepping import Plan, Runner, Steps
 from torchgate.worker.process import checkout
 from torchgate.worker.process.channel import Channel
@@ -66,15 +67,18 @@ def sample(request: Sample, run: Runner) -> Round:
     def body(timer: Timer) -> Plan[Round]:
         samples: list[float] = []
         references: list[float] = []
+        waited: list[float] = []
+        waits = CoreWaits()
         start = time.perf_counter()
         while len(samples) < (request.workload.steps if request.workload.script else MAX_SAMPLES):
             samples.append((yield from timer.block(timer.loops)))
+            waited.append(waits.since_last_call())
             # The first pass refills the caches that the step emptied.
             references.append(float(f"{min(reference(), reference()):.5g}"))
             limit = request.seconds if len(samples) >= MIN_SAMPLES else request.budget
             if time.perf_counter() - start > limit:
                 break
-        return Round(tuple(samples), tuple(references))
+        return Round(tuple(samples), tuple(references), tuple(waited))
 
     return _with_timer(request, run, body)
 

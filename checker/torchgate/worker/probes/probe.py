@@ -33,10 +33,6 @@ class Pass(Enum):
     EXPECT = auto()
 
 
-class Moot(Exception):
-    """A probe's figures do not exist, for a reason that another finding reports."""
-
-
 @dataclass(frozen=True)
 class Step:
     index: int

@@ -39,7 +39,7 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Interleave: ("entry.requests", "interleave"),
     messages.CountInstructions: ("entry.requests", "count_instructions"),
 }
-_GIVEN_THE_CHANNEL = messages.Interleave, messages.ReportFileCalls
+_GIVEN_THE_CHANNEL = messages.Count, messages.Interleave, messages.ReportFileCalls
 _RESTARTED = "--restarted"
 
 

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.op import is_fake, is_wrapper, tensors
-from torchgate.worker.simulate import fake_group
+from torchgate.worker.simulate import fake_group, notes
 from torchgate.worker.torch_api.patching import allow_swapping, wrap
 
 # Whole numbers up to this many keep their values: a device mesh, positions, masks and tokens.
@@ -26,10 +26,20 @@ _aten = torch.ops.aten
 def begin(cleanup: ExitStack) -> None:
     # Compiled kernels would read the data.
     cleanup.enter_context(torch.compiler.set_stance("force_eager"))
+    wrap(cleanup, torch, "compile", _note_compile)
     allow_swapping(cleanup)
     for name in ("tolist", "numpy"):
         wrap(cleanup, fake_tensor.FakeTensor, name, _read_as_zeros(name))
     cleanup.enter_context(_ShapesOnly())
+
+
+def _note_compile(compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not kwargs.get("disable"):
+        notes.add(
+            "shapes_only turns torch.compile off, so these are the figures of the eager step",
+            "To gate graph breaks, recompiles and fusion, add a small workload without shapes_only.",
+        )
+    return compile(*args, **kwargs)
 
 
 class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from contextlib import ExitStack
+from types import FrameType
 from typing import Any
 
 from torchgate.model.scripts import variables_for
@@ -14,7 +15,9 @@ from torchgate.model.workload import Workload
 from torchgate.worker import backends
 from torchgate.worker.entry.scripts import step_ends
 from torchgate.worker.entry.scripts.launching import in_this_process
+from torchgate.worker.entry.scripts.loops import Loops
 from torchgate.worker.entry.scripts.program import Program
+from torchgate.worker.entry.scripts.threads import OtherThreads
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.passes.stepping import Plan, Progress, seed
@@ -24,18 +27,21 @@ class _Stop(BaseException):
     """Unwinds the script, past its `except Exception`."""
 
 
-def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
+def run(workload: Workload, _: Any, plan: Plan[Any], loops: Loops | None = None) -> Any:
+    """`loops` gets the loop of each step."""
     os.environ |= variables_for(workload)
     program = Program(workload.script)
     with ExitStack() as cleanup:
-        steps = _Run(workload, Progress(plan))
+        steps = _Run(
+            workload, Progress(plan), loops or (Loops() if workload.loop else None), cleanup
+        )
         in_this_process(workload, cleanup)
         backend = backends.backend_for(workload.device)
         ends = step_ends.AtOwnSync(backend, steps.step_ended, workload.warmup > 1, cleanup)
         if workload.step:
-            step_ends.at_calls(workload.step, program, ends.work_done, cleanup)
+            step_ends.at_calls(workload.step, program, ends.work_done, steps.counts, cleanup)
         else:
-            step_ends.at_optimizer_steps(ends.work_done, cleanup)
+            step_ends.at_optimizer_steps(ends.work_done, steps.counts, cleanup)
         seed()
         try:
             try:
@@ -44,6 +50,8 @@ def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
                 if exit.code:
                     raise
             ends.flush()
+            if not steps.steps:
+                steps.threads.wait()
         except _Stop:
             pass
         except BaseException:
@@ -53,17 +61,36 @@ def run(workload: Workload, _: Any, plan: Plan[Any]) -> Any:
         return steps.outcome()
 
 
+def _stop() -> None:
+    raise _Stop
+
+
 class _Run:
-    def __init__(self, workload: Workload, progress: Progress[Any]) -> None:
+    def __init__(
+        self, workload: Workload, progress: Progress[Any], loops: Loops | None, cleanup: ExitStack
+    ) -> None:
         self.workload = workload
         self.progress = progress
         self.place = os.getpid(), threading.get_ident()
         self.steps = self.left = 0
         self.error: Exception | None = None
+        self.loops = loops
+        self.threads = OtherThreads(3 * (workload.warmup + workload.steps), _stop, cleanup)
 
     @property
     def over(self) -> bool:
         return self.error is not None or (self.steps > 0 and self.progress.wanted is None)
+
+    def counts(self, frame: FrameType, optimizer: Any) -> bool:
+        """Whether a step is in the main thread, and in the loop that the user chose."""
+        if (os.getpid(), threading.get_ident()) != self.place:
+            if os.getpid() == self.place[0] and not self.steps:
+                self.threads.stepped()
+            return False
+        if self.loops is None:
+            return True
+        number, chosen = self.loops.enter(frame, optimizer).number, self.workload.loop
+        return not chosen or number == chosen
 
     def step_ended(self) -> None:
         if (os.getpid(), threading.get_ident()) != self.place:
@@ -84,15 +111,18 @@ class _Run:
         if self.over or self.progress.can_finish_early():
             return self.progress.outcome
         workload, spare = self.workload, self.steps - self.workload.warmup
+        ended = self.loops.steps[0] if self.loops and workload.loop else "the script"
         fewer = f"steps={spare}" if spare > 0 else "a lower warmup and steps"
         raise UserError(
-            f"the script ended after {plural(self.steps, 'step')}, but warmup + steps is "
+            f"{ended} ended after {plural(self.steps, 'step')}, but warmup + steps is "
             f"{workload.warmup + workload.steps}",
             f"Give it arguments that make it run longer, or set {fewer}.",
         )
 
     def _advance(self) -> None:
         self.steps += 1
+        if self.loops:
+            self.loops.step_ended()
         if wanted := self.progress.wanted:
             if wanted.sync:
                 wanted.sync()
@@ -117,6 +147,13 @@ class _Run:
             )
 
     def _never_stepped(self) -> UserError:
+        if self.threads.error:
+            return self.threads.error
+        if self.workload.loop and self.loops and (seen := self.loops.seen):
+            return UserError(
+                f"the script has no loop {self.workload.loop}",
+                f"It ran {', '.join(map(str, seen[:8]))}.",
+            )
         if step := self.workload.step:
             return UserError(
                 f"the script ended without a call of {step}",

@@ -21,6 +21,8 @@ from torchgate.worker.torch_api.patching import shielded
 # An optimizer that sits out so many of the others' steps no longer ends the steps.
 MAX_TURNS = 16
 Signal = Callable[[], None]
+# Whether a step counts, given the frame in which it ends and its optimizer, if it has one.
+Filter = Callable[[FrameType, Any], bool]
 
 
 class AtOwnSync:
@@ -57,7 +59,7 @@ class AtOwnSync:
         self.flush()
 
 
-def at_optimizer_steps(done: Signal, cleanup: ExitStack) -> None:
+def at_optimizer_steps(done: Signal, counts: Filter, cleanup: ExitStack) -> None:
     """Of several optimizers, the last in the loop ends the step.
 
     A wrapper that skips the update to accumulate gradients never calls the real optimizer.
@@ -67,7 +69,7 @@ def at_optimizer_steps(done: Signal, cleanup: ExitStack) -> None:
 
     def stepped(optimizer: Any, *_: Any) -> None:
         nonlocal last
-        if _is_wrapped(sys._getframe()):
+        if _is_wrapped(sys._getframe()) or not counts(sys._getframe(), optimizer):
             return
         # An optimizer that is made anew for each step counts as the same one.
         key = tuple(id(each) for group in optimizer.param_groups for each in group["params"][:1])
@@ -98,10 +100,15 @@ def _is_wrapped(frame: FrameType | None) -> bool:
     return depth > 1
 
 
-def at_calls(step: str, program: Program, done: Signal, cleanup: ExitStack) -> None:
+def at_calls(step: str, program: Program, done: Signal, counts: Filter, cleanup: ExitStack) -> None:
     module, _, name = step.partition(":")
     depth = 0
-    done = shielded(done, True)
+
+    def returned() -> None:
+        if counts(sys._getframe(), None):
+            done()
+
+    ended = shielded(returned, True)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, staticmethod | classmethod):
@@ -116,7 +123,7 @@ def at_calls(step: str, program: Program, done: Signal, cleanup: ExitStack) -> N
             finally:
                 depth -= 1
             if not depth:
-                done()
+                ended()
             return result
 
         return call

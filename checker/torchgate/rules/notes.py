@@ -1,0 +1,42 @@
+"""Rules that pass on what the worker noted about a measurement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchgate.model.report import Finding
+from torchgate.rules.rule import Case, ResultRule, Ruling
+
+
+class _Noted(ResultRule):
+    warns_in_update = True
+
+    def judge(self, case: Case) -> Iterator[Ruling]:
+        result = case.result
+        for note in result.notes if case.settings.severity(self.id) != "ignore" else ():
+            if note.rule == self.id:
+                yield Ruling(
+                    Finding(
+                        result.name,
+                        result.target,
+                        self.id,
+                        "note",
+                        note.message,
+                        advice=note.advice or self.advice,
+                        locations=note.locations,
+                    )
+                )
+
+
+class Loop(_Noted):
+    """A script has another training loop than the one that was measured."""
+
+    id = "loop"
+    advice = "Choose with loop=N or --loop N. Loops count from 1, in the order in which they run."
+
+
+class Simulation(_Noted):
+    """The step ran differently from how it runs for real."""
+
+    id = "simulation"
+    advice = "The figures are those of the step as it ran here."

@@ -1,0 +1,167 @@
+"""Tells a script's training loops apart, so that the user learns which one was measured."""
+
+from __future__ import annotations
+
+import ast
+import gc
+import linecache
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import torch
+
+from torchgate.model.snapshot import Location, Note
+from torchgate.model.units import plural
+from torchgate.worker.entry.scripts.step_ends import MAX_TURNS
+from torchgate.worker.lines import frames
+from torchgate.worker.lines.frames import Frame
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+@dataclass
+class Loop:
+    number: int
+    # The user's calls, outermost first, and then the outermost `for` or `while` under them.
+    place: tuple[Frame, ...]
+    # Each optimizer's class and the shapes of its parameters.
+    optimizers: set[object]
+    updates: int = 0
+
+    def location(self, note: str = "") -> tuple[Location, ...]:
+        return tuple(frames.location(frame, note) for frame in self.place[-1:])
+
+    def __str__(self) -> str:
+        return f"loop {self.number}" + "".join(f" at {at.file}:{at.line}" for at in self.location())
+
+
+class Loops:
+    """A new loop starts at another `for` or `while`, or with an optimizer that comes late."""
+
+    def __init__(self) -> None:
+        self.seen: list[Loop] = []
+        # The loop of each step that has ended.
+        self.steps: list[Loop] = []
+        self.updated: set[int] = set()
+        self.signatures: dict[tuple[type, int], object] = {}
+
+    def enter(self, frame: FrameType, optimizer: Any = None) -> Loop:
+        """The loop that an optimizer's step, or a call of the step function, belongs to."""
+        place, signature = _place(frame), self._signature(optimizer)
+        here = [loop for loop in self.seen if loop.place == place]
+        known = [loop for loop in here if signature in loop.optimizers]
+        young = [loop for loop in here[-1:] if loop.updates < MAX_TURNS]
+        if not (known or young):
+            self.seen.append(Loop(len(self.seen) + 1, place, set()))
+        self.current = (known or young or self.seen)[-1]
+        self.current.optimizers.add(signature)
+        self.current.updates += 1
+        return self.current
+
+    def step_ended(self) -> None:
+        self.steps.append(self.current)
+
+    def has_passed(self, measured: Loop) -> bool:
+        return self.seen[-1].number > measured.number
+
+    def notes(self, steady: list[Loop]) -> Iterator[Note]:
+        """What suggests that the `steady` steps were not those which the user meant."""
+        measured = steady[-1]
+        own = measured.location("measured")
+        if others := [loop for loop in self.seen if loop in steady and loop is not measured]:
+            message = f"the steady steps come from both {others[0]} and {measured}"
+            yield Note("loop", message, locations=(*others[0].location("measured"), *own))
+        elif later := self.seen[measured.number :]:
+            message = f"{measured} was measured, and {later[0]} follows it"
+            yield Note("loop", message, locations=(*own, *later[0].location("not measured")))
+        elif written := next(_written_later(measured), None):
+            at = frames.location(written, "not measured")
+            message = f"{measured} was measured, and another follows at {at.file}:{at.line}"
+            yield Note("loop", message, locations=(*own, at))
+        elif unused := next(self._unused_optimizers(), None):
+            message = f"{measured} was measured, in which {unused} took no step"
+            yield Note("loop", message, locations=own)
+
+    def _signature(self, optimizer: Any) -> object:
+        """It must call no Python function of torch's, since those would count as the step's."""
+        if optimizer is None:
+            return None
+        parameters = _parameters(optimizer)
+        key = type(optimizer), id(parameters[0]) if parameters else 0
+        if key not in self.signatures:
+            self.signatures[key] = type(optimizer), tuple([tuple(p.shape) for p in parameters])
+            self.updated.update(map(id, parameters))
+        return self.signatures[key]
+
+    def _unused_optimizers(self) -> Iterator[str]:
+        for each in gc.get_objects() if self.updated else ():
+            if issubclass(type(each), torch.optim.Optimizer) and "param_groups" in vars(each):
+                parameters = _parameters(each)
+                if parameters and self.updated.isdisjoint(map(id, parameters)):
+                    size = plural(sum(p.numel() for p in parameters), "parameter")
+                    yield f"the {type(each).__name__} with {size}"
+
+
+def _parameters(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _place(frame: FrameType | None) -> tuple[Frame, ...]:
+    calls: list[Frame] = []
+    while frame:
+        if frames.is_user(frame.f_code.co_filename):
+            calls.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    calls.reverse()
+    for depth, (file, line, function) in enumerate(calls):
+        if loop := _outermost_loop(file, line):
+            return (*calls[:depth], (file, loop, function))
+    return tuple(calls)
+
+
+@cache
+def _outermost_loop(file: str, line: int) -> int:
+    """The first line of the loop that holds this line, within its function, or 0."""
+    around = (loop for loop in _loops_in(_scope(file, line)) if _holds(loop, line))
+    return next((loop.lineno for loop in around), 0)
+
+
+def _written_later(measured: Loop) -> Iterator[Frame]:
+    """Loops that call `backward`, further down in a function that is running."""
+    for file, line, function in reversed(measured.place):
+        for loop in _loops_in(_scope(file, line)):
+            names = (node.attr for node in ast.walk(loop) if isinstance(node, ast.Attribute))
+            if loop.lineno > line and "backward" in names:
+                yield file, loop.lineno, function
+
+
+def _scope(file: str, line: int) -> ast.AST:
+    """The innermost function that holds a line, or else its module."""
+    tree = _parsed(file)
+    around = [n for n in ast.walk(tree) if isinstance(n, _FUNCTIONS) and _holds(n, line)]
+    return around[-1] if around else tree
+
+
+def _loops_in(node: ast.AST) -> Iterator[ast.stmt]:
+    """The outermost ones, without those of inner functions."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, _LOOPS):
+            yield child
+        elif not isinstance(child, _FUNCTIONS):
+            yield from _loops_in(child)
+
+
+def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+@cache
+def _parsed(file: str) -> ast.Module:
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):  # Generated code can give any file's name as its own.
+        return ast.Module([], [])
