@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -16,11 +17,12 @@ import click
 from torchgate.cli import script
 from torchgate.cli.console import emit
 from torchgate.formats import files
-from torchgate.measure.repo import device_guess
+from torchgate.measure.repo import device_guess, requirements
 from torchgate.model.policy import POLICY_FILES
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 _PACKAGES = {"cpu": "torch", "xla": "torch==2.9.0 torch_xla==2.9.0", "tpu": "torch torch_tpu"}
+_FRAMEWORKS = {"cpu": ["torch"], "xla": ["torch", "torch_xla"], "tpu": ["torch", "torch_tpu"]}
 _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", re.MULTILINE)
 
 
@@ -54,11 +56,14 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         # A file of the script's own name could be imported in its place.
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
+        place = Path.cwd(), workload.script, given["python"] or sys.executable
+        packages = shlex.join(requirements.of_script(*place, _FRAMEWORKS[device]))
+        unknown = requirements.not_installed(*place)
     else:
         script.refuse_options(given)
         device = device or device_guess.of_project(Path.cwd())
         first, arguments = (f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"), ""
-    packages = _PACKAGES[device]
+        packages, unknown = _PACKAGES[device], []
     values = {"device": device, "packages": packages, "action": action, "arguments": arguments}
     _create(*first, values)
     _create(POLICY_FILES[0], "policy.yml", values)
@@ -70,7 +75,8 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
             f"Only the script's first {workload.warmup + workload.steps} steps run. To gate what "
             f"it does every N steps, such as logging, set steps=N in {first[0]}.\n"
         )
-        emit("In the workflow, install whatever else the script needs.\n")
+    if unknown:
+        emit(f"Not installed here, so add to the workflow's pip install: {', '.join(unknown)}\n")
     if action.startswith("OWNER/"):
         emit(f"In the workflow, replace {action} with the Action's repository and commit.\n")
 

@@ -13,6 +13,8 @@ MAX_NAME = 200
 MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
+# In `methods`: that `torch_xla.launch`, if the script calls it, runs a replica of the real world.
+REAL_WORLD = {"replicas": 2}
 
 
 def check_name(name: object) -> None:
@@ -52,6 +54,8 @@ class Workload:
     writes: tuple[str, ...] = ()
     # Which of a script's training loops to measure, counted from 1.
     loop: int | None = None
+    # Whether `torch_xla.launch` starts one replica, as it did for baselines up to release 529b215.
+    world_of_one: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -69,8 +73,10 @@ class Workload:
             check_count("ranks", self.ranks, 1)
             if self.ranks > MAX_RANKS:
                 raise ValueError(f"ranks may be at most {MAX_RANKS:,}, not {self.ranks:,}")
-        if (self.ranks or self.shapes_only) and self.device in TPU_DEVICES:
-            raise ValueError("ranks and shapes_only need an eager device, such as cpu")
+        if self.shapes_only and self.device in TPU_DEVICES:
+            raise ValueError("shapes_only needs an eager device, such as cpu")
+        if self.ranks and self.device == "tpu":
+            raise ValueError('ranks needs device="xla" or an eager device, such as cpu')
         if self.shapes_only and self.instructions:
             raise ValueError("instructions cannot be counted with shapes_only=True")
         if self.step and not re.fullmatch(r"[\w.-]+:[\w.]+", str(self.step)):

@@ -100,7 +100,8 @@ class BaseSuite:
         for file in dict.fromkeys([workload.file, *workload_files(root, paths)]):
             declared = self._declared(file) if (root / file).is_file() else []
             if other := workload.closest(() if isinstance(declared, Failure) else declared):
-                return replace(other, timeout=self.options.timeout or other.timeout)
+                timeout = self.options.timeout or other.timeout
+                return replace(other, timeout=timeout, world_of_one=workload.world_of_one)
         failure = self.files.get(workload.file)
         return failure if isinstance(failure, Failure) else None
 

@@ -16,7 +16,7 @@ from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Note, Result, Round
 from torchgate.model.targets import is_host, is_stand_in
-from torchgate.model.workload import Workload
+from torchgate.model.workload import REAL_WORLD, Workload
 
 # Tracing runs Python for every op, and may run the step once more with torch.compile off.
 TRACE_SLOWDOWN = 4
@@ -61,6 +61,8 @@ def measure(
     def count(worker: Worker) -> tuple[Counted, Result]:
         counted = worker.call(Count(workload, target, scratch), workload.timeout, listener.echo)
         result = replace(counted.result, at=empty.at, origin=empty.origin)
+        if workload.script and workload.device == "xla" and not workload.world_of_one:
+            result = replace(result, methods=result.methods | REAL_WORLD)
         if workload.script:
             result = replace(result, notes=result.notes + _other_loops(worker, workload, target))
         # Noting its reads slows a process down.

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from torchgate.model.workload import Workload
 from torchgate.worker.passes import compile_caches, steady_clock
-from torchgate.worker.simulate import fake_group, shapes_only
+from torchgate.worker.simulate import fake_group, shapes_only, xla_replica
 
 
 @contextmanager
@@ -16,7 +16,10 @@ def of(workload: Workload, timed: bool = False) -> Iterator[None]:
         compile_caches.share_compiler_checks(cleanup)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup)
-        if workload.ranks:
+        if workload.ranks and workload.device == "xla":
+            xla_replica.set_variables(workload.ranks)
+            xla_replica.join(workload.ranks, cleanup)
+        elif workload.ranks:
             fake_group.join(workload.ranks, workload.device, cleanup)
         if workload.shapes_only:
             shapes_only.begin(cleanup)

@@ -37,7 +37,7 @@ def _note_compile(compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     if not kwargs.get("disable"):
         notes.add(
             "shapes_only turns torch.compile off, so these are the figures of the eager step",
-            "To gate graph breaks, recompiles and fusion, add a small workload without shapes_only.",
+            "To gate graph breaks, recompiles and fusion, add a workload without shapes_only.",
         )
     return compile(*args, **kwargs)
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch.multiprocessing
 
 from torchgate.model.workload import Workload
+from torchgate.worker.errors import UserError
+from torchgate.worker.simulate import notes, xla_replica
 from torchgate.worker.torch_api.import_hooks import after_import
 from torchgate.worker.torch_api.patching import wrap
 
@@ -16,8 +20,9 @@ from torchgate.worker.torch_api.patching import wrap
 def in_this_process(workload: Workload, cleanup: ExitStack) -> None:
     for name in ("spawn", "start_processes") if workload.ranks else ():
         wrap(cleanup, torch.multiprocessing, name, _first_rank)
+    spawn = partial(_first_replica, workload, cleanup)
     after_import(
-        cleanup, "torch_xla._internal.pjrt", lambda pjrt: wrap(cleanup, pjrt, "spawn", _one_device)
+        cleanup, "torch_xla._internal.pjrt", lambda pjrt: wrap(cleanup, pjrt, "spawn", spawn)
     )
 
 
@@ -25,7 +30,31 @@ def _first_rank(_: Any, fn: Callable[..., Any], args: Any = (), *__: Any, **___:
     fn(0, *args)
 
 
-def _one_device(
-    spawn: Callable[..., Any], fn: Any, nprocs: Any = None, *rest: Any, **more: Any
+def _first_replica(
+    workload: Workload,
+    cleanup: ExitStack,
+    spawn: Callable[..., Any],
+    fn: Any,
+    nprocs: int | None = None,
+    *rest: Any,
+    **more: Any,
 ) -> Any:
-    return spawn(fn, 1, *rest, **more)
+    """torch_xla starts one replica for each device, unless `nprocs` is 1."""
+    if nprocs is None and not workload.ranks:
+        runtime: Any = importlib.import_module("torch_xla.runtime")
+        tpu: Any = importlib.import_module("torch_xla._internal.tpu")
+        on_tpu = runtime.device_type() == "TPU"
+        devices = tpu.num_available_devices() if on_tpu else runtime.global_runtime_device_count()
+        if devices > 1 and workload.world_of_one:
+            notes.add(
+                f"it ran as a world of one, like its baseline, and not as 1 of {devices} replicas",
+                "Run `torchgate update` to gate a replica of the real world, with its collectives.",
+            )
+        elif devices > 1 and on_tpu:
+            raise UserError(
+                "it starts one process for each chip, of which only the first can be measured",
+                "Set ranks=N to the number of replicas in the whole job.",
+            )
+        elif devices > 1:
+            xla_replica.join(devices, cleanup)
+    return spawn(fn, nprocs or 1, *rest, **more)

@@ -10,6 +10,8 @@ from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
+from torchgate.worker.probes.xla.hlo import Graph
+from torchgate.worker.simulate import xla_replica
 
 MAX_HASHES = 16
 
@@ -66,13 +68,18 @@ class CompiledCosts(Probe):
         totals = {
             "aliased_inputs": sum(n * len(graph.aliased or ()) for graph, n in runs),
             "aliased_bytes": sum(n * sum(graph.aliased or ()) for graph, n in runs),
-            "collectives": sum(n * (graph.collectives or 0) for graph, n in runs),
+            "collectives": sum(n * _collectives(graph) for graph, n in runs),
         }
         memory = [(graph.memory or 0, count) for graph, count in runs]
         return Measured(
             cost={name: total / steps for name, total in totals.items()}
             | _largest_and_joined("compiled_memory", "joined_memory", memory, steps)
         )
+
+
+def _collectives(graph: Graph) -> int:
+    """The compiler removes a simulated replica's collectives, since their group has one member."""
+    return graph.traced_collectives if xla_replica.replicas() > 1 else graph.collectives or 0
 
 
 def _largest_and_joined(

@@ -34,6 +34,8 @@ class Graph:
     # A view keeps its base alive, so both are outputs. They count once, as views are spelling.
     output_bytes: int = 0
     constants: Counter[float] = field(default_factory=Counter)
+    # The collectives that the program asked for, before the compiler adds or removes any.
+    traced_collectives: int = 0
     # Known only from the compiler's dump.
     aliased: list[int] | None = None
     collectives: int | None = None
@@ -69,6 +71,7 @@ def read_traced(lines: Iterable[str]) -> Graph:
             made_of = re.sub(r"#\d+", lambda m: str(recipes.get(m[0])), operands)
             recipes[values[key]] = hash((shape, opcode, "" if opcode == "parameter" else made_of))
             graph.size += entry and opcode not in _FREE
+            graph.traced_collectives += bool(_COLLECTIVE.fullmatch(opcode))
             if opcode in ("dot", "convolution"):
                 dtype, flops = _flops(opcode, shape, rest)
                 graph.flops[dtype] += flops

@@ -1,0 +1,162 @@
+"""On XLA, this process is replica 0 of a world whose other replicas seem to hold what it holds.
+
+Each collective is traced for a group of one, and its result is then repeated or cut to the shape
+that the whole group would give it.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from torchgate.worker.errors import UserError
+from torchgate.worker.torch_api.patching import wrap
+
+Original = Callable[..., Any]
+_replicas = 1
+
+
+def replicas() -> int:
+    return _replicas
+
+
+def join(count: int, cleanup: ExitStack) -> None:
+    global _replicas
+    _replicas = count
+    xla: Any = importlib.import_module("torch_xla")
+    runtime: Any = importlib.import_module("torch_xla.runtime")
+    runtime._WORLD_SIZE, runtime._ORDINAL = count, 0
+    wrap(cleanup, runtime, "global_device_count", lambda _: count)
+    wrap(cleanup, runtime, "use_spmd", _refuse_spmd)
+    wrap(cleanup, xla.core.xla_model, "xla_rendezvous", _rendezvous)
+    wrap(cleanup, torch.distributed, "init_process_group", _init_process_group)
+    for name, collective in _COLLECTIVES.items():
+        wrap(cleanup, xla._XLAC, name, collective)
+
+
+def set_variables(count: int) -> None:
+    """For code that was written for torchrun."""
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(count))
+
+
+def _refuse_spmd(*_: Any, **__: Any) -> None:
+    raise UserError(
+        "it uses SPMD, in which one process drives all the devices",
+        'Leave out ranks, and give the number of devices as env={"CPU_NUM_DEVICES": "4"}.',
+    )
+
+
+def _init_process_group(original: Original, backend: Any = "xla", *_: Any, **__: Any) -> None:
+    """No other process will come to the rendezvous."""
+    if str(backend) == "xla":
+        importlib.import_module("torch_xla.distributed.xla_backend")
+    else:
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")
+        backend = "fake"
+    if not torch.distributed.is_initialized():
+        original(backend, store=torch.distributed.HashStore(), rank=0, world_size=_replicas)
+
+
+def _rendezvous(original: Original, *arguments: Any, **keywords: Any) -> list[bytes]:
+    payloads = original(*arguments, **keywords)
+    return [payloads[0]] * len(payloads)
+
+
+def _gathered(value: Any, dim: int, count: int) -> Any:
+    return torch.cat([value] * count, dim)
+
+
+def _scattered(value: Any, dim: int, count: int) -> Any:
+    return value.narrow(dim, 0, value.shape[dim] // count)
+
+
+def _native() -> Any:
+    return importlib.import_module("torch_xla")._XLAC
+
+
+def _all_reduce(original: Original, kind: str, value: Any, scale: float, _: Any, pin: bool) -> Any:
+    return original(kind, value, scale, [], pin)
+
+
+def _all_gather(original: Original, value: Any, dim: int, count: int, _: Any, *rest: Any) -> Any:
+    return _gathered(original(value, dim, 1, [], *rest), dim, count)
+
+
+def _all_gather_out(_: Original, output: Any, value: Any, token: Any, *rest: Any) -> Any:
+    output.copy_(_native()._xla_all_gather(value, *rest, None, None))
+    return token
+
+
+def _all_gather_coalesced(
+    original: Original, values: Any, token: Any, dim: int, count: int, _: Any, pin: bool
+) -> list[Any]:
+    *results, token = original(values, token, dim, 1, [], pin)
+    return [*(_gathered(each, dim, count) for each in results), token]
+
+
+def _all_gather_coalesced_out(_: Original, outputs: Any, *rest: Any) -> Any:
+    return _copied(outputs, _native()._xla_all_gather_coalesced(*rest))
+
+
+def _reduce_scatter(original: Original, *arguments: Any) -> tuple[Any, Any]:
+    kind, value, token, scale, dim, count, _, *rest = arguments
+    result, token = original(kind, value, token, scale, dim, 1, [], *rest)
+    return _scattered(result, dim, count), token
+
+
+def _reduce_scatter_out(_: Original, kind: str, output: Any, *rest: Any) -> Any:
+    return _copied([output], _native()._xla_reduce_scatter(kind, *rest, None, None))
+
+
+def _reduce_scatter_coalesced(original: Original, *arguments: Any) -> list[Any]:
+    kind, values, token, scale, dim, count, _, pin = arguments
+    *results, token = original(kind, values, token, scale, dim, 1, [], pin)
+    return [*(_scattered(each, dim, count) for each in results), token]
+
+
+def _reduce_scatter_coalesced_out(_: Original, kind: str, outputs: Any, *rest: Any) -> Any:
+    return _copied(outputs, _native()._xla_reduce_scatter_coalesced(kind, *rest))
+
+
+def _copied(outputs: Any, results_and_token: Any) -> Any:
+    *results, token = results_and_token
+    for output, result in zip(outputs, results, strict=True):
+        output.copy_(result)
+    return token
+
+
+def _all_to_all(original: Original, *arguments: Any) -> tuple[Any, Any]:
+    value, token, split, concat, count, _, pin = arguments
+    result, token = original(value, token, split, concat, 1, [], pin)
+    return _gathered(_scattered(result, split, count), concat, count), token
+
+
+def _permute(original: Original, value: Any, token: Any, _: Any) -> Any:
+    return original(value, token, [[0, 0]])
+
+
+def _send_or_receive(_: Original, value: Any, token: Any, channel: int) -> Any:
+    return _native()._xla_collective_permute(value, token, [])
+
+
+_COLLECTIVES: dict[str, Original] = {
+    "_xla_all_reduce": _all_reduce,
+    "_xla_all_reduce_inplace": _all_reduce,
+    "_xla_all_gather": _all_gather,
+    "_xla_all_gather_out": _all_gather_out,
+    "_xla_all_gather_coalesced": _all_gather_coalesced,
+    "_xla_all_gather_coalesced_out": _all_gather_coalesced_out,
+    "_xla_reduce_scatter": _reduce_scatter,
+    "_xla_reduce_scatter_out": _reduce_scatter_out,
+    "_xla_reduce_scatter_coalesced": _reduce_scatter_coalesced,
+    "_xla_reduce_scatter_coalesced_out": _reduce_scatter_coalesced_out,
+    "_xla_all_to_all": _all_to_all,
+    "_xla_collective_permute": _permute,
+    "_xla_send": _send_or_receive,
+    "_xla_recv": _send_or_receive,
+}
