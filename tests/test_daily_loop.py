@@ -1,5 +1,6 @@
 """`check --watch`, `--jobs` and progress."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -7,9 +8,11 @@ import sys
 import threading
 
 import psutil
+from harness import Project
 
 from torchgate.measure.watch.polling import Changes
 from torchgate.measure.workers import progress
+from torchgate.measure.workers.files.reads import Reads
 
 MODEL = "import torch\ndef forward(x):\n    return x @ x\n"
 FIRST = "import model\n@workload(timing=False)\ndef first():\n    x = torch.ones(8, 8)\n    return lambda: model.forward(x)"
@@ -65,32 +68,72 @@ def test_each_edit_gets_the_verdict_of_a_cold_check(project, tmp_path):
     assert watcher.returncode == 130 and not any(each.is_running() for each in family)
 
 
+def reads_of(project, *names):
+    reads = Reads("/nowhere")
+    reads.add(str(project.root / name) for name in names)
+    return reads
+
+
 def test_what_a_run_writes_does_not_start_runs_for_ever(project):
     for name in ("log.txt", "model.py", ".venv/a.py", "env/pyvenv.cfg"):
         project.write(name, "")
-    said = []
-    changes = Changes(project.root, [], [project.root / "report.html"], said.append)
+    changes = Changes(project.root, [], [project.root / "report.html"])
+    reads = reads_of(project, "log.txt", "model.py")
+    reads.written.add(str(project.root / "log.txt"))
     for name in ("runs/1.txt", "report.html", ".venv/a.py", "env/b.py", ".model.py.swp", "log.txt"):
         project.write(name, "first")
-    assert changes.during_run() == {"log.txt"}
-    for name in ("runs/2.txt", "log.txt", "model.py"):
-        project.write(name, "second")
-    assert changes.during_run() == {"model.py"} and "log.txt" in said[0]
-    (project.root / "model.py").unlink()
-    assert changes.wait() == {"model.py"}
+    project.write("model.py", "second")
+    assert changes.after_run([reads]) == {"model.py"}
 
 
-def test_a_policy_or_baseline_that_is_saved_during_a_run_is_an_edit(project):
-    project.write("model.py", "")
+def test_a_file_that_is_saved_during_every_run_is_an_edit_every_time(project):
     inputs = [project.root / "torchgate.yml", project.root / "baselines"]
-    changes, edited = (
-        Changes(project.root, inputs, [], print),
-        {"torchgate.yml", "baselines/a.yaml"},
-    )
+    changes = Changes(project.root, inputs, [])
+    edited = {"torchgate.yml", "baselines/a.yaml", ".data/sizes.txt"}
     for text in ("new", "again", "and again"):
+        reads = reads_of(project, ".data/sizes.txt")
         for name in (*edited, f"logs/{text}/hparams.yaml"):
             project.write(name, text)
-        assert changes.during_run() == edited
+        assert changes.after_run([reads]) == edited
+
+
+ELSEWHERE = """
+import os, helper
+@workload(timing=False, steps=2)
+def sized():
+    paths = ["linked/size", ".hidden/size", os.environ["OUTSIDE"]]
+    x = torch.ones(helper.SIZE * sum(int(open(path).read()) for path in paths), 64)
+    return lambda: x @ x.T
+"""
+
+
+def test_the_watcher_sees_whatever_a_workload_read(project, tmp_path):
+    outside = Project(tmp_path / "outside")
+    sizes = [outside.write(name, "4") for name in ("data/size", "size")]
+    sizes.append(project.write(".hidden/size", "4"))
+    helper = outside.write("lib/helper.py", "SIZE = 4")
+    (project.root / "linked").symlink_to(outside.root / "data")
+    project.workloads(ELSEWHERE)
+    env = {"OUTSIDE": str(sizes[1]), "PYTHONPATH": str(helper.parent)}
+    project.torchgate("update", expect=0, env=env)
+    command = [sys.executable, "-m", "torchgate", "check", "--watch", "--format", "json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen(command, cwd=project.root, env=os.environ | env, **pipes) as watcher:
+
+        def verdict():
+            lines = itertools.takewhile(lambda line: line != "}\n", watcher.stdout)
+            return json.loads("".join(lines) + "}")["verdict"]
+
+        try:
+            assert verdict() == "pass"
+            for path in (*sizes, helper):
+                before = path.read_text()
+                path.write_text(before + "0")
+                assert verdict() == "fail", path
+                path.write_text(before)
+                assert verdict() == "pass", path
+        finally:
+            watcher.terminate()
 
 
 COUNTING = """

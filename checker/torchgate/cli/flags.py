@@ -142,7 +142,7 @@ def options(given: Mapping[str, Any]) -> Options:
             raise InputError("--platform takes a name such as CPU or TPU")
     if "shard" in values:
         values["shard"] = _shard(values["shard"])
-    values["python"] = _python("--python", values.get("python") or _default_python())
+    values["python"] = workload_python(values.get("python"))
     if "against_python" in values:
         values["against_python"] = _python("--against-python", values["against_python"])
     return Options(root=Path.cwd().resolve(), **values)
@@ -153,6 +153,10 @@ def _shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def workload_python(given: str | None) -> str:
+    return _python("--python", given or _default_python())
 
 
 def _default_python() -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 
 import click
 
-from torchgate.cli import script
+from torchgate.cli import flags, script
 from torchgate.cli.console import emit
 from torchgate.formats import files
 from torchgate.measure.repo import device_guess, requirements
@@ -56,7 +55,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         # A file of the script's own name could be imported in its place.
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
-        place = Path.cwd(), workload.script, given["python"] or sys.executable
+        place = Path.cwd(), workload.script, flags.workload_python(given["python"])
         packages = shlex.join(requirements.of_script(*place, _FRAMEWORKS[device]))
         unknown = requirements.not_installed(*place)
     else:

@@ -1,0 +1,180 @@
+"""A script never changes the user's files, however it ends and whatever the machine allows."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, Project
+
+WITHOUT = (sys.executable, ROOT / "tests/restricted.py")
+MACHINES = {
+    "overlay": (),
+    "unprivileged overlay": ("unshare", "--user", "--map-user=1000", "--map-group=1000"),
+    "landlock": (*WITHOUT, "unshare"),
+    "landlock alone": (*WITHOUT, "unshare,seccomp"),
+    "seccomp alone": (*WITHOUT, "unshare,landlock"),
+    "nothing": (*WITHOUT, "unshare,seccomp,landlock"),
+}
+BOTH = ("overlay", "landlock")
+LARGE = b"w" * (3 << 20)
+SCRIPT = """
+import os, pathlib, shutil, subprocess, sys, tempfile, threading, time, torch
+{before}
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(100):
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    {during}
+"""
+DESTRUCTIVE = """
+assert len(open("out/checkpoint/model.bin", "rb").read()) == 3 << 20
+assert open("log.txt").read() == "mine"
+log = open("log.txt", "a")
+torch.save(torch.ones(2), "out/checkpoint/model.bin")
+assert torch.load("out/checkpoint/model.bin").tolist() == [1, 1]
+with open("data.bin", "r+b") as file:
+    file.write(b"x")
+assert open("data.bin", "rb").read(2) == b"xw"
+subprocess.run("echo child > notes.txt && rm out/config.json", shell=True, check=True)
+os.rename("out", "out.old")
+assert os.listdir("out.old") == ["checkpoint"]
+shutil.rmtree("out.old")
+os.makedirs("out/new")
+os.chmod("notes.txt", 0o600)
+tempfile.TemporaryFile().write(b"scratch")
+threading.Timer(0.05, lambda: open("late.txt", "w").close()).start()
+"""
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Project(tmp_path / "home")
+
+
+def prepare(project, before="", during="pass"):
+    project.write("train.py", SCRIPT.format(before=before, during=during))
+    for name in ("log.txt", "notes.txt", "out/config.json"):
+        project.write(name, "mine")
+    for name in ("data.bin", "out/checkpoint/model.bin"):
+        project.write(name, LARGE)
+    return state(project)
+
+
+def state(project):
+    paths = (path for path in project.root.rglob("*") if "__pycache__" not in path.parts)
+    return {p: (p.stat().st_mode, p.is_file() and p.read_bytes()) for p in paths}
+
+
+def command(machine, *arguments):
+    return [*map(str, MACHINES[machine]), sys.executable, "-m", "torchgate", *arguments]
+
+
+def profile(project, machine, *options, **more):
+    return project.run(*command(machine, "profile", *options, "--", "train.py"), **more)
+
+
+@pytest.mark.parametrize("machine", [*BOTH, "unprivileged overlay", "seccomp alone"])
+def test_each_pass_sees_its_own_writes_and_the_user_sees_none(project, machine):
+    before = prepare(project, DESTRUCTIVE, "print(step, file=log, flush=True)")
+    done = profile(project, machine, expect=0)
+    assert state(project) == before
+    assert "train.py:" in done.out
+    assert ("warning" in done.err) == (machine == "seccomp alone")
+
+
+@pytest.mark.parametrize("machine", BOTH)
+@pytest.mark.parametrize("ending", ["os._exit(0)", "time.sleep(600)"])
+def test_nothing_changes_when_the_script_ends_badly(project, machine, ending):
+    before = prepare(project, DESTRUCTIVE, ending)
+    profile(project, machine, "--timeout", "8", expect=3)
+    assert state(project) == before
+
+
+@pytest.mark.parametrize("machine", BOTH)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_changes_when_torchgate_is_stopped(project, tmp_path, machine, number):
+    os.mkfifo(pipe := tmp_path / "started")
+    before = prepare(project, DESTRUCTIVE, f"open({str(pipe)!r}, 'w').close(); time.sleep(600)")
+    with subprocess.Popen(command(machine, "profile", "train.py"), cwd=project.root) as running:
+        pipe.read_text()
+        saved = project.write("out/new/saved-meanwhile.txt", "mine")
+        running.send_signal(number)
+    assert saved.read_text() == "mine"
+    assert {p: own for p, own in state(project).items() if "new" not in p.parts} == before
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_scripts_that_save_to_one_path_run_side_by_side(project, machine):
+    prepare(project, DESTRUCTIVE)
+    scripts = (f"torchgate.script('train.py', name='{name}', timing=False)" for name in "ab")
+    project.write("workloads/both.py", "\n".join(["import torchgate", *scripts]))
+    before = state(project)
+    project.run(*command(machine, "update", "--jobs", "2"), expect=0)
+    assert {p: own for p, own in state(project).items() if "baselines" not in p.parts} == before
+
+
+@pytest.mark.parametrize("machine", [*BOTH, "landlock alone"])
+def test_writes_outside_the_project_are_private_or_refused_by_name(project, home, machine):
+    saved = home.write("models/best.pt", "mine")
+    prepare(project, "open(os.path.expanduser('~/models/best.pt'), 'w').write('new')")
+    env = {"HOME": str(home.root)}
+    done = profile(project, machine, env=env)
+    assert saved.read_text() == "mine"
+    assert done.code == (0 if machine == "overlay" else 3)
+    assert machine == "overlay" or (str(saved) in done.out and "--writes" in done.out)
+    profile(project, machine, "--writes", "~/models", env=env, expect=0)
+    assert saved.read_text() == "new"
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_caches_and_chosen_paths_are_really_written(project, home, machine):
+    writes = """
+for path in (os.path.expanduser("~/.cache/huggingface/a"), "runs/a", "other/a"):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    open(path, "w").write("new")
+"""
+    prepare(project, writes)
+    profile(project, machine, "--writes", "runs", env={"HOME": str(home.root)}, expect=0)
+    assert (home.root / ".cache/huggingface/a").read_text() == "new"
+    assert (project.root / "runs/a").read_text() == "new"
+    assert not (project.root / "other").exists()
+
+
+def test_landlock_alone_refuses_a_write_to_data_that_was_not_copied(project):
+    before = prepare(project, "open('data.bin', 'r+b').write(b'x')")
+    done = profile(project, "landlock alone", expect=3)
+    assert state(project) == before
+    assert "data.bin" in done.out and "--writes" in done.out
+
+
+def test_without_any_protection_a_script_is_warned_of_or_not_started(project):
+    before = prepare(project, "open('log.txt', 'w').write('new')")
+    done = profile(project, "nothing", expect=3)
+    assert "was not started" in done.out and "data.bin" in done.out
+    assert state(project) == before
+    done = profile(project, "nothing", "--writes", "data.bin", "--writes", "out", expect=0)
+    assert "cannot protect any path that it names from outside" in done.err
+    assert state(project) == before
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_the_base_gets_ignored_data_but_no_code_or_build_products(project, machine):
+    reads = """
+assert os.path.getsize("data.bin") == 3 << 20 and open("cache/tokens.txt").read() == "1 2"
+assert all(os.path.exists(name) == (SIDE == "head") for name in ("cache/made.py", "kernel.so"))
+open("cache/tokens.txt", "w").write("lost")
+"""
+    prepare(project, f"SIDE = 'base'{reads}")
+    project.write(".gitignore", "data.bin\ncache/\n*.so\n__pycache__\n")
+    project.write("workloads/w.py", "import torchgate\ntorchgate.script('train.py', timing=False)")
+    project.commit()
+    for name in ("cache/tokens.txt", "cache/made.py", "kernel.so"):
+        project.write(name, "1 2")
+    project.edit("train.py", "'base'", "'head'")
+    project.run(*command(machine, "update"), expect=0)
+    done = project.run(*command(machine, "check", "--against", "HEAD", "--format", "json"))
+    assert (done.code, done.findings()) == (0, [])
+    assert (project.root / "cache/tokens.txt").read_text() == "1 2"
