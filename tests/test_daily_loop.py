@@ -1,6 +1,5 @@
 """`check --watch`, `--jobs` and progress."""
 
-import itertools
 import json
 import os
 import subprocess
@@ -88,6 +87,7 @@ def test_what_a_run_writes_does_not_start_runs_for_ever(project):
 
 def test_a_file_that_is_saved_during_every_run_is_an_edit_every_time(project):
     inputs = [project.root / "torchgate.yml", project.root / "baselines"]
+    inputs[1].mkdir()
     changes = Changes(project.root, inputs, [])
     edited = {"torchgate.yml", "baselines/a.yaml", ".data/sizes.txt"}
     for text in ("new", "again", "and again"):
@@ -121,16 +121,19 @@ def test_the_watcher_sees_whatever_a_workload_read(project, tmp_path):
     with subprocess.Popen(command, cwd=project.root, env=os.environ | env, **pipes) as watcher:
 
         def verdict():
-            lines = itertools.takewhile(lambda line: line != "}\n", watcher.stdout)
-            return json.loads("".join(lines) + "}")["verdict"]
+            return json.loads(watcher.stdout.readline())["verdict"]
+
+        def save(path, text):
+            (tmp_path / "new").write_text(text)
+            os.replace(tmp_path / "new", path)
 
         try:
             assert verdict() == "pass"
             for path in (*sizes, helper):
                 before = path.read_text()
-                path.write_text(before + "0")
+                save(path, before + "0")
                 assert verdict() == "fail", path
-                path.write_text(before)
+                save(path, before)
                 assert verdict() == "pass", path
         finally:
             watcher.terminate()

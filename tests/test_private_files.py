@@ -176,5 +176,5 @@ open("cache/tokens.txt", "w").write("lost")
     project.edit("train.py", "'base'", "'head'")
     project.run(*command(machine, "update"), expect=0)
     done = project.run(*command(machine, "check", "--against", "HEAD", "--format", "json"))
-    assert (done.code, done.findings()) == (0, [])
+    assert (done.code, [each["rule"] for each in done.findings()]) == (0, ["edit"])
     assert (project.root / "cache/tokens.txt").read_text() == "1 2"

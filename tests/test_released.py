@@ -5,12 +5,22 @@ import shutil
 import pytest
 from harness import ROOT, Project
 
+# For each release, the notes that its unchanged project gets today.
+NOTES = {
+    "1d7f90c": {("copied_then_read", "method"), ("threaded", "method")},
+    "529b215": {("launched", "simulation"), ("compiled_step", "probe")},
+}
 
-@pytest.fixture(
-    scope="module", params=sorted(ROOT.glob("tests/data/released/*")), ids=lambda p: p.name
-)
-def released(request, tmp_path_factory):
-    return Project(shutil.copytree(request.param, tmp_path_factory.mktemp("old") / "project"))
+
+@pytest.fixture(scope="module", params=NOTES)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def released(release, tmp_path_factory):
+    source = ROOT / "tests/data/released" / release
+    return Project(shutil.copytree(source, tmp_path_factory.mktemp("old") / "project"))
 
 
 def test_its_snapshots_pass(released):
@@ -19,12 +29,10 @@ def test_its_snapshots_pass(released):
     assert {(each["status"], each["rule"]) for each in untraced} == {("note", "probe")}
 
 
-def test_unchanged_code_passes_with_a_note_where_a_method_changed(released):
+def test_unchanged_code_passes_with_a_note_where_a_method_changed(released, release):
     found = released.check(expect=0).findings()
-    assert {(each["workload"], each["rule"]) for each in found if each["rule"] != "packages"} == {
-        ("copied_then_read", "method"),
-        ("threaded", "method"),
-    }
+    notes = {(each["workload"], each["rule"]) for each in found if each["rule"] != "packages"}
+    assert notes == NOTES[release]
 
 
 def test_every_workload_is_still_gated(released):

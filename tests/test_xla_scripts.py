@@ -14,7 +14,7 @@ class Net(torch.nn.Module):
 @workload(device="xla", timing=False, env={"CPU_NUM_DEVICES": "4", "XLA_USE_SPMD": "1"})
 def sharded(device):
     mesh = xs.Mesh(numpy.arange(4), (4, 1), ("fsdp", "model"))
-    model = SpmdFullyShardedDataParallel(Net().to(device), mesh)
+    model = SpmdFullyShardedDataParallel(Net().to(device), mesh=mesh)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     x = torch.ones(256, 64).to(device)
     xs.mark_sharding(x, mesh, ("fsdp", None))
@@ -52,7 +52,7 @@ def each(device):
             (xm.all_gather(x, 1, pin_layout=False), (8, 16)),
             (xm.all_gather([x, x + 1], pin_layout=False)[1], (32, 4)),
             (xm.reduce_scatter("sum", x, 1.0, 0, 4), (2, 4)),
-            (xm.reduce_scatter("sum", [x, x + 1], 1.0, 0, 4)[1], (2, 4)),
+            (xm.reduce_scatter("sum", [x, x + 1], 1.0, 0, 4, pin_layout=False)[1], (2, 4)),
             (xm.all_to_all(x, 0, 1, 4), (2, 16)),
             (xm.collective_permute(x, [[0, 1], [1, 0]]), (8, 4)),
         ]

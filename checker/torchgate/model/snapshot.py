@@ -26,6 +26,7 @@ SNAPSHOT_VERSION = 1
 FailureKind = Literal[
     "",
     "raised",
+    "permission-denied",
     "crashed",
     "timed-out",
     "wrong-device",
@@ -180,7 +181,7 @@ class Failure:
     detail: str = ""
     locations: tuple[Location, ...] = ()
     kind: Annotated[FailureKind, doc("For programs to branch on. Empty for any other.")] = ""
-    subject: Annotated[str, doc("The device or the package that the kind refers to.")] = ""
+    subject: Annotated[str, doc("The device, package or path that the kind refers to.")] = ""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,8 @@ class Worker:
         # Runs once the process has ended.
         self.cleanup = ExitStack()
         self.refused_writes: list[str] = []
+        # Whether Landlock refuses writes without the checker hearing of them.
+        self.refuses_unseen = False
         self._end = end
         self.status: int | None = None
         self.busy = False
@@ -177,6 +179,8 @@ class Worker:
         )
 
     def _error(self, failure: Failure) -> WorkerError:
+        if self.refuses_unseen and failure.kind == "permission-denied":
+            self.refused_writes.append(failure.subject)
         if refusal := self.refusal():
             failure = replace(failure, advice=f"{failure.advice} T{refusal[1:]}".strip())
         return WorkerError(failure)

@@ -12,6 +12,7 @@ import socket
 import sys
 import time
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from torchgate.model import messages
@@ -115,12 +116,15 @@ def explain(error: BaseException) -> Failure:
     else:
         first_line = str(error).strip().partition("\n")[0]
         message = f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
-    return Failure(
+    failure = Failure(
         message[:500],
         detail="".join(summary.format())[-4000:],
         locations=frames.locations(frames.keep_user(reversed(stack)), 3),
         kind="needs-framework" if _needs_xla(error, stack) else "raised",
     )
+    if isinstance(error, PermissionError) and error.filename:
+        return replace(failure, kind="permission-denied", subject=str(error.filename))
+    return failure
 
 
 def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:

@@ -31,7 +31,15 @@ def join(count: int, cleanup: ExitStack) -> None:
     xla: Any = importlib.import_module("torch_xla")
     runtime: Any = importlib.import_module("torch_xla.runtime")
     runtime._WORLD_SIZE, runtime._ORDINAL = count, 0
-    wrap(cleanup, runtime, "global_device_count", lambda _: count)
+    # With more devices, a collective would wait for replicas that never run.
+    os.environ["CPU_NUM_DEVICES"] = "1"
+    if xla._XLAC._xla_runtime_is_initialized() and runtime.global_runtime_device_count() > 1:
+        raise UserError(
+            "it opened several XLA devices before its replica could start",
+            "Use the device only in the workload, or in the function that is launched.",
+        )
+    for name in ("global_device_count", "global_runtime_device_count"):
+        wrap(cleanup, runtime, name, lambda _: count)
     wrap(cleanup, runtime, "use_spmd", _refuse_spmd)
     wrap(cleanup, xla.core.xla_model, "xla_rendezvous", _rendezvous)
     wrap(cleanup, torch.distributed, "init_process_group", _init_process_group)

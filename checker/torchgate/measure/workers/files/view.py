@@ -100,6 +100,7 @@ class Views:
         supervised = supervisor.supervise(worker, [*reads, tree.copy_linked_or_refuse], bool(reads))
         if not worker.call(_restriction(access, folder, supervised), HOUSEKEEPING_SECONDS):
             self._warn(checkout.original, tree.linked, supervised)
+        worker.refuses_unseen = not supervised
         if checkout.original:
             worker.roots.append(checkout.root)
             worker.call(checkout, HOUSEKEEPING_SECONDS)

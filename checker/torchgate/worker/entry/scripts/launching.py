@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -44,7 +45,9 @@ def _first_replica(
         runtime: Any = importlib.import_module("torch_xla.runtime")
         tpu: Any = importlib.import_module("torch_xla._internal.tpu")
         on_tpu = runtime.device_type() == "TPU"
-        devices = tpu.num_available_devices() if on_tpu else runtime.global_runtime_device_count()
+        devices = (
+            tpu.num_available_devices() if on_tpu else int(os.environ.get("CPU_NUM_DEVICES", 1))
+        )
         if devices > 1 and workload.world_of_one:
             notes.add(
                 f"it ran as a world of one, like its baseline, and not as 1 of {devices} replicas",

@@ -98,12 +98,13 @@ class Loops:
         return self.signatures[key]
 
     def _unused_optimizers(self) -> Iterator[str]:
-        for each in gc.get_objects() if self.updated else ():
-            if issubclass(type(each), torch.optim.Optimizer) and "param_groups" in vars(each):
-                parameters = _parameters(each)
-                if parameters and self.updated.isdisjoint(map(id, parameters)):
-                    size = plural(sum(p.numel() for p in parameters), "parameter")
-                    yield f"the {type(each).__name__} with {size}"
+        base = torch.optim.Optimizer
+        optimizers = [each for each in gc.get_objects() if issubclass(type(each), base)]
+        for each in optimizers if self.updated else ():
+            parameters = _parameters(each) if "param_groups" in vars(each) else []
+            if parameters and self.updated.isdisjoint(map(id, parameters)):
+                size = plural(sum(p.numel() for p in parameters), "parameter")
+                yield f"the {type(each).__name__} with {size}"
 
 
 def _parameters(optimizer: Any) -> list[Any]:
