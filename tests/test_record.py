@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import sources
 
-from torchgate.worker.passes.downsampling import Thinned
+from torchgate.worker.passes.downsampling import EvenSample
 
 TRAIN = """
 import contextlib, json, sys, types
@@ -129,7 +129,7 @@ def test_eager_loops_and_loops_that_go_wrong(project):
 
 
 def test_an_endless_series_is_kept_evenly_and_bounded():
-    series = Thinned(64)
+    series = EvenSample(64)
     for number in range(100_000):
         series.offer(number)
     assert series.items == list(range(0, 100_000, 2048))

@@ -59,8 +59,7 @@ def _is_required(probe: str, result: Result, settings: Settings) -> bool:
     if probe in result.skipped or (settings.severity(PROBE) or "fail") != "fail":
         return False
     own = [name for name, each in result.unmeasured.items() if each == probe and name in RULE_OF]
-    severities = [settings.severity(name, RULE_OF[name].id) or "fail" for name in own]
-    return "fail" in severities or not own
+    return any((settings.severity(name, RULE_OF[name].id) or "fail") == "fail" for name in own)
 
 
 def never_stored(result: Result, baseline: Baseline) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from torchgate.model.report import FAILING, Finding, Report
 from torchgate.model.units import plural
 from torchgate.rules import PROBE
+from torchgate.rules.notes import NotCounted
 
 MAX_NAMES = 4
 
@@ -83,9 +84,8 @@ def sections(report: Report) -> list[Section]:
 
 def headline(report: Report) -> str:
     counts = Counter(f.status if f.status in FAILING else section_of(f) for f in report.findings)
-    gaps = {
-        (f.workload, f.target) for f in report.findings if (f.rule, f.status) == (PROBE, "note")
-    }
+    notes = (each for each in report.findings if each.status == "note")
+    gaps = {(each.workload, each.target) for each in notes if each.rule in (PROBE, NotCounted.id)}
     parts = [
         plural(counts["error"], "error"),
         plural(counts["regression"], "regression"),

@@ -27,7 +27,7 @@ from torchgate.rules.instructions import Instructions
 from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
-from torchgate.rules.notes import Loop, Simulation
+from torchgate.rules.notes import Loop, NotCounted, Simulation
 from torchgate.rules.op_count import OpCount
 from torchgate.rules.optimizer import Optimizer
 from torchgate.rules.python_overhead import PythonOverhead
@@ -76,6 +76,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     Idle(),
     Loop(),
     Simulation(),
+    NotCounted(),
     ValueRead(),
     Expectation(),
     Timing(),

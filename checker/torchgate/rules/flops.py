@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torchgate.model.policy import Tolerance
 from torchgate.rules import op_changes
-from torchgate.rules.figure import Change, Figure
+from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.notes import NotCounted
 from torchgate.rules.rule import (
     Evidence,
     FigureRule,
@@ -25,6 +26,11 @@ class Flops(FigureRule):
     kind = Kind.WORK
     explains = frozenset({Kind.SIZE})
     names_cause = False
+
+    def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        """FLOPs that may only have moved into an op without a formula are no improvement."""
+        incomplete = any(note.rule == NotCounted.id for note in sides.result.notes)
+        return (each for each in super().changes(sides) if each.worse or not incomplete)
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
         return op_changes.describe(evidence)

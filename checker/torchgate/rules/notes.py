@@ -40,3 +40,13 @@ class Simulation(_Noted):
 
     id = "simulation"
     advice = "The figures are those of the step as it ran here."
+
+
+class NotCounted(_Noted):
+    """An op may do much arithmetic, and no formula says how much."""
+
+    id = "not-counted"
+    advice = (
+        "Its calls and bytes are still gated. To gate its FLOPs too, give it a formula with "
+        "torch.utils.flop_counter.register_flop_formula."
+    )

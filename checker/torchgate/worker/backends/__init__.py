@@ -12,6 +12,7 @@ from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.cpu import Cpu
 from torchgate.worker.backends.torchtpu import TorchTpu
 from torchgate.worker.backends.xla import Xla
+from torchgate.worker.torch_api import names
 
 __all__ = [
     "Backend",
@@ -60,8 +61,7 @@ def holds_device() -> bool:
 
 def forks_are_poisoned() -> bool:
     """Even `torch.cuda.is_available()` starts the driver, and only a fork is told so."""
-    modules = (getattr(torch, name, None) for name in ("cuda", "xpu", "mtia", "mps"))
-    checks = [each._is_in_bad_fork for each in modules if hasattr(each, "_is_in_bad_fork")]  # type: ignore[union-attr]
+    checks = [name for name in names.IS_IN_BAD_FORK if name.exists()]
     if not (pid := os.fork()):
         try:
             os._exit(any(check() for check in checks))

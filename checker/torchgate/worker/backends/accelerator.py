@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 
 from torchgate.worker.backends.eager import Eager
-from torchgate.worker.probes.eager.host_syncs import SyncsAndCopies
+from torchgate.worker.probes.eager.host_reads import HostReads
+from torchgate.worker.probes.eager.transfers import SyncsAndCopies
 from torchgate.worker.probes.probe import Pass, Probe
 
 
@@ -21,4 +22,4 @@ class Accelerator(Eager):
         return name() if name else self.platform, torch.accelerator.device_count()
 
     def sync_probes(self, purpose: Pass) -> Sequence[type[Probe]]:
-        return [SyncsAndCopies]
+        return [HostReads, SyncsAndCopies]

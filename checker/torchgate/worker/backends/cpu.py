@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torchgate.worker.backends.eager import Eager
+from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.host_syncs import HostSyncs
 from torchgate.worker.probes.eager.host_tensors import HostTensors, RecordedHostTensors
 from torchgate.worker.probes.probe import Pass, Probe
@@ -20,4 +21,8 @@ class Cpu(Eager):
         torch.set_num_threads(1)
 
     def sync_probes(self, purpose: Pass) -> Sequence[type[Probe]]:
-        return [HostSyncs, RecordedHostTensors if purpose is Pass.RECORD else HostTensors]
+        return [
+            RecordedHostTensors if purpose is Pass.RECORD else HostTensors,
+            HostReads,
+            HostSyncs,
+        ]

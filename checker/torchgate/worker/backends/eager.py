@@ -21,11 +21,17 @@ from torchgate.worker.probes.eager.attention import FusedAttention, UnfusedAtten
 from torchgate.worker.probes.eager.collectives import Collectives, RecordedCollectives
 from torchgate.worker.probes.eager.growth import Growth
 from torchgate.worker.probes.eager.inductor import CompiledTraffic, Inductor, NothingCompiled
-from torchgate.worker.probes.eager.memory import FirstMemory, Memory
+from torchgate.worker.probes.eager.memory import Memory
 from torchgate.worker.probes.eager.optimizer_ops import OptimizerOps
 from torchgate.worker.probes.eager.saved import SavedForBackward
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.eager.traffic import Traffic
+from torchgate.worker.probes.earlier_methods import (
+    EarlierFlops,
+    EarlierMemory,
+    EarlierOpCounts,
+    EarlierSyncs,
+)
 from torchgate.worker.probes.probe import Pass, Probe
 
 # What torch.compile changes is measured with it on.
@@ -49,14 +55,15 @@ class Eager(Backend):
         if purpose is Pass.OPS:
             uncompiled: list[type[Probe]] = [NothingCompiled, Traffic, *_AS_IT_RUNS]
             return [
-                *(Dispatch, Origins, OpCounts, Flops, Storages, FirstMemory),
+                *(Dispatch, Origins, OpCounts, Flops, Storages),
                 *syncs,
+                *(EarlierOpCounts, EarlierFlops, EarlierMemory, EarlierSyncs),
                 *([] if self.runs_inductor(hints) else uncompiled),
                 *(UnfusedAttention, OptimizerOps, Growth),
                 RelatedLines,
             ]
         if purpose is Pass.RECORD:
-            return [DynamoSignals, *syncs, RecordedCollectives]
+            return [DynamoSignals, *syncs, EarlierSyncs, RecordedCollectives]
         if purpose is Pass.COUNT:
             return [DynamoSignals, PythonCalls]
         if "host_syncs" in hints.moved:

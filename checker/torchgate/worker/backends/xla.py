@@ -23,6 +23,7 @@ from torchgate.worker.probes.common.op_counts import TracedOpCounts
 from torchgate.worker.probes.common.origins import LazyOrigins
 from torchgate.worker.probes.common.python_calls import PythonCalls
 from torchgate.worker.probes.common.related_lines import RelatedLines
+from torchgate.worker.probes.earlier_methods import EarlierOpCounts, EarlierTracedFlops
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.xla.counter_lines import BlockLines, CounterLines, RecordedLines
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts, GraphCosts
@@ -30,12 +31,9 @@ from torchgate.worker.probes.xla.graphs import Graphs, dump_compiled
 from torchgate.worker.probes.xla.recompiles import Recompiles
 from torchgate.worker.probes.xla.xla_counters import CounterSource, LeanCounters, XlaCounters
 from torchgate.worker.process import frameworks
-from torchgate.worker.torch_api import xla_loaders
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, ops, patches, xla_loaders
 
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
-
-_UPLOADING = {"xla::_to_copy", "xla::_copy_from", "xla::empty_symint", "xla::empty_strided_symint"}
 
 
 class Xla(Backend):
@@ -52,15 +50,12 @@ class Xla(Backend):
         self.handle = torch.device("xla", 0)
         self.sync = sync
         self.xm = xm
-        self.native = torch_xla._XLAC
         self.runtime: Any = importlib.import_module("torch_xla.runtime")
 
     @classmethod
     def preload(cls) -> None:
         frameworks.load("torch_xla", _INSTALL)
-        # A persistent compile cache would hide compiles.
-        runtime: Any = importlib.import_module("torch_xla.runtime")
-        runtime.initialize_cache = lambda *_, **__: None
+        patches.XLA_CACHE.replace(None, lambda *_, **__: None)
 
     @classmethod
     def imported(cls) -> bool:
@@ -68,7 +63,7 @@ class Xla(Backend):
 
     @classmethod
     def started(cls) -> bool:
-        return cls.imported() and sys.modules["torch_xla"]._XLAC._xla_runtime_is_initialized()
+        return cls.imported() and names.XLA_IS_RUNNING()
 
     @property
     def platform(self) -> str:
@@ -85,11 +80,11 @@ class Xla(Backend):
         if runtime.is_spmd():
             if runtime.process_count() > 1:
                 return Rank(runtime.process_index(), runtime.process_count())
-        elif (count := self.native._xla_get_replication_devices_count()) > 1:
+        elif (count := names.XLA_REPLICAS()) > 1:
             on_thread = threading.current_thread() is not threading.main_thread()
             threads = runtime.addressable_runtime_device_count() if on_thread else 1
             # runtime.global_ordinal() caches one value for all of a process's threads.
-            return Rank(self.native._xla_get_default_device_ordinal(), count, threads)
+            return Rank(names.XLA_ORDINAL(), count, threads)
         return super().rank()
 
     def leave_syncs_to_the_script(self) -> None:
@@ -104,19 +99,17 @@ class Xla(Backend):
             original(*arguments, **keywords)
             action()
 
-        wrap(cleanup, self.native, "_xla_step_marker", sync)
+        patches.XLA_SYNC.wrap(cleanup, sync)
         return True
 
     def work_so_far(self) -> object:
         """A loader's threads make tensors too, so only the ops are counted."""
-        names = (name for name in self.native._xla_counter_names() if name.startswith("xla::"))
-        return sum(map(self.native._xla_counter_value, set(names) - _UPLOADING))
+        lowered = (name for name in names.XLA_COUNTER_NAMES() if name.startswith("xla::"))
+        return sum(map(names.XLA_COUNTER_VALUE.value, set(lowered) - ops.XLA_UPLOADING))
 
     def prepare_tracing(self, scratch: str) -> None:
         dump_compiled(scratch)
-        # The compiler names a dump after its graph, and only the default name tells a step's graph
-        # from the runtime's own. torch_xla.compile gives each function's graphs another.
-        self.native._set_current_graph_name = lambda name: None
+        patches.XLA_GRAPH_NAME.replace(None, lambda name: None)
 
     def trace_passes(self, hints: Hints) -> Sequence[Pass]:
         return [Pass.GRAPHS, Pass.OPS] if hints.compiled else [Pass.OPS]
@@ -129,7 +122,8 @@ class Xla(Backend):
                 Graphs,
                 *(() if hints.compiled else (GraphCosts, CompiledCosts)),
                 *((CounterSource, CounterLines) if hints.moved else ()),
-                *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops, RelatedLines),
+                *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops),
+                *(EarlierOpCounts, EarlierTracedFlops, RelatedLines),
             ]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]

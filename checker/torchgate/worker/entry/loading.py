@@ -22,6 +22,7 @@ from torchgate.worker.entry import registry
 from torchgate.worker.lines import frames
 from torchgate.worker.passes.stepping import seed
 from torchgate.worker.process import checkout, environment, frameworks, spawned
+from torchgate.worker.torch_api import names
 
 # Whether forks could use no GPU even before the workload's file, as after importing torch_xla.
 _poisoned = False
@@ -41,8 +42,8 @@ def preload(request: Preload) -> bool:
     backend_class(request.device).preload()
     if request.probes:
         for module in (
-            "torch._dynamo",
-            "torch.utils.flop_counter",
+            names.DYNAMO.module,
+            names.FLOP_FORMULAS.module,
             "torchgate.worker.entry.requests",
         ):
             if importlib.util.find_spec(module):

@@ -23,7 +23,7 @@ from torchgate.worker.backends.rank import Rank
 from torchgate.worker.lines import frames
 from torchgate.worker.passes import timing
 from torchgate.worker.passes.core_waits import CoreWaits
-from torchgate.worker.passes.downsampling import Thinned
+from torchgate.worker.passes.downsampling import EvenSample
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.probes.probe import Pass
 from torchgate.worker.probes.xla.counter_lines import CounterLines
@@ -84,7 +84,7 @@ class Recorder:
         if self.running:
             self.observer.__exit__()
         self.running, self.pid = True, os.getpid()
-        self.times: Thinned[tuple[float, float, float]] = Thinned(MAX_SAMPLES)
+        self.times: EvenSample[tuple[float, float, float]] = EvenSample(MAX_SAMPLES)
         frames.adopt(caller)
         self.at = frames.location((caller.f_code.co_filename, caller.f_lineno, ""))
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ from types import FrameType
 from torchgate.model.snapshot import Location
 from torchgate.model.write_access import inside
 from torchgate.worker.lines import modules
+from torchgate.worker.torch_api.names import MODULE_CALL, OPTIMIZER_STEP
 
 Frame = tuple[str, int, str]  # file, line, function
 Stack = tuple[Frame, ...]  # the user's frames, innermost first
@@ -23,7 +24,6 @@ MAX_DEPTH = 8
 MAX_SOURCE = 200
 IN_LIBRARY = "in the library at"
 _FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
-_OPTIMIZER = os.path.join("torch", "optim", "optimizer.py")
 
 _root = ""
 _tops: tuple[str, ...] = ()
@@ -138,9 +138,9 @@ def user_stack(frame: FrameType | None) -> Stack:
         in_closure |= code.co_name.endswith("closure")
         if is_user(file):
             found.append((file, frame.f_lineno or code.co_firstlineno, code.co_name))
-        elif code.co_name == modules.CALL:
+        elif code.co_name == MODULE_CALL.name:
             calls.append(frame)
-        elif code.co_name == "wrapper" and file.endswith(_OPTIMIZER) and not in_closure:
+        elif OPTIMIZER_STEP.has(code) and not in_closure:
             module = modules.OPTIMIZER
         elif not (found or library) and library_path(file):
             library = file, frame.f_lineno or code.co_firstlineno, code.co_name

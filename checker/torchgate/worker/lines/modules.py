@@ -7,14 +7,9 @@ import weakref
 from types import FrameType
 from typing import Any
 
+from torchgate.worker.torch_api.names import CHILD_MODULES, WRAPPED_MODULE
+
 OPTIMIZER = "the optimizer"
-# Its locals never change, so reading them keeps no tensor alive for longer.
-CALL = "_wrapped_call_impl"
-# The attributes under which torch.compile, FSDP and checkpointing keep the module that they wrap.
-_WRAPPED = frozenset(
-    {"_orig_mod", "_orig_module", "_fsdp_wrapped_module", "_fpw_module"}
-    | {"_checkpoint_wrapped_module"}
-)
 # How Dynamo reaches the outermost module, as in L['args'][0] or G['model'].
 _TRACED_ROOT = re.compile(r"^[LG]\['\w+'\](\[\d+\])?")
 
@@ -51,7 +46,7 @@ def traced(meta: dict[str, Any]) -> str:
 
 def _parts(path: str) -> list[str]:
     words = re.findall(r"\w+", _TRACED_ROOT.sub("", path))
-    return [word for word in words if word not in _WRAPPED and word != "_modules"]
+    return [word for word in words if word not in (*WRAPPED_MODULE, CHILD_MODULES)]
 
 
 def _name(kind: object) -> str:
@@ -70,7 +65,7 @@ def _add_paths(module: Any, path: tuple[str, ...], paths: dict[int, str]) -> Non
     paths[id(module)] = ".".join(path)
     numbered = _holds_repeated_layers(module)
     for name, child in module.named_children():
-        part = () if name in _WRAPPED else ("*" if numbered and name.isdigit() else name,)
+        part = () if name in WRAPPED_MODULE else ("*" if numbered and name.isdigit() else name,)
         if id(child) not in paths:
             _add_paths(child, (*path, *part), paths)
 

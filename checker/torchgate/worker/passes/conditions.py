@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from torchgate.model.workload import Workload
-from torchgate.worker.passes import compile_caches, steady_clock
+from torchgate.worker.passes import steady_clock
+from torchgate.worker.process import checkout
 from torchgate.worker.simulate import fake_group, shapes_only, xla_replica
+from torchgate.worker.torch_api import compile_caches
 
 
 @contextmanager
 def of(workload: Workload, timed: bool = False) -> Iterator[None]:
     with ExitStack() as cleanup:
-        compile_caches.share_compiler_checks(cleanup)
+        compile_caches.share_compiler_checks(cleanup, checkout.entered().scratch)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup)
         if workload.ranks and workload.device == "xla":

@@ -24,9 +24,7 @@ from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.process import checkout, environment
 from torchgate.worker.simulate import notes
-
-# torch.compile imports these on first use, which takes longer than loading a cached graph.
-SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
+from torchgate.worker.torch_api import names
 
 
 def count(request: Count, run: Runner) -> Any:
@@ -70,7 +68,7 @@ def _counted(request: Count, observer: Observer) -> Counted:
         for own in backend.trace_passes(hints)
     )
     lines = observer.lines.save(request.scratch)
-    ahead = tuple(module for module in SLOW_IMPORTS if module in sys.modules)
+    ahead = tuple(module for module in names.SLOW_IMPORTS if module in sys.modules)
     return Counted(
         result, hints, traceable, lines, checkout.own_modules(), ahead, checkout.installed()
     )

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Thinned(Generic[T]):
+class EvenSample(Generic[T]):
     """Holds every `stride`-th item from the first, and doubles the stride when it is full."""
 
     def __init__(self, limit: int) -> None:

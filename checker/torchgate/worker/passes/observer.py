@@ -1,7 +1,8 @@
-"""Watches steps through a backend's probes, for workloads, `record` and `expect` alike."""
+"""Hands the steps' events to a backend's probes, for workloads, `record` and `expect` alike."""
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,9 +18,10 @@ from torchgate.model.snapshot import Result, Window
 from torchgate.rules import FIGURES
 from torchgate.worker.backends import Backend
 from torchgate.worker.lines.line_costs import LineCosts
-from torchgate.worker.passes.downsampling import Thinned
-from torchgate.worker.probes.op import Op
+from torchgate.worker.passes.downsampling import EvenSample
+from torchgate.worker.probes.events import Event
 from torchgate.worker.probes.probe import P, Pass, Probe, Step
+from torchgate.worker.torch_api.lookup import Missing
 
 T = TypeVar("T")
 _OUTSIDE_STEPS = Step(-1, -1)
@@ -47,6 +49,7 @@ class Observer:
         self.lines = lines or LineCosts()
         self.step = _OUTSIDE_STEPS
         self.steps = 0
+        self.clock = itertools.count()
         self.kinds: list[type[Probe]] = []
         self.running: dict[type[Probe], Probe] = {}
         # For each hook, the probes that have one of their own. Some are called for every op.
@@ -55,8 +58,8 @@ class Observer:
         self.failures: dict[type[Probe], str] = {}
         # The probes that still hear of steps, once the steady ones are over.
         self.listening: set[type[Probe]] | None = None
-        self.early: Thinned[Reading] = Thinned(max_readings)
-        self.steady: Thinned[Reading] = Thinned(max_readings)
+        self.early: EvenSample[Reading] = EvenSample(max_readings)
+        self.steady: EvenSample[Reading] = EvenSample(max_readings)
 
     @property
     def in_users_program(self) -> bool:
@@ -80,6 +83,12 @@ class Observer:
         for kind in set(self.kinds) - set(wanted):
             self.drop(kind)
         for kind in (kind for kind in wanted if kind not in self.kinds):
+            if later := [
+                each for each in wanted[wanted.index(kind) + 1 :] if issubclass(each, kind.needs)
+            ]:
+                raise TypeError(
+                    f"{kind.__name__} is listed before {later[0].__name__}, which it needs"
+                )
             self.kinds.append(kind)
             self.cleanups[kind] = ExitStack()
             if self._cause_of_loss(kind) is None:
@@ -130,11 +139,10 @@ class Observer:
     def before_op(self) -> None:
         self._each("before_op")
 
-    def after_op(self, op: Op) -> None:
-        self._each("after_op", op)
-
-    def after_wrapper_op(self, op: Op) -> None:
-        self._each("after_wrapper_op", op)
+    def emit(self, event: Event) -> None:
+        event.order = next(self.clock)
+        self._each(event.hook, event)
+        self._each("on_event", event)
 
     def returned(self) -> None:
         self._each("returned")
@@ -210,7 +218,9 @@ class Observer:
             methods=methods,
         )
 
-    def _window(self, series: Thinned[Reading], steps: int, unmeasured: dict[str, str]) -> Window:
+    def _window(
+        self, series: EvenSample[Reading], steps: int, unmeasured: dict[str, str]
+    ) -> Window:
         readings = series.with_last()
         span = steps if len(readings) == 2 else series.stride
         found = window(readings, self.steady.last.fallbacks, steps, max(span, 1))
@@ -218,11 +228,11 @@ class Observer:
 
     def _each(self, hook: str, *arguments: Any) -> None:
         if hook not in self.hooks:
-            idle, own = getattr(Probe, hook), self.running.items()
+            idle, own = getattr(Probe, hook, None), self.running.items()
             self.hooks[hook] = [
                 (kind, getattr(probe, hook))
                 for kind, probe in own
-                if getattr(kind, hook) is not idle
+                if getattr(kind, hook, None) is not idle
             ]
         for kind, call in self.hooks[hook]:
             try:
@@ -232,7 +242,8 @@ class Observer:
                 self._fail(kind, error)
 
     def _fail(self, kind: type[Probe], error: Exception) -> None:
-        self.failures.setdefault(kind, f"{type(error).__name__}: {error}"[:300])
+        reason = str(error) if isinstance(error, Missing) else f"{type(error).__name__}: {error}"
+        self.failures.setdefault(kind, reason[:300])
         for each in [each for each in self.running if self._cause_of_loss(each)]:
             del self.running[each]
 

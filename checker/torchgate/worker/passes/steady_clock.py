@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from torchgate.worker.lines import frames
+from torchgate.worker.torch_api import patches
 
 # Each reading takes this long.
 TICK = 1e-4
-_CLOCKS = ("time", "monotonic", "perf_counter")
 
 
 def make_steady(cleanup: ExitStack) -> None:
@@ -42,11 +42,8 @@ def make_steady(cleanup: ExitStack) -> None:
         passed += seconds * is_users_call()
         real(seconds)
 
-    replacements: dict[str, Callable[..., Any]] = {"sleep": sleep}
-    for name in _CLOCKS:
-        replacements[name] = steady(getattr(time, name), 1)
-        replacements[f"{name}_ns"] = steady(getattr(time, f"{name}_ns"), 10**9)
-    for name, replacement in replacements.items():
-        cleanup.callback(setattr, time, name, getattr(time, name))
-        # As a class's attribute, a builtin does not become a method.
-        setattr(time, name, staticmethod(replacement))
+    # As a class's attribute, a builtin does not become a method.
+    patches.SLEEP.replace(cleanup, staticmethod(sleep))
+    for name, clock in patches.CLOCKS.items():
+        read = steady(clock.get(), 10**9 if name.endswith("ns") else 1)
+        clock.replace(cleanup, staticmethod(read))

@@ -8,17 +8,18 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torchgate.model.messages import Block, Interleave, Sample
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend, backend_of
-from torchgate.worker.passes import compile_caches, conditions
+from torchgate.worker.passes import conditions
 from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.stepping import Plan, Runner, Steps
 from torchgate.worker.process import checkout
 from torchgate.worker.process.channel import Channel
+from torchgate.worker.torch_api import compile_caches, names
 
 T = TypeVar("T")
 BLOCK_SECONDS = 0.001
@@ -99,9 +100,8 @@ def _with_timer(request: Sample | Interleave, run: Runner, body: Callable[[Timer
     backend = backend_of(workload)
     backend.prepare_timing()
     # After a counting pass, Dynamo's caches would hold guards that this set-up fails.
-    dynamo: Any = sys.modules.get("torch._dynamo")
-    if dynamo:
-        dynamo.reset()
+    if names.DYNAMO.module in sys.modules:
+        names.DYNAMO.get().reset()
 
     def plan() -> Plan[T]:
         backend.settle()
@@ -113,7 +113,7 @@ def _with_timer(request: Sample | Interleave, run: Runner, body: Callable[[Timer
 
     silence()
     with conditions.of(workload, timed=True), ExitStack() as warm_up:
-        compile_caches.share_graphs(workload, request.code, warm_up)
+        compile_caches.share_graphs(workload, request.code, checkout.entered().scratch, warm_up)
         reply: T = run(backend.handle, plan())
     checkout.verify()
     return reply

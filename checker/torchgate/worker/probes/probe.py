@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
-from torchgate.model.snapshot import Clue, Overhead
+from torchgate.model.snapshot import Clue, Note, Overhead
 from torchgate.worker.lines.line_costs import LineCosts
-from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.events import Event
 
 P = TypeVar("P", bound="Probe")
 T = TypeVar("T")
@@ -56,6 +56,7 @@ class Measured:
     graphs: tuple[str, ...] = ()
     memory: tuple[Number, ...] = ()
     clues: tuple[Clue, ...] = ()
+    notes: tuple[Note, ...] = ()
     earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)
 
@@ -81,9 +82,7 @@ class Watch(Protocol):
 
     def before_op(self) -> None: ...
 
-    def after_op(self, op: Op) -> None: ...
-
-    def after_wrapper_op(self, op: Op) -> None: ...
+    def emit(self, event: Event) -> None: ...
 
 
 class Probe:
@@ -91,9 +90,9 @@ class Probe:
 
     name: ClassVar[str]
     # Each figure that it gives, with its method's revision. Raise that whenever unchanged code
-    # can get another value, and give the older value in `Measured.earlier` if it can be known.
+    # can get another value. Then have `earlier_methods.py` give the older value, if it can.
     figures: ClassVar[Mapping[str, int]] = {}
-    # Its figures are lost with any of these.
+    # The probes whose events or state it reads. It runs after them, and stops if one fails.
     needs: ClassVar[tuple[type[Probe], ...]] = ()
     # Whether it is slowing the steps down now, so that their times mean nothing.
     intruding = False
@@ -113,13 +112,10 @@ class Probe:
         pass
 
     def before_op(self) -> None:
-        pass
+        """An op is about to run. Its event comes when it has."""
 
-    def after_op(self, op: Op) -> None:
-        pass
-
-    def after_wrapper_op(self, op: Op) -> None:
-        """An op on a subclass such as DTensor, after the plain ops that did its work."""
+    def on_event(self, event: Event) -> None:
+        """Every event, in order. For one kind alone, define the method that its `hook` names."""
 
     def returned(self) -> None:
         """The user's part of the step is over."""

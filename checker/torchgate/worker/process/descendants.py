@@ -12,6 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from torchgate.model.messages import Exit, Shell
+from torchgate.worker.torch_api import names
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -31,8 +32,8 @@ def exit_cleanly(_: Exit) -> None:
     """Python's exit handlers shut the front end down, and libtpu's own then close the chips."""
     end_children()
     atexit._run_exitfuncs()
-    if hasattr(torch_xla := sys.modules.get("torch_xla"), "_prepare_to_exit"):
-        torch_xla._prepare_to_exit()  # type: ignore[union-attr]
+    if "torch_xla" in sys.modules and names.XLA_PREPARE_TO_EXIT.exists():
+        names.XLA_PREPARE_TO_EXIT()
     ctypes.CDLL(None).exit(0)
 
 

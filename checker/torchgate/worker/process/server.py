@@ -21,6 +21,7 @@ from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.process import checkout, descendants
 from torchgate.worker.process.channel import Channel
+from torchgate.worker.torch_api import names
 
 # Imported on first use, since most of these need torch and the checkout to be in place.
 HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
@@ -131,7 +132,7 @@ def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:
     """Whether importing torch_xla is what failed."""
     module = (error.name or "") if isinstance(error, ImportError) else ""
     inside = any("torch_xla" in file.split(os.sep) for file, _, _ in stack)
-    return inside or module.partition(".")[0] in ("torch_xla", "_XLAC")
+    return inside or module.partition(".")[0] in ("torch_xla", names.XLA_NATIVE_MODULE)
 
 
 def main(descriptor: int) -> None:

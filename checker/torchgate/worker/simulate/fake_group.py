@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import inspect
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,16 +11,10 @@ from typing import Any
 import torch
 
 from torchgate.worker.errors import UserError
-from torchgate.worker.probes.op import tensors
-from torchgate.worker.torch_api.patching import intercept, wrap
+from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.torch_api.tensors import tensors
 
-# torch's fake group leaves the results of these unwritten. Each takes its results first.
-_UNWRITTEN = (
-    *("_reduce_scatter_base_", "reduce_scatter_", "reduce_scatter_tensor_coalesced_"),
-    *("alltoall_", "alltoall_base_", "allgather_into_tensor_coalesced_", "gather_", "scatter_"),
-)
-# DDP and its hooks ask for these ops' futures, which torch's fake group leaves empty.
-_AWAITED = ("allreduce_", "broadcast_", "allgather_", "_allgather_base_", "_reduce_scatter_base_")
+MAX_KEPT_ELEMENTS = 1 << 16
 
 
 def join(ranks: int, device: str, cleanup: ExitStack) -> None:
@@ -38,7 +32,7 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
         MASTER_PORT="29500",
         TORCHELASTIC_RUN_ID="torchgate",
     )
-    importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    names.FAKE_BACKEND.get()
     if not dist.is_initialized():
         dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
     elif dist.get_backend() != "fake":
@@ -46,40 +40,65 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
             "its file made a process group on import",
             "Move init_process_group into the workload, or leave it to ranks.",
         )
-    for module in (dist, dist.distributed_c10d, dist.device_mesh):
-        for name in ("init_process_group", "destroy_process_group", "monitored_barrier"):
-            if hasattr(module, name):
-                wrap(cleanup, module, name, lambda *_, **__: None)
-    wrap(cleanup, dist.distributed_c10d, "_new_group_with_tag", _new_group)
-    for name in _UNWRITTEN:
-        intercept(cleanup, getattr(torch.ops.c10d, name).default, _echo)
-    for name in _AWAITED:
-        intercept(cleanup, getattr(torch.ops.c10d, name).default, _completed)
+    for patch in patches.GROUP_CALLS:
+        if patch.exists():  # Not every release imports each function into each module.
+            patch.wrap(cleanup, lambda *_, **__: None)
+    patches.NEW_GROUP.wrap(cleanup, _new_group)
+    for name in ops.FAKE_UNWRITTEN:
+        patches.collective(name).wrap(cleanup, _echo)
+    peer = _Peer()
+    patches.collective(ops.FAKE_SEND).wrap(cleanup, peer.send)
+    for name in ops.FAKE_RECEIVES:
+        patches.collective(name).wrap(cleanup, peer.receive)
+    for name in ops.c10d_ops():
+        patches.collective(name).wrap(cleanup, _completed)
 
 
-def _new_group(
-    original: Callable[..., Any], ranks: Any, timeout: Any, *_: Any, **keywords: Any
-) -> Any:
+def _new_group(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Whichever backend is asked for."""
-    kept = {name: keywords[name] for name in keywords.keys() & {"pg_tag", "group_desc"}}
-    return original(ranks, timeout, **kept)
+    given = inspect.signature(original).bind(*arguments, **keywords).arguments
+    left_out = ("backend", "backend_options", "use_local_synchronization", "device_id")
+    return original(**{name: value for name, value in given.items() if name not in left_out})
 
 
 def _completed(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    outputs, _ = original(*arguments, **keywords)
-    return outputs, _finished(outputs)
+    """The fake group's own work has no future, for which DDP and async calls ask."""
+    result = original(*arguments, **keywords)
+    if isinstance(result, tuple):
+        return result[0], _finished(result[0])
+    return _finished(arguments[0]) if isinstance(result, torch.ScriptObject) else result
+
+
+class _Peer:
+    """What is received is the last tensor of its shape and type that was sent, or else zeros."""
+
+    def __init__(self) -> None:
+        self.sent: dict[object, Any] = {}
+
+    def send(self, _: Any, sent: Any, *rest: Any) -> Any:
+        """Only small whole numbers are kept, since those carry sizes and pickled objects."""
+        for tensor in sent:
+            if not tensor.is_floating_point() and tensor.numel() <= MAX_KEPT_ELEMENTS:
+                self.sent[tensor.shape, tensor.dtype] = tensor.clone()
+        return _finished(sent)
+
+    def receive(self, _: Any, buffers: Any, *rest: Any) -> Any:
+        for buffer in buffers:
+            known = self.sent.get((buffer.shape, buffer.dtype))
+            buffer.detach().zero_() if known is None else buffer.copy_(known)
+        return _finished(buffers)
 
 
 def without_data(op: Any, outputs: Any) -> Any:
     """What one of c10d's ops returns when there is nothing to send."""
     work = _finished(outputs)
-    return {1: work, 2: (outputs, work)}.get(len(op._schema.returns))
+    return {1: work, 2: (outputs, work)}.get(len(names.schema_of(op).returns))
 
 
 def _finished(outputs: Any) -> Any:
     future = torch.futures.Future()
     future.set_result(tensors([outputs]))
-    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+    return names.WORK_FROM_FUTURE(future).boxed()
 
 
 def _echo(original: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any, **more: Any) -> Any:

@@ -8,29 +8,26 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
-from torchgate.worker.probes.op import is_fake, is_wrapper, tensors
 from torchgate.worker.simulate import fake_group, notes
-from torchgate.worker.torch_api.patching import allow_swapping, wrap
+from torchgate.worker.torch_api import dispatch_modes, names, ops, patches
+from torchgate.worker.torch_api.tensors import is_fake, is_wrapper_subclass, tensors
 
 # Whole numbers up to this many keep their values: a device mesh, positions, masks and tokens.
 MAX_REAL_INTEGERS = 1 << 22
-_NEEDS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
-_aten = torch.ops.aten
 
 
 def begin(cleanup: ExitStack) -> None:
     # Compiled kernels would read the data.
     cleanup.enter_context(torch.compiler.set_stance("force_eager"))
-    wrap(cleanup, torch, "compile", _note_compile)
-    allow_swapping(cleanup)
-    for name in ("tolist", "numpy"):
-        wrap(cleanup, fake_tensor.FakeTensor, name, _read_as_zeros(name))
-    cleanup.enter_context(_ShapesOnly())
+    patches.COMPILE.wrap(cleanup, _note_compile)
+    patches.allow_swapping(cleanup)
+    for name, patch in patches.FAKE_READS.items():
+        patch.wrap(cleanup, _read_as_zeros(name))
+    mode = dispatch_modes.make(dispatch_modes.Layer.SHAPES_ONLY, _ShapesOnly().dispatch)
+    cleanup.enter_context(dispatch_modes.entered(mode))
 
 
 def _note_compile(compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -42,57 +39,51 @@ def _note_compile(compile: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     return compile(*args, **kwargs)
 
 
-class _ShapesOnly(TorchDispatchMode):  # type: ignore[misc]
+class _ShapesOnly:
     """torch's fake mode is on for single ops only, since libraries take it for a compiler's."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.fake = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+        self.fake = names.FAKE_MODE(allow_non_fake_inputs=True)
+        self.needs_values = tuple(error.get() for error in names.NEEDS_VALUES)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if any(map(is_wrapper, types)):
+    def dispatch(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        if any(map(is_wrapper_subclass, types)):
             return NotImplemented
-        if func is torch.ops.prim.device.default:
+        if ops.name_of(func) == ops.DEVICE_OF:
             return args[0].device
         # What follows is no work of the user's Python.
         profile = sys.getprofile()
         sys.setprofile(None)
         try:
-            return self._run(func, args, kwargs or {})
+            return self._run(func, args, kwargs)
         finally:
             sys.setprofile(profile)
 
     def _run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
+        if dispatch_modes.in_fake_mode():
             return func(*args, **kwargs)
         inputs = tensors((*args, *kwargs.values()))
         if any(map(is_fake, inputs)):
             return self._fake(func, args, kwargs)
-        if func.is_view or func._schema.is_mutable or func.namespace != "aten":
+        if func.is_view or names.schema_of(func).is_mutable or func.namespace != "aten":
             return func(*args, **kwargs)
-        with suppress(*_NEEDS_VALUES), self.fake:
+        with suppress(*self.needs_values), self.fake:
             result = func(*args, **kwargs)
             if not all(map(_keeps_values, tensors([result]))):
                 return result
         return func(*args, **kwargs)
 
     def _fake(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if func is _aten._local_scalar_dense.default:
+        if ops.name_of(func) == ops.SCALAR_READ:
             return torch.zeros((), dtype=args[0].dtype).item()
         if func.namespace == "c10d":
             return fake_group.without_data(func, args[0])
-        if func in (_aten.equal.default, _aten.allclose.default):
+        if ops.name_of(func) in ops.COMPARING:
             return args[0].shape == args[1].shape
         try:
             with self.fake:
                 return func(*args, **kwargs)
-        except _NEEDS_VALUES:
+        except self.needs_values:
             raise UserError(
                 f"{func.name()} reads values to shape its result, and shapes_only has none",
                 "Keep the shape fixed, as with torch.where or a mask, or measure without "
@@ -110,7 +101,7 @@ def _keeps_values(tensor: Any) -> bool:
 
 def _read_as_zeros(name: str) -> Callable[..., Any]:
     def read(_: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        with _disable_current_modes():
+        with names.WITHOUT_MODES():
             zeros = torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
         return getattr(zeros, name)(*args, **kwargs)
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from torchgate.worker.errors import UserError
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, patches
 
 Original = Callable[..., Any]
 _replicas = 1
@@ -28,23 +28,23 @@ def replicas() -> int:
 def join(count: int, cleanup: ExitStack) -> None:
     global _replicas
     _replicas = count
-    xla: Any = importlib.import_module("torch_xla")
     runtime: Any = importlib.import_module("torch_xla.runtime")
-    runtime._WORLD_SIZE, runtime._ORDINAL = count, 0
+    patches.XLA_WORLD_SIZE.replace(None, count)
+    patches.XLA_OWN_ORDINAL.replace(None, 0)
     # With more devices, a collective would wait for replicas that never run.
     os.environ["CPU_NUM_DEVICES"] = "1"
-    if xla._XLAC._xla_runtime_is_initialized() and runtime.global_runtime_device_count() > 1:
+    if names.XLA_IS_RUNNING() and runtime.global_runtime_device_count() > 1:
         raise UserError(
             "it opened several XLA devices before its replica could start",
             "Use the device only in the workload, or in the function that is launched.",
         )
-    for name in ("global_device_count", "global_runtime_device_count"):
-        wrap(cleanup, runtime, name, lambda _: count)
-    wrap(cleanup, runtime, "use_spmd", _refuse_spmd)
-    wrap(cleanup, xla.core.xla_model, "xla_rendezvous", _rendezvous)
-    wrap(cleanup, torch.distributed, "init_process_group", _init_process_group)
-    for name, collective in _COLLECTIVES.items():
-        wrap(cleanup, xla._XLAC, name, collective)
+    for patch in patches.XLA_DEVICE_COUNTS.values():
+        patch.wrap(cleanup, lambda _: count)
+    patches.XLA_USE_SPMD.wrap(cleanup, _refuse_spmd)
+    patches.XLA_RENDEZVOUS.wrap(cleanup, _rendezvous)
+    patches.JOIN_GROUP.wrap(cleanup, _init_process_group)
+    for name, patch in patches.XLA_COLLECTIVES.items():
+        patch.wrap(cleanup, _COLLECTIVES[name])
 
 
 def set_variables(count: int) -> None:
@@ -64,7 +64,7 @@ def _init_process_group(original: Original, backend: Any = "xla", *_: Any, **__:
     if str(backend) == "xla":
         importlib.import_module("torch_xla.distributed.xla_backend")
     else:
-        importlib.import_module("torch.testing._internal.distributed.fake_pg")
+        names.FAKE_BACKEND.get()
         backend = "fake"
     if not torch.distributed.is_initialized():
         original(backend, store=torch.distributed.HashStore(), rank=0, world_size=_replicas)
@@ -83,8 +83,8 @@ def _scattered(value: Any, dim: int, count: int) -> Any:
     return value.narrow(dim, 0, value.shape[dim] // count)
 
 
-def _native() -> Any:
-    return importlib.import_module("torch_xla")._XLAC
+def _call(collective: str, *arguments: Any) -> Any:
+    return patches.XLA_COLLECTIVES[collective].get()(*arguments)
 
 
 def _all_reduce(original: Original, kind: str, value: Any, scale: float, _: Any, pin: bool) -> Any:
@@ -96,7 +96,7 @@ def _all_gather(original: Original, value: Any, dim: int, count: int, _: Any, *r
 
 
 def _all_gather_out(_: Original, output: Any, value: Any, token: Any, *rest: Any) -> Any:
-    output.copy_(_native()._xla_all_gather(value, *rest, None, None))
+    output.copy_(_call("all_gather", value, *rest, None, None))
     return token
 
 
@@ -108,7 +108,7 @@ def _all_gather_coalesced(
 
 
 def _all_gather_coalesced_out(_: Original, outputs: Any, *rest: Any) -> Any:
-    return _copied(outputs, _native()._xla_all_gather_coalesced(*rest))
+    return _copied(outputs, _call("all_gather_coalesced", *rest))
 
 
 def _reduce_scatter(original: Original, *arguments: Any) -> tuple[Any, Any]:
@@ -118,7 +118,7 @@ def _reduce_scatter(original: Original, *arguments: Any) -> tuple[Any, Any]:
 
 
 def _reduce_scatter_out(_: Original, kind: str, output: Any, *rest: Any) -> Any:
-    return _copied([output], _native()._xla_reduce_scatter(kind, *rest, None, None))
+    return _copied([output], _call("reduce_scatter", kind, *rest, None, None))
 
 
 def _reduce_scatter_coalesced(original: Original, *arguments: Any) -> list[Any]:
@@ -128,7 +128,7 @@ def _reduce_scatter_coalesced(original: Original, *arguments: Any) -> list[Any]:
 
 
 def _reduce_scatter_coalesced_out(_: Original, kind: str, outputs: Any, *rest: Any) -> Any:
-    return _copied(outputs, _native()._xla_reduce_scatter_coalesced(kind, *rest))
+    return _copied(outputs, _call("reduce_scatter_coalesced", kind, *rest))
 
 
 def _copied(outputs: Any, results_and_token: Any) -> Any:
@@ -149,22 +149,22 @@ def _permute(original: Original, value: Any, token: Any, _: Any) -> Any:
 
 
 def _send_or_receive(_: Original, value: Any, token: Any, channel: int) -> Any:
-    return _native()._xla_collective_permute(value, token, [])
+    return _call("collective_permute", value, token, [])
 
 
 _COLLECTIVES: dict[str, Original] = {
-    "_xla_all_reduce": _all_reduce,
-    "_xla_all_reduce_inplace": _all_reduce,
-    "_xla_all_gather": _all_gather,
-    "_xla_all_gather_out": _all_gather_out,
-    "_xla_all_gather_coalesced": _all_gather_coalesced,
-    "_xla_all_gather_coalesced_out": _all_gather_coalesced_out,
-    "_xla_reduce_scatter": _reduce_scatter,
-    "_xla_reduce_scatter_out": _reduce_scatter_out,
-    "_xla_reduce_scatter_coalesced": _reduce_scatter_coalesced,
-    "_xla_reduce_scatter_coalesced_out": _reduce_scatter_coalesced_out,
-    "_xla_all_to_all": _all_to_all,
-    "_xla_collective_permute": _permute,
-    "_xla_send": _send_or_receive,
-    "_xla_recv": _send_or_receive,
+    "all_reduce": _all_reduce,
+    "all_reduce_inplace": _all_reduce,
+    "all_gather": _all_gather,
+    "all_gather_out": _all_gather_out,
+    "all_gather_coalesced": _all_gather_coalesced,
+    "all_gather_coalesced_out": _all_gather_coalesced_out,
+    "reduce_scatter": _reduce_scatter,
+    "reduce_scatter_out": _reduce_scatter_out,
+    "reduce_scatter_coalesced": _reduce_scatter_coalesced,
+    "reduce_scatter_coalesced_out": _reduce_scatter_coalesced_out,
+    "all_to_all": _all_to_all,
+    "collective_permute": _permute,
+    "send": _send_or_receive,
+    "recv": _send_or_receive,
 }

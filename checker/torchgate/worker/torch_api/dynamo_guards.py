@@ -13,10 +13,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-from torch.utils._python_dispatch import _disable_current_modes
-
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, patches, versions
 
 # For each entry's guards, the backend that it was compiled for, which an entry does not tell.
 _backends: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -25,9 +22,8 @@ _twins: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def ignore_modes(cleanup: ExitStack, attempt: Callable[..., Any]) -> None:
     """`attempt` calls a function, and keeps its failure from the user's program."""
-    if hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals"):
+    if versions.GUARDS_IGNORE_MODES.exists():
         return
-    from torch._dynamo.convert_frame import CatchErrorsWrapper
 
     def on_miss(convert: Callable[..., Any], callback: Any, *arguments: Any) -> Any:
         backend = _backend_of(callback)
@@ -38,7 +34,7 @@ def ignore_modes(cleanup: ExitStack, attempt: Callable[..., Any]) -> None:
             _backends[made.guard_manager] = backend
         return converted
 
-    wrap(cleanup, CatchErrorsWrapper, "__call__", on_miss)
+    patches.COMPILE_FRAME.wrap(cleanup, on_miss)
 
 
 def _find(backend: Any, frame: Any, entry: Any) -> Any:
@@ -59,9 +55,9 @@ def _backend_of(callback: Any) -> Any:
 
 def _hold_without_modes(guards: Any, variables: Any) -> bool:
     """Dynamo takes `cache_entry` away once an object that the code refers to has died."""
-    if not torch._C._len_torch_dispatch_stack():
+    if not names.MODE_COUNT():
         return False
-    with _disable_current_modes():
+    with names.WITHOUT_MODES():
         return guards.cache_entry is not None and bool(guards.check(variables))
 
 

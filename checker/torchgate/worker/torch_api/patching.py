@@ -1,83 +1,108 @@
-"""Puts a probe's hook around one of torch's functions."""
+"""The two ways to get between the user's code and torch. `patches.py` lists every use."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
-from types import SimpleNamespace
+from functools import partial, reduce
 from typing import Any
 
-import torch
+from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api.import_hooks import after_import
+from torchgate.worker.torch_api.lookup import Name
 
-_interceptors: dict[Any, list[Callable[..., Any]]] = {}
-_libraries: dict[Any, Any] = {}
-
-
-def shielded(function: Callable[..., Any], from_dynamo: bool) -> Any:
-    return torch.compiler.disable(function) if from_dynamo else function
-
-
-def wrap(
-    cleanup: ExitStack,
-    owner: Any,
-    name: str,
-    around: Callable[..., Any],
-    from_dynamo: bool = False,
-) -> None:
-    """Until `cleanup` closes, calls to `owner.name` go to `around(original, ...)`.
-
-    Threads may finish in any order, so a wrapper that is no longer outermost only steps aside.
-    """
-    original, inherited = getattr(owner, name), name not in vars(owner)
-    active = True
-
-    def hook(*arguments: Any, **keywords: Any) -> Any:
-        if active:
-            return around(original, *arguments, **keywords)
-        return original(*arguments, **keywords)
-
-    wrapper = shielded(hook, from_dynamo)
-
-    @cleanup.callback
-    def restore() -> None:
-        nonlocal active
-        active = False
-        if vars(owner).get(name) is wrapper:
-            delattr(owner, name) if inherited else setattr(owner, name, original)
-
-    setattr(owner, name, wrapper)
+# Takes the original function, and then the arguments of the call.
+Around = Callable[..., Any]
+_DISABLE = Name("torch:compiler.disable")
+_LIBRARY = Name("torch.library:Library")
 
 
-def allow_swapping(cleanup: ExitStack) -> None:
-    """`Module.to` swaps subclass parameters, but refuses any that a probe refers to weakly."""
-    cleanup.callback(setattr, torch.utils, "weakref", getattr(torch.utils, "weakref", None))
-    torch.utils.weakref = SimpleNamespace(getweakrefs=lambda tensor: [])
+def shielded(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
+    """torch.compile would otherwise trace into the function."""
+    return _DISABLE(function) if from_dynamo else function
 
 
-def intercept(cleanup: ExitStack, op: Any, around: Callable[..., Any]) -> None:
-    """Until `cleanup` closes, every call of one op goes to `around(original, ...)`.
+class Patch(Name):
+    """An attribute that is replaced until a `cleanup` closes."""
 
-    Unlike a dispatch mode, this sees calls from inside kernels, and costs other ops nothing.
-    """
-    key = torch._C.DispatchKey.BackendSelect
-    if op not in _interceptors:
-        library = torch.library.Library(op.namespace, "IMPL")
-        below = torch._C._dispatch_keyset_full_after(key)
+    def wrap(self, cleanup: ExitStack, around: Around, from_dynamo: bool = False) -> None:
+        """Threads may finish in any order, so a wrapper that is not outermost only steps aside."""
+        original, owner, name = self.get(), self._owner(), self.attributes[-1]
+        inherited, active = name not in vars(owner), True
 
-        def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-            call = partial(op.redispatch, keys & below)
-            for each in _interceptors.get(op, ()):
-                call = partial(each, call)
-            return call(*arguments, **keywords)
+        def hook(*arguments: Any, **keywords: Any) -> Any:
+            if active:
+                return around(original, *arguments, **keywords)
+            return original(*arguments, **keywords)
 
-        library.impl(op, shielded(kernel, True), key.name, with_keyset=True)
-        _interceptors[op], _libraries[op] = [], library
-    _interceptors[op].append(around)
+        wrapper = shielded(hook, from_dynamo)
 
-    @cleanup.callback
-    def remove() -> None:
-        _interceptors[op].remove(around)
-        if not _interceptors[op]:
-            del _interceptors[op]
-            _libraries.pop(op)._destroy()
+        @cleanup.callback
+        def restore() -> None:
+            nonlocal active
+            active = False
+            if vars(owner).get(name) is wrapper:
+                delattr(owner, name) if inherited else setattr(owner, name, original)
+
+        setattr(owner, name, wrapper)
+
+    def wrap_on_import(self, cleanup: ExitStack, around: Around) -> None:
+        after_import(cleanup, self.module, lambda _: self.wrap(cleanup, around))
+
+    def replace(self, cleanup: ExitStack | None, value: object) -> None:
+        """Without a `cleanup`, for the rest of the process."""
+        original, owner, name = self.get(), self._owner(), self.attributes[-1]
+        if cleanup:
+            cleanup.callback(setattr, owner, name, original)
+        setattr(owner, name, value)
+
+    def _owner(self) -> Any:
+        return reduce(getattr, self.attributes[:-1], Name(self.module).get())
+
+
+class KernelPatch(Name):
+    """A kernel for one op. Unlike a dispatch mode, it sees calls from inside other kernels, and
+    costs other ops nothing."""
+
+    keys: tuple[str, ...] = ("BackendSelect",)
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+        overload = op if "." in op else f"{op}.default"
+        super().__init__(f"torch:ops.{overload.replace('::', '.')}")
+        self.arounds: list[Around] = []
+
+    def wrap(self, cleanup: ExitStack, around: Around) -> None:
+        if not self.arounds:
+            self.library = _LIBRARY(self.get().namespace, "IMPL")
+            for key in self.keys:
+                self.library.impl(self.get(), shielded(self._kernel), key, with_keyset=True)
+        self.arounds.append(around)
+
+        @cleanup.callback
+        def remove() -> None:
+            self.arounds.remove(around)
+            if not self.arounds:
+                names.unregister(self.library)
+
+    def around(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        for each in self.arounds:
+            call = partial(each, call)
+        return call
+
+    def _kernel(self, keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self.around(self._original(keys))(*arguments, **keywords)
+
+    def _original(self, keys: Any) -> Callable[..., Any]:
+        below = names.KEYS_AFTER(getattr(names.DISPATCH_KEY.value, self.keys[0]))
+        return partial(self.value.redispatch, keys & below)
+
+
+class CompositePatch(KernelPatch):
+    """For an op that autograd takes apart before any dispatch mode sees it."""
+
+    keys = ("AutogradCPU",)
+
+    def _original(self, keys: Any) -> Callable[..., Any]:
+        composite = names.DISPATCH_KEY.value.CompositeImplicitAutograd
+        return partial(names.kernel_caller_of(self.value), composite)

@@ -9,22 +9,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import torch.multiprocessing
-
 from torchgate.model.workload import Workload
 from torchgate.worker.errors import UserError
 from torchgate.worker.simulate import notes, xla_replica
-from torchgate.worker.torch_api.import_hooks import after_import
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, patches
 
 
 def in_this_process(workload: Workload, cleanup: ExitStack) -> None:
-    for name in ("spawn", "start_processes") if workload.ranks else ():
-        wrap(cleanup, torch.multiprocessing, name, _first_rank)
-    spawn = partial(_first_replica, workload, cleanup)
-    after_import(
-        cleanup, "torch_xla._internal.pjrt", lambda pjrt: wrap(cleanup, pjrt, "spawn", spawn)
-    )
+    for spawn in patches.SPAWNS.values() if workload.ranks else ():
+        spawn.wrap(cleanup, _first_rank)
+    patches.XLA_SPAWN.wrap_on_import(cleanup, partial(_first_replica, workload, cleanup))
 
 
 def _first_rank(_: Any, fn: Callable[..., Any], args: Any = (), *__: Any, **___: Any) -> None:
@@ -43,11 +37,8 @@ def _first_replica(
     """torch_xla starts one replica for each device, unless `nprocs` is 1."""
     if nprocs is None and not workload.ranks:
         runtime: Any = importlib.import_module("torch_xla.runtime")
-        tpu: Any = importlib.import_module("torch_xla._internal.tpu")
         on_tpu = runtime.device_type() == "TPU"
-        devices = (
-            tpu.num_available_devices() if on_tpu else int(os.environ.get("CPU_NUM_DEVICES", 1))
-        )
+        devices = names.XLA_TPU_DEVICES() if on_tpu else int(os.environ.get("CPU_NUM_DEVICES", 1))
         if devices > 1 and workload.world_of_one:
             notes.add(
                 f"it ran as a world of one, like its baseline, and not as 1 of {devices} replicas",

@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torchgate.worker.backends import Backend
 from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.errors import UserError
+from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.import_hooks import after_import
 from torchgate.worker.torch_api.patching import shielded
 
@@ -38,7 +39,7 @@ class AtOwnSync:
         self.catch_up = catch_up
         self.waiting = False
         self.synced_at: object = None
-        self.syncs = backend.after_each_sync(cleanup, shielded(self._synced, True))
+        self.syncs = backend.after_each_sync(cleanup, shielded(self._synced))
 
     def work_done(self) -> None:
         if self.waiting:
@@ -87,15 +88,14 @@ def at_optimizer_steps(done: Signal, counts: Filter, cleanup: ExitStack) -> None
             del turns[:-1]
             done()
 
-    cleanup.callback(register_optimizer_step_post_hook(shielded(stepped, True)).remove)
+    cleanup.callback(register_optimizer_step_post_hook(shielded(stepped)).remove)
 
 
 def _is_wrapped(frame: FrameType | None) -> bool:
     """Whether one optimizer's step is running inside another's."""
     depth = 0
     while frame:
-        code = frame.f_code
-        depth += code.co_name == "wrapper" and code.co_filename.endswith("optim/optimizer.py")
+        depth += names.OPTIMIZER_STEP.has(frame.f_code)
         frame = frame.f_back
     return depth > 1
 
@@ -108,7 +108,7 @@ def at_calls(step: str, program: Program, done: Signal, counts: Filter, cleanup:
         if counts(sys._getframe(), None):
             done()
 
-    ended = shielded(returned, True)
+    ended = shielded(returned)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, staticmethod | classmethod):

@@ -1,4 +1,4 @@
-"""Sees every op that is dispatched, with the user's line behind it."""
+"""Emits an event for every op that is dispatched, with the user's line behind it."""
 
 from __future__ import annotations
 
@@ -12,24 +12,22 @@ from types import FrameType
 from typing import Any, ClassVar
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
-from torchgate.worker.probes.op import Op, is_fake, is_wrapper, tensors
+from torchgate.worker.probes.events import Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import dynamo_guards
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import dispatch_modes, dynamo_guards, names, ops, patches
+from torchgate.worker.torch_api.dispatch_modes import Layer
+from torchgate.worker.torch_api.tensors import is_fake, is_wrapper_subclass, tensors
 
 MAX_NODES = 500_000
-_DEVICE_OF = torch.ops.prim.device.default
-_DETACH = torch.ops.aten.detach.default
-_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
+_CALLS = names.COMPILED_CALL.name, names.UNCOMPILED_CALL.name
 Place = tuple[Stack, bool]  # the user's stack, and whether it is under torch.compile
 
 
 class Dispatch(Probe):
-    """Hands each op to the other probes. Ops can only be seen with torch.compile off."""
+    """Turns torch.compile off, since the ops inside its kernels cannot be seen."""
 
     name = "ops"
     # Without autograd, as in inference mode, composite ops such as linear arrive whole.
@@ -44,8 +42,10 @@ class Dispatch(Probe):
         self.forward: dict[tuple[Mode, int], Place] = {}
         self.places: dict[Place, Place] = {}
         # Looked up here, so that their absence fails the probe and not the workload.
-        self.current_node = torch._C._current_autograd_node
-        self.next_node_number = torch._C._autograd._get_sequence_nr
+        self.current_node = names.CURRENT_NODE.get()
+        self.next_node_number = names.NEXT_NODE_NUMBER.get()
+        for name in (names.PUSH_MODE, names.POP_MODE, names.FAKE_TENSOR, names.HAS_KERNEL):
+            name.get()
         self.install()
 
     def install(self) -> None:
@@ -54,34 +54,38 @@ class Dispatch(Probe):
         follow_threads()
         Dispatch.current = self
         self.cleanup.callback(setattr, Dispatch, "current", None)
-        self.mode = self.cleanup.enter_context(Mode(self))
+        self.enter(Mode(self))
+
+    def enter(self, mode: Mode) -> None:
+        self.mode = mode
+        self.cleanup.enter_context(dispatch_modes.entered(mode.torch_mode))
 
     def begin(self, step: Step) -> None:
         self.forward.clear()
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.decomposes and _is_composite(func):
-            _push_mode(mode)
+        if self.decomposes and ops.is_composite(func):
+            names.PUSH_MODE(mode.torch_mode)
             try:
-                return func.decompose(*args, **kwargs)
+                return patches.decomposition(func)(*args, **kwargs)
             finally:
-                _pop_mode()
-        return self.observe(mode, func, _name(func), args, kwargs)
+                names.POP_MODE()
+        return self.observe(mode, func, ops.name_of(func), args, kwargs)
 
     def unwrap(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the op again with the mode on, and then stand aside for the subclass."""
         mode.standing_aside = True
         mode.wrappers += 1
-        _push_mode(mode)
+        names.PUSH_MODE(mode.torch_mode)
         try:
             result = func(*args, **kwargs)
         finally:
-            _pop_mode()
+            names.POP_MODE()
             mode.standing_aside = False
             mode.wrappers -= 1
         if not mode.wrappers:
-            self.watch.after_wrapper_op(
-                self.describe(mode, func, _name(func), args, kwargs, result)
+            self.watch.emit(
+                self.describe(SubclassOp, mode, func, ops.name_of(func), args, kwargs, result)
             )
         return result
 
@@ -92,48 +96,40 @@ class Dispatch(Probe):
         name: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        by_name: bool = False,
+        aliased: bool = False,
     ) -> Any:
         self.watch.before_op()
-        result = self.run(mode, func, args, kwargs)
-        op = self.describe(mode, func, name, args, kwargs, result, by_name)
-        if not (any(map(is_fake, op.outputs)) and _is_a_trial(self.watch.hints.shapes_only)):
-            self.watch.after_op(op)
+        result = func(*args, **kwargs)
+        op = self.describe(Op, mode, func, name, args, kwargs, result, aliased)
+        if not (any(map(is_fake, op.outputs)) and is_a_trial(self.watch.hints.shapes_only)):
+            self.watch.emit(op)
         return result
 
     def describe(
         self,
+        kind: type[Op],
         mode: Mode,
         func: Any,
         name: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         result: Any,
-        by_name: bool = False,
+        aliased: bool = False,
     ) -> Op:
         inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
-        backward = self.current_node() is not None
-        place = self.place(mode)
-        return Op(
-            func,
-            name,
-            args,
-            kwargs,
-            inputs,
-            outputs,
-            result,
-            *place,
-            backward,
-            by_name or not mode.probe or mode.wrappers > 0,
+        stack, compiled = self.place(mode)
+        return kind(
+            *(stack, func, name, args, kwargs, inputs, outputs, result, compiled),
+            backward=self.current_node() is not None,
+            in_other_thread=mode.probe is None,
+            inside_subclass=mode.wrappers > 0,
+            aliased=aliased,
         )
-
-    def run(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return func(*args, **kwargs)
 
     def place(self, mode: Mode) -> Place:
         """For a backward op, that of its forward op. Each thread numbers its own nodes."""
         node = self.current_node()
-        if node is not None and (found := self.forward.get((mode, node._sequence_nr()))):
+        if node is not None and (found := self.forward.get((mode, names.node_number(node)))):
             return found
         # A frame that held itself would be a cycle, and keep the op's tensors alive.
         frame = sys._getframe(1)
@@ -163,8 +159,8 @@ class LazyDispatch(WholeOps):
     def install(self) -> None:
         super().install()
         self.through_torch = False
-        wrap(self.cleanup, torch, "einsum", self._torch_einsum)
-        wrap(self.cleanup, torch._VF, "einsum", self._einsum)
+        patches.EINSUM.wrap(self.cleanup, self._torch_einsum)
+        patches.NATIVE_EINSUM.wrap(self.cleanup, self._einsum)
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _as_without_mode(super().dispatch(mode, func, args, kwargs), args)
@@ -177,7 +173,7 @@ class LazyDispatch(WholeOps):
             self.through_torch = False
 
     def _einsum(self, einsum: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.observe(self.mode, einsum, "aten::einsum", args, kwargs, not self.through_torch)
+        return self.observe(self.mode, einsum, ops.EINSUM, args, kwargs, not self.through_torch)
 
 
 class DispatchBesideCompile(WholeOps):
@@ -186,11 +182,8 @@ class DispatchBesideCompile(WholeOps):
     unwraps = True
 
     def install(self) -> None:
-        class Shielded(Mode):
-            __torch_dispatch__ = torch.compiler.disable(Mode.__torch_dispatch__)
-
         dynamo_guards.ignore_modes(self.cleanup, self.attempt)
-        self.mode = self.cleanup.enter_context(Shielded(self))
+        self.enter(Mode(self, beside_compile=True))
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
         return self.watch.attempt(self, action, *arguments)
@@ -205,39 +198,27 @@ class CompiledDispatch(DispatchBesideCompile):
         self.cleanup.callback(setattr, Dispatch, "current", None)
 
 
-class Mode(TorchDispatchMode):  # type: ignore[misc]
-    """Without a probe it is another thread's, which may outlive any one probe."""
+class Mode:
+    """One thread's dispatch mode. Another thread's has no probe, since it may outlive any."""
 
-    supports_higher_order_operators = True
-
-    def __init__(self, probe: Dispatch | None) -> None:
-        super().__init__()
+    def __init__(self, probe: Dispatch | None, beside_compile: bool = False) -> None:
         self.probe = probe
         self.standing_aside = False
         # How many ops on subclasses are under way.
         self.wrappers = 0
+        self.torch_mode = dispatch_modes.make(Layer.OBSERVER, self._dispatch, beside_compile)
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
+    def _dispatch(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         probe = self.probe or Dispatch.current
-        if probe is None or func is _DEVICE_OF:
-            return func(*args, **kwargs or {})
-        if probe.unwraps and any(map(is_wrapper, types)):
+        if probe is None or ops.name_of(func) == ops.DEVICE_OF:
+            return func(*args, **kwargs)
+        if probe.unwraps and any(map(is_wrapper_subclass, types)):
             # Calling detach again would detach its own result, without end.
-            if not (self.standing_aside or func is _DETACH):
-                return probe.unwrap(self, func, args, kwargs or {})
+            if not (self.standing_aside or ops.name_of(func) == ops.DETACH):
+                return probe.unwrap(self, func, args, kwargs)
             self.standing_aside = False
             return NotImplemented
-        return probe.dispatch(self, func, args, kwargs or {})
+        return probe.dispatch(self, func, args, kwargs)
 
 
 @cache
@@ -250,16 +231,16 @@ def follow_threads() -> None:
         def run_observed() -> None:
             # Popping frees a mode that nothing else refers to, and then returns it.
             mode = Mode(None)
-            _push_mode(mode)
+            names.PUSH_MODE(mode.torch_mode)
             try:
                 run()
             finally:
-                _pop_mode()
+                names.POP_MODE()
 
         thread.run = run_observed  # type: ignore[method-assign]
         original(thread)
 
-    wrap(ExitStack(), threading.Thread, "start", start)
+    patches.THREAD_START.wrap(ExitStack(), start)
 
 
 def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:
@@ -273,37 +254,20 @@ def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:
         and not any(t.is_xla for t in tensors(args))
     )
     disabled = os.environ.get("XLA_DISABLE_FUNCTIONALIZATION", "0").lower() in ("1", "true")
-    if is_new and not disabled and not torch._is_functional_tensor(result):
-        return torch._to_functional_tensor(result)
+    if is_new and not disabled and not names.IS_FUNCTIONAL(result):
+        return names.TO_FUNCTIONAL(result)
     return result
 
 
-def _is_a_trial(shapes_only: bool) -> bool:
+def is_a_trial(shapes_only: bool) -> bool:
     """DTensor and the compilers try ops on fake tensors, to learn their results' shapes."""
-    return not shapes_only or torch._C._get_dispatch_mode(_FAKE_MODE) is not None
+    return not shapes_only or dispatch_modes.in_fake_mode()
 
 
 def _under_compile(frame: FrameType | None) -> bool:
     while frame is not None:
         code = frame.f_code
-        if code.co_name in ("compile_wrapper", "_fn") and code.co_filename.endswith(
-            "eval_frame.py"
-        ):
-            return code.co_name == "compile_wrapper"
+        if code.co_name in _CALLS and code.co_filename.endswith(names.COMPILED_CALL.file):
+            return names.COMPILED_CALL.has(code)
         frame = frame.f_back
     return False
-
-
-@cache
-def _name(func: Any) -> str:
-    return str(func.name().partition(".")[0])
-
-
-@cache
-def _is_composite(func: Any) -> bool:
-    return bool(
-        func.namespace == "aten"
-        and torch._C._dispatch_has_kernel(func.name())
-        and func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-        and not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)
-    )

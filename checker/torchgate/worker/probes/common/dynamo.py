@@ -13,7 +13,7 @@ from torchgate.model.snapshot import Clue
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, patches
 
 MAX_CLUES = 20
 
@@ -23,22 +23,20 @@ class DynamoSignals(Probe):
     figures = {"dynamo_recompiles": 1, "graph_breaks": 1, "recompile_limit_hits": 1}
 
     def start(self) -> None:
-        from torch._dynamo import convert_frame, exc, utils
-
         cleanup = self.cleanup
-        self.counters = utils.counters
+        self.counters = names.DYNAMO_COUNTERS.get()
         self.frames = 0
         self.recompiles = 0
         self.latest: tuple[str, Stack] = ("", ())
         self.guards: dict[Stack, str] = {}
         self.limits: dict[Stack, str] = {}
         self.unsupported: dict[tuple[str, int], tuple[str, Stack]] = {}
-        self.reasons = utils.graph_break_reasons
+        self.reasons = names.GRAPH_BREAKS.get()
         self.earlier_reasons = len(self.reasons)
-        wrap(cleanup, convert_frame, "get_and_maybe_log_recompilation_reasons", self._recompile)
-        wrap(cleanup, convert_frame, "exceeds_recompile_limit", self._compile)
+        patches.RECOMPILE_REASONS.wrap(cleanup, self._recompile)
+        patches.RECOMPILE_LIMIT.wrap(cleanup, self._compile)
         # A break inside a loop skips the whole frame and never reaches graph_break_reasons.
-        wrap(cleanup, exc.Unsupported, "__init__", self._unsupported)
+        patches.UNSUPPORTED.wrap(cleanup, self._unsupported)
 
     def read(self, reading: Reading) -> None:
         reading.counts["dynamo_recompiles"] = self.recompiles

@@ -7,20 +7,17 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from torchgate.model.snapshot import Clue
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.common.origins import Origins
-from torchgate.worker.probes.op import Op, dtype_name, size, spec
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, patches
+from torchgate.worker.torch_api.tensors import dtype_name, size, spec
 
 
 class OpCounts(Probe):
-    """Revision 1 left out the ops that are `newly_seen`."""
-
     name = "op_counts"
     uncompiled = "dispatched_ops"
     figures = {"dispatched_ops": 2, "compiled_ops": 2}
@@ -29,19 +26,24 @@ class OpCounts(Probe):
     def start(self) -> None:
         self.origins = self.watch.probe(Origins)
         self.totals: Counter[str] = Counter()
-        self.first_method: Counter[str] = Counter()
         self.clues: dict[tuple[str, str, frames.Stack], None] = {}
-        wrap(self.cleanup, torch, "compile", self._on_compile)
+        patches.COMPILE.wrap(self.cleanup, self._on_compile)
+        if self.watch.hints.compiled:
+            names.COMPILED_CALL.get()
+
+    def figure_of(self, op: Op) -> str:
+        """The figure in which an op counts, if any."""
+        watch = self.watch
+        if op.is_free or not (watch.step.steady and op.touches(watch.device)):
+            return ""
+        return "compiled_ops" if op.compiled and watch.hints.compiled else self.uncompiled
 
     def after_op(self, op: Op) -> None:
         watch = self.watch
-        if op.is_free or not (watch.step.steady and op.touches(watch.device)):
+        if not (figure := self.figure_of(op)):
             return
-        compiled = op.compiled and watch.hints.compiled
-        figure = "compiled_ops" if compiled else self.uncompiled
         self.totals[figure] += 1
-        self.first_method[figure] += not op.newly_seen
-        watch.lines.add_per_step(op.stack, "compiled_ops" if compiled else "ops", 1)
+        watch.lines.add_per_step(op.stack, "ops" if figure == self.uncompiled else figure, 1)
         produced = 0 if getattr(op.func, "is_view", False) else sum(map(size, op.fresh))
         watch.lines.add_per_step(op.stack, "result_bytes", produced)
         maker = self.origins.of(op.inputs[0]) if op.inputs else None
@@ -49,17 +51,9 @@ class OpCounts(Probe):
         watch.lines.name(op.stack, op.name, Naming.BYTES, produced, shape)
         self._note_widening(op)
 
-    def after_wrapper_op(self, op: Op) -> None:
-        watch = self.watch
-        if watch.step.steady and op.touches(watch.device) and not (op.is_free or op.newly_seen):
-            compiled = op.compiled and watch.hints.compiled
-            self.first_method["compiled_ops" if compiled else self.uncompiled] += 1
-
     def finish(self, steps: int) -> Measured:
-        first = {name: self.first_method[name] / steps for name in self.figures}
         return Measured(
             cost={name: self.totals[name] / steps for name in self.figures},
-            earlier={"1": first},
             clues=tuple(
                 Clue(figure, text, frames.locations(stack, 1)) for figure, text, stack in self.clues
             ),

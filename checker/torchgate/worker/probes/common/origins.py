@@ -8,9 +8,10 @@ from typing import Any
 
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.op import Op, size
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe
-from torchgate.worker.torch_api.patching import allow_swapping
+from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.torch_api.tensors import size
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +30,7 @@ class Origins(Probe):
     def start(self) -> None:
         # An entry goes when its tensor does, before another can have the same id.
         self.origins: dict[int, tuple[Origin, Any]] = {}
-        allow_swapping(self.cleanup)
+        patches.allow_swapping(self.cleanup)
 
     def of(self, tensor: Any) -> Origin | None:
         found = self.origins.get(id(tensor))
@@ -41,7 +42,7 @@ class Origins(Probe):
                 held = size(tensor) if tensor.device.type == self.watch.device else 0
                 origin = Origin(op.stack, op.name, self.watch.step.index, held, op.backward)
                 self._remember(tensor, origin)
-        elif op.name == "aten::_propagate_xla_data":
+        elif op.name == ops.XLA_UPDATED:
             # What looked like a new tensor was an update in place.
             if updated := self.of(op.inputs[-1]):
                 updated.device_bytes = 0

@@ -12,7 +12,8 @@ from typing import Any
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.probe import Measured, Probe, Step
-from torchgate.worker.torch_api.patching import shielded, wrap
+from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api.patching import shielded
 
 # The median of so many steps, since a progress bar or a log draws at no fixed step.
 COUNTED_STEPS = 3
@@ -23,15 +24,13 @@ class PythonCalls(Probe):
     figures = {"python_calls": 1}
 
     def start(self) -> None:
-        from torch._dynamo.convert_frame import CatchErrorsWrapper
-
         self.steps: list[Counter[Stack]] = []
         self.counting = False
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
-        self.hook = shielded(self._on_event, True)
+        self.hook = shielded(self._on_event)
         self.cleanup.callback(self._unhook)
-        wrap(self.cleanup, CatchErrorsWrapper, "__call__", self._while_compiling)
+        patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
 
     def begin(self, step: Step) -> None:
         if step.steady and len(self.steps) < COUNTED_STEPS:

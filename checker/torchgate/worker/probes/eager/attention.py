@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import weakref
 from typing import Any
 
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.op import Op, storage_of
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe
-
-_FUSED = re.compile(r"(attention|flash_attn|_transformer_encoder_layer_fwd)(?!.*(backward|bwd))")
-_PRODUCTS = ("aten::bmm", "aten::baddbmm")
-# cpu has no fused kernel with dropout, but accelerators do.
-_DROPOUTS = ("aten::bernoulli_", "aten::native_dropout")
-_SOFTMAXES = ("aten::_softmax", "aten::_safe_softmax", "aten::_masked_softmax")
+from torchgate.worker.torch_api import ops
+from torchgate.worker.torch_api.tensors import storage_of
 
 
 class FusedAttention(Probe):
@@ -25,7 +20,7 @@ class FusedAttention(Probe):
     calls = 0
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and _FUSED.search(op.name):
+        if self.watch.step.steady and ops.FUSED_ATTENTION.search(op.name):
             self.calls += 1
 
     def finish(self, steps: int) -> Measured:
@@ -50,11 +45,14 @@ class UnfusedAttention(Probe):
         if not self.watch.step.steady or op.is_view or op.is_free or not op.outputs:
             return
         result = op.outputs[0]
-        if not (self.stages or op.name in _PRODUCTS) or (made := storage_of(result)) is None:
+        if (
+            not (self.stages or op.name in ops.BATCHED_PRODUCTS)
+            or (made := storage_of(result)) is None
+        ):
             return
         stored = ((each, storage_of(each)) for each in op.inputs)
         known = [(each, own) for each, own in stored if own is not None and own in self.stages]
-        if op.name in _PRODUCTS:
+        if op.name in ops.BATCHED_PRODUCTS:
             stages = (self.stages[own] for _, own in known)
             softmax = next((each for each in stages if each is not None), None)
             if softmax is None:
@@ -62,16 +60,17 @@ class UnfusedAttention(Probe):
             elif not op.backward:
                 self.calls += 1
                 self.watch.lines.add_per_step(softmax, "unfused_attention", 1)
+                # cpu has no fused kernel with dropout, but accelerators do.
                 if self.drops.get(softmax) and self.watch.device == "cpu":
                     self.watch.lines.add_per_step(softmax, "unfused_on_cpu_only", 1)
             return
-        if op.name == "aten::_safe_softmax":
+        if op.name == ops.SAFE_SOFTMAX:
             self.drops[op.stack] = False
-        elif op.name in _DROPOUTS and op.stack in self.drops:
+        elif op.name in ops.DROPOUTS and op.stack in self.drops:
             self.drops[op.stack] = True
         for tensor, own in known:
             if tensor.numel() == result.numel():
-                is_softmax = op.name in _SOFTMAXES
+                is_softmax = op.name in ops.SOFTMAXES
                 self.stages[made] = op.stack if is_softmax else self.stages[own]
 
     def finish(self, steps: int) -> Measured:

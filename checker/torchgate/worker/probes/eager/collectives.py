@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import torch
-
 from torchgate.model.counts import Reading
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.op import Op, size, tensors
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api.patching import intercept
+from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.torch_api.tensors import size, tensors
 
 # A word in an op's name without its underscores, and its kind in XLA's spelling.
 _KINDS = {
@@ -27,11 +26,12 @@ _KINDS = {
     **{each: each for each in ("broadcast", "reduce", "gather", "scatter", "send", "recv")},
     "barrier": "barrier",
 }
-_NAMESPACES = ("c10d::", "_c10d_functional", "_dtensor::")
 
 
 def _kind_of(op: str) -> str:
-    name = op.partition("::")[2].replace("_", "") if op.startswith(_NAMESPACES) else ""
+    name = (
+        op.partition("::")[2].replace("_", "") if op.startswith(ops.COLLECTIVE_NAMESPACES) else ""
+    )
     return next((kind for word, kind in _KINDS.items() if word in name), "")
 
 
@@ -61,9 +61,9 @@ class Collectives(_Counting):
     needs = (Dispatch,)
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and op.name.startswith(_NAMESPACES):
+        if self.watch.step.steady and op.name.startswith(ops.COLLECTIVE_NAMESPACES):
             # An op of the older kind returns its own operands.
-            results = [] if op.name.startswith("c10d::") else [op.result]
+            results = [] if op.name.startswith(ops.C10D) else [op.result]
             if kind := _kind_of(op.name):
                 self._add(op.stack, kind, [*op.args, *op.kwargs.values(), *results])
 
@@ -73,10 +73,9 @@ class RecordedCollectives(_Counting):
 
     def start(self) -> None:
         super().start()
-        for name in torch._C._dispatch_get_all_op_names():
-            if name.startswith("c10d::") and "." not in name and (kind := _kind_of(name)):
-                op = getattr(torch.ops.c10d, name.partition("::")[2]).default
-                intercept(self.cleanup, op, partial(self._called, kind))
+        for name in ops.c10d_ops():
+            if kind := _kind_of(name):
+                patches.collective(name).wrap(self.cleanup, partial(self._called, kind))
 
     def _called(self, kind: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.watch.step.steady:

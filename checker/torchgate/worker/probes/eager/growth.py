@@ -19,8 +19,10 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.eager import containers
 from torchgate.worker.probes.eager.storages import Storages
-from torchgate.worker.probes.op import Op, size
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api.tensors import size
 
 # About what one node of an autograd graph takes on the host.
 NODE_BYTES = 512
@@ -69,7 +71,7 @@ class Growth(Probe):
             for tensor in op.outputs:
                 self._remember(tensor, op.stack)
 
-    after_wrapper_op = after_op
+    after_subclass_op = after_op
 
     def returned(self) -> None:
         if self.filling:
@@ -126,7 +128,7 @@ class Growth(Probe):
         for stack, reference in list(self.roots.values()):
             before, tensor = len(seen), reference()
             # A view's node is made anew when it is asked for.
-            waiting = [] if tensor is None or tensor._is_view() else [tensor.grad_fn]
+            waiting = [] if tensor is None or names.is_view(tensor) else [tensor.grad_fn]
             while waiting:
                 if (node := waiting.pop()) is not None and node not in seen:
                     seen.add(node)

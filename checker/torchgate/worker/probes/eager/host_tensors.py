@@ -1,87 +1,137 @@
 """On cpu: which tensors would be on the host even if the model were on an accelerator.
 
-Those are the ones that a step made without naming a device, or took from a DataLoader, and never
-moved or mixed with others.
+Those are the ones that a step made without naming a device, an optimizer's step counts, and the
+batches of a dataset, until they are moved or mixed with others.
 """
 
 from __future__ import annotations
 
-import dis
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cache
-from types import CodeType, FrameType
+from enum import IntEnum, auto
+from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset, dataloader
+from torch.utils.data import IterableDataset
 
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import calls, frames
 from torchgate.worker.probes.common.dispatch import DispatchBesideCompile
-from torchgate.worker.probes.op import Op, is_fake, storage_of
+from torchgate.worker.probes.events import HostRead, Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import names, ops, optimizers, patches
+from torchgate.worker.torch_api.tensors import is_fake, storage_of
 
-_WRAPPING = ("aten::lift_fresh", "aten::lift_fresh_copy")
-_MOVING = ("to", "type_as")
-_MACHINERY = (frames.OWN, *(f"{torch.__path__[0]}/{part}" for part in ("_dynamo", "_compile.py")))
+_MACHINERY = (frames.OWN, *(f"{torch.__path__[0]}/{part}" for part in names.COMPILER_FILES))
+
+
+class Source(IntEnum):
+    """Why a tensor may be on the host. An op's result has the largest of its inputs' sources."""
+
+    MADE = auto()
+    OPTIMIZER = auto()
+    # As a DataLoader gave it in a step.
+    BATCH = auto()
+    COMPUTED_FROM_BATCH = auto()
+    # Taken straight from a TensorDataset, or from a DataLoader in the set-up.
+    STORED = auto()
 
 
 class HostTensors(Probe):
     name = "host_tensors"
 
     def start(self) -> None:
-        self.on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
         self.stepping = False
         # Code that never moves its batches is written as if they were on the device already.
-        self.batches: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.moves_batches = False
+        self.moved: set[Source] = set()
+        # The stored batches that this step moved. On an accelerator their originals would remain.
+        self.originals: weakref.WeakSet[Any] = weakref.WeakSet()
         # The threads that are taking a batch from a dataset, and have moved nothing meanwhile.
         self.loading: set[int] = set()
+        self.optimizer_seen: object = None
+        self.install()
 
-    def holds(self, tensor: Any) -> bool:
-        return self.holds_storage(storage_of(tensor))
-
-    def holds_storage(self, storage: Any) -> bool:
-        loading = self.moves_batches and threading.get_ident() in self.loading
-        return storage is not None and (loading or storage in self.on_host)
-
-    def is_read_on_host(self, tensor: Any, frame: FrameType) -> bool:
-        return self.holds(tensor)
+    def install(self) -> None:
+        self._hook(self.cleanup, self.watch.in_users_program)
 
     def begin(self, step: Step) -> None:
-        if not self.stepping:
-            self._hook(self.cleanup, self.watch.in_users_program)
-
-    def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
         self.stepping = True
-        for name in _MOVING:
-            wrap(cleanup, torch.Tensor, name, self._move, from_dynamo)
-        # Dynamo knows these by identity.
-        for name in () if from_dynamo else ("as_tensor", "asarray"):
-            wrap(cleanup, torch, name, self._convert)
-        wrap(cleanup, dataloader._BaseDataLoaderIter, "__next__", self._load, from_dynamo)
+        self.sources.update(dict.fromkeys(self.originals, Source.STORED))
+        self.originals.clear()
+
+    def holds(self, tensor: Any) -> bool:
+        return self.is_host(self.source(tensor))
+
+    def is_host(self, source: Source | None) -> bool:
+        if source in (Source.BATCH, Source.COMPUTED_FROM_BATCH):
+            return bool(self.moved & {Source.BATCH, Source.COMPUTED_FROM_BATCH})
+        return source in (Source.MADE, Source.OPTIMIZER) or source in self.moved
+
+    def source(self, tensor: Any) -> Source | None:
+        return self.source_of(storage_of(tensor))
+
+    def source_of(self, storage: Any) -> Source | None:
+        if storage is None:
+            return None
+        loaded = Source.BATCH if threading.get_ident() in self.loading else None
+        return self.sources.get(storage, loaded)
+
+    def is_read_on_host(self, read: HostRead) -> bool:
+        return self.holds(read.tensor)
+
+    def on_host_read(self, read: HostRead) -> None:
+        self._find_optimizer_state(read.tensor, read.caller)
 
     def after_op(self, op: Op) -> None:
-        if not self.stepping or (op.is_view and op.name not in _WRAPPING):
+        if not self.stepping or (op.is_view and op.name not in ops.FROM_DATA):
             return
-        sources = [] if op.name in _WRAPPING else op.inputs
-        if sources and not (self.on_host or self.loading):
-            return
-        stays = all(map(self.holds, sources))
-        if stays and (not sources or "device" in op.kwargs):
-            # `to` says for itself whether it moves.
-            stays = op.name == "aten::_to_copy" or not _names_device(caller())
+        if op.name == ops.SCALAR_READ:
+            self._find_optimizer_state(op.inputs[0], caller())
+        source = self._source_of_result(op)
         for tensor in op.outputs:
             if (storage := storage_of(tensor)) is None:
                 continue
-            if stays and not is_fake(tensor):
-                self.on_host.add(storage)
+            if source and not is_fake(tensor):
+                self.sources[storage] = source
             else:
-                self.on_host.discard(storage)
+                self.sources.pop(storage, None)
+
+    def _source_of_result(self, op: Op) -> Source | None:
+        inputs = [] if op.name in ops.FROM_DATA else op.inputs
+        result = Source.MADE
+        for tensor in inputs:
+            if (source := self.source(tensor)) is None:
+                return None
+            result = max(result, source)
+        # `to` says for itself whether it moves.
+        places = (not inputs or "device" in op.kwargs) and op.name != ops.TO_COPY
+        if places and calls.names_device(caller()):
+            return None
+        changed_in_place = not op.fresh
+        derived = result is Source.BATCH and not changed_in_place
+        return Source.COMPUTED_FROM_BATCH if derived else result
+
+    def _find_optimizer_state(self, tensor: Any, frame: FrameType) -> None:
+        """The state was made, or loaded from a checkpoint, before the steps were watched."""
+        if self.source(tensor) is Source.OPTIMIZER:
+            return
+        if optimizer := optimizers.running(frame):
+            now = id(optimizer), len(optimizer.state), self.watch.step.index
+            if now != self.optimizer_seen:
+                self.optimizer_seen = now
+                self._tag(list(optimizers.host_state(optimizer)), Source.OPTIMIZER)
+
+    def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
+        for patch in patches.MOVING_METHODS.values():
+            patch.wrap(cleanup, self._move, from_dynamo)
+        for name in () if from_dynamo else ("as_tensor", "asarray"):
+            patches.CONSTRUCTORS[name].wrap(cleanup, self._convert)
+        patches.NEXT_BATCH.wrap(cleanup, self._load, from_dynamo)
+        patches.DATASET_ITEM.wrap(cleanup, self._take, from_dynamo)
 
     def _move(self, move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         """On cpu a move gives the same tensor back, and dispatches no op."""
@@ -95,28 +145,47 @@ class HostTensors(Probe):
         return result
 
     def _put(self, tensor: Any, place: object) -> None:
-        if not (self.on_host or self.batches or self.loading):
+        if not (self.sources or self.loading):
             return
         named = isinstance(place, str | int | torch.device)
         moved = named or (isinstance(place, torch.Tensor) and not self.holds(place))
-        if moved and (storage := storage_of(tensor)) is not None:
-            self.on_host.discard(storage)
-            self.moves_batches |= storage in self.batches
-            self.loading.discard(threading.get_ident())
+        if not moved or (storage := storage_of(tensor)) is None:
+            return
+        self.loading.discard(threading.get_ident())
+        source = self.sources.pop(storage, None)
+        # A library also moves, to be safe, what is on the device already.
+        if source and self.stepping and (source is Source.BATCH or _is_users(caller())):
+            self.moved.add(source)
+        if source is Source.STORED and self.stepping:
+            self.originals.add(storage)
 
     def _load(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         """An iterable dataset may run the model, as one of rollouts does, unless in a worker."""
-        if isinstance(iterator._dataset, IterableDataset) and not iterator._num_workers:
+        dataset = names.dataset_of(iterator)
+        if isinstance(dataset, IterableDataset) and not names.workers_of(iterator):
             return take(iterator)
         self.loading.add(thread := threading.get_ident())
         try:
             batch = take(iterator)
             if thread in self.loading:
-                found = _storages([batch, getattr(batch, "__dict__", None)])
-                (self.on_host if self.moves_batches else self.batches).update(found)
+                source = Source.BATCH if self.stepping else Source.STORED
+                self._tag([batch, getattr(batch, "__dict__", None)], source)
         finally:
             self.loading.discard(thread)
         return batch
+
+    def _take(self, take: Callable[..., Any], *arguments: Any) -> Any:
+        item = take(*arguments)
+        if threading.get_ident() not in self.loading:
+            self._tag(item, Source.STORED)
+        return item
+
+    def _tag(self, batch: object, source: Source) -> None:
+        self.sources.update(dict.fromkeys(_storages(batch), source))
+
+
+def _is_users(frame: FrameType) -> bool:
+    return frames.is_user(frame.f_code.co_filename)
 
 
 def _storages(batch: object) -> Iterator[Any]:
@@ -136,40 +205,15 @@ def caller() -> FrameType:
     return frame
 
 
-def _names_device(frame: FrameType) -> bool:
-    return frame.f_lasti in _calls_with_device(frame.f_code)
-
-
-@cache
-def _calls_with_device(code: CodeType) -> frozenset[int]:
-    """The dispatcher fills in the default device, so only the call itself shows whether it has one.
-
-    A call with `**options` may have.
-    """
-    found: set[int] = set()
-    named = False
-    instructions = list(dis.get_instructions(code))
-    for each, following in zip(instructions, [*instructions[1:], None], strict=True):
-        if each.opname in ("KW_NAMES", "LOAD_CONST") and each.arg is not None:
-            names = code.co_consts[each.arg]
-            named = isinstance(names, tuple) and "device" in names
-        elif each.opname.startswith(("CALL", "PRECALL")):
-            unpacks = each.opname == "CALL_FUNCTION_EX" and each.arg != 0
-            if named or unpacks:
-                found.update(range(each.offset, following.offset if following else each.offset + 2))
-            named = named and each.opname == "PRECALL"
-    return frozenset(found)
-
-
 class RecordedHostTensors(HostTensors):
     """A recording sees ops in its first steps only, and learns there which calls read the host."""
 
-    def start(self) -> None:
-        super().start()
+    def install(self) -> None:
         self.reads: dict[tuple[object, ...], bool] = {}
         self.watching = self.cleanup.enter_context(ExitStack())
 
     def begin(self, step: Step) -> None:
+        super().begin(step)
         if step.index == 0:
             self.intruding = True
             self._hook(self.watching, from_dynamo=True)
@@ -180,11 +224,12 @@ class RecordedHostTensors(HostTensors):
             self.intruding = False
             self.watching.close()
 
-    def is_read_on_host(self, tensor: Any, frame: FrameType) -> bool:
-        call = frame.f_code, frame.f_lasti, tensor.dtype, tensor.dim()
+    def is_read_on_host(self, read: HostRead) -> bool:
+        tensor = read.tensor
+        call = read.caller.f_code, read.caller.f_lasti, tensor.dtype, tensor.dim()
         if self.intruding:
             self.reads[call] = self.reads.get(call, True) and self.holds(tensor)
-        return self.reads.get(call, False)
+        return self.reads.get(call, False) or self.source(tensor) is Source.OPTIMIZER
 
 
 class _FirstSteps(DispatchBesideCompile):

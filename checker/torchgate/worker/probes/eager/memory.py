@@ -6,7 +6,7 @@ from torchgate.model.samples import peaks
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.eager.storages import Storages
-from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
 
 
@@ -52,26 +52,3 @@ class Memory(Probe):
         """When a peak ends, and not on each allocation that leads up to it."""
         if self.at_peak is None:
             self.at_peak = dict(self.storages.by_stack)
-
-
-class FirstMemory(Probe):
-    """Revision 1: with torch.compile off, and without other threads or tensor subclasses."""
-
-    name = "first_memory"
-    needs = (Storages,)
-
-    def start(self) -> None:
-        self.storages = self.watch.probe(Storages)
-        self.peak = 0
-
-    def start_steady(self) -> None:
-        self.peak = self.storages.first_live
-
-    def after_op(self, op: Op) -> None:
-        if self.watch.step.steady:
-            self.peak = max(self.peak, self.storages.first_live)
-
-    after_wrapper_op = after_op
-
-    def finish(self, steps: int) -> Measured:
-        return Measured(earlier={"1": {"peak_memory": self.peak}})

@@ -9,8 +9,9 @@ from torch.optim import optimizer as optimizers
 
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.eager.traffic import does_work
-from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.torch_api import ops
 
 
 class OptimizerOps(Probe):
@@ -32,7 +33,7 @@ class OptimizerOps(Probe):
     def after_op(self, op: Op) -> None:
         # A closure runs the model inside the optimizer's step.
         updating = self.depth > 0 and not (op.backward or torch.is_grad_enabled() or op.compiled)
-        counted = does_work(op) and op.name != "aten::_local_scalar_dense"
+        counted = does_work(op) and op.name != ops.SCALAR_READ
         if updating and counted and self.watch.step.steady:
             self.ops += 1
             self.watch.lines.add_per_step(op.stack, "optimizer_ops", 1)

@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.eager.storages import Held, Storages
-from torchgate.worker.probes.op import is_wrapper
 from torchgate.worker.probes.probe import Measured, Probe, Step
-from torchgate.worker.torch_api.patching import shielded, wrap
+from torchgate.worker.torch_api import names, patches
+from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.tensors import is_wrapper_subclass
 
 
 class _Saved:
@@ -37,26 +36,27 @@ class SavedForBackward(Probe):
 
     def start(self) -> None:
         self.storages = self.watch.probe(Storages)
-        self.native = torch._C._autograd
         self.hooked = False
         self.holders: Counter[int] = Counter()
         self.by_stack: Counter[Stack] = Counter()
         self.live = self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
-        self.hooks = [shielded(hook, True) for hook in (self._pack, lambda saved: saved.tensor)]
+        self.hooks = [shielded(hook) for hook in (self._pack, lambda saved: saved.tensor)]
+        for name in (names.TOP_SAVING_HOOKS, names.POP_SAVING_HOOKS):
+            name.get()
         self.cleanup.callback(self.returned)
-        wrap(self.cleanup, self.native, "_saved_tensors_hooks_disable", self._disable)
+        patches.DISABLE_SAVING_HOOKS.wrap(self.cleanup, self._disable)
 
     def begin(self, step: Step) -> None:
         """In the warm-up too, since Dynamo has a guard on the hooks."""
-        if not self.native._top_saved_tensors_default_hooks(True):
-            self.native._push_saved_tensors_default_hooks(*self.hooks)
+        if not names.TOP_SAVING_HOOKS(True):
+            names.PUSH_SAVING_HOOKS(*self.hooks)
             self.hooked = True
 
     def returned(self) -> None:
-        top = self.native._top_saved_tensors_default_hooks(True)
+        top = names.TOP_SAVING_HOOKS(True)
         if self.hooked and top and top[0] is self.hooks[0]:
-            self.native._pop_saved_tensors_default_hooks()
+            names.POP_SAVING_HOOKS()
             self.hooked = False
 
     def finish(self, steps: int) -> Measured:
@@ -76,7 +76,7 @@ class SavedForBackward(Probe):
         return _Saved(saved, self.watch.attempt(self, self._hold, tensor))
 
     def _hold(self, tensor: Any) -> Callable[[], None] | None:
-        while is_wrapper(type(tensor)):
+        while is_wrapper_subclass(type(tensor)):
             tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
         held, step = self.storages.of(tensor), self.watch.step
         if held is None or not step.steady or held.step != step.index:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import torch
-
 from torchgate.model.counts import Reading
 from torchgate.worker.probes.probe import Probe
+from torchgate.worker.torch_api import names
 
 
 class TpuCompiles(Probe):
@@ -13,4 +12,4 @@ class TpuCompiles(Probe):
     figures = {"compiles": 1, "warmup_compiles": 1}
 
     def read(self, reading: Reading) -> None:
-        reading.counts["compiles"] = int(torch.tpu._get_cache_misses())
+        reading.counts["compiles"] = int(names.TPU_CACHE_MISSES())

@@ -10,23 +10,10 @@ import torch
 
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.op import Op, size, tensors
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe
-
-# These touch no data on this device.
-_ALLOCATING = ("empty", "new_empty", "resize_", "set_", "record_stream", "wait_tensor")
-# These take only a shape from their first argument, or overwrite it.
-_IGNORING = (
-    *("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"),
-    *("_foreach_copy_", "_foreach_zero_", "new_zeros", "new_ones", "new_full"),
-)
-# These read no more of their first argument than they give back.
-_PICKING = ("embedding", "index", "index_select", "gather", "take")
-# These change only as much of their first argument as they are given.
-_PATCHING = (
-    *("index_put_", "_index_put_impl_", "index_copy_", "index_add_", "index_fill_"),
-    *("scatter_", "scatter_add_", "scatter_reduce_", "put_"),
-)
+from torchgate.worker.torch_api import names, ops
+from torchgate.worker.torch_api.tensors import size, tensors
 
 
 class Traffic(Probe):
@@ -60,28 +47,28 @@ def short_name(op: Op) -> str:
 
 def does_work(op: Op) -> bool:
     changes_view = torch.Tag.inplace_view in getattr(op.func, "tags", ())
-    allocates = op.name.partition("::")[2].startswith(_ALLOCATING)
+    allocates = op.name.partition("::")[2].startswith(ops.ALLOCATING)
     return not (op.is_free or op.is_view or changes_view or allocates)
 
 
 def bytes_moved(op: Op) -> int:
-    name, first = short_name(op), tensors(op.args[:1])
+    name, first = op.name, tensors(op.args[:1])
     if "c10d" in op.name:
         return 0
     written = _total(op.outputs or _changed_in_place(op))
     others = _total(op.inputs[len(first) :]) - _total(tensors([op.kwargs.get("out")]))
-    if name in _IGNORING or name.endswith("_like"):
+    if name in ops.IGNORING_FIRST or name.endswith("_like"):
         return others + written
-    if name in _PICKING:
+    if name in ops.PICKING:
         return others + 2 * written
-    if name in _PATCHING:
+    if name in ops.CHANGING_PARTS:
         return 2 * others
     return _total(first) + others + written
 
 
 def _changed_in_place(op: Op) -> list[Any]:
     """Foreach and fused ops return nothing."""
-    parameters = getattr(getattr(op.func, "_schema", None), "arguments", ())
+    parameters = getattr(ops.schema_of(op.func), "arguments", ())
     pairs = zip(parameters, op.args, strict=False)
     return tensors(value for each, value in pairs if each.alias_info and each.alias_info.is_write)
 
@@ -93,7 +80,7 @@ def _total(found: list[Any]) -> int:
 def _extent(tensor: Any) -> int:
     """A dimension that is only broadcast is read once."""
     if tensor.is_sparse:
-        return size(tensor._values()) + size(tensor._indices())
+        return size(names.sparse_values(tensor)) + size(names.sparse_indices(tensor))
     if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
         return size(tensor)
     dimensions = zip(tensor.shape, tensor.stride(), strict=True)

@@ -15,7 +15,7 @@ from torchgate.model.snapshot import Overhead
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.lines.line_costs import Naming
-from torchgate.worker.probes.op import Op
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.xla.xla_counters import LAUNCHES, CounterSource
 from torchgate.worker.torch_api.patching import shielded

@@ -12,6 +12,7 @@ from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
 from torchgate.worker.probes.xla.hlo import Graph
 from torchgate.worker.simulate import xla_replica
+from torchgate.worker.torch_api.names import COMPILED_CALL, XLA_COMPILED_CALL
 
 MAX_HASHES = 16
 
@@ -30,11 +31,11 @@ class GraphCosts(Probe):
         for graph, stack in self.graphs.latest if step.steady else ():
             self.repeated += (done & graph.matmuls).total()
             done |= graph.matmuls
-            names = [frame[2] for frame in stack]
-            start = names.index("compile_wrapper") if "compile_wrapper" in names else 0
+            functions = [frame[2] for frame in stack]
+            start = functions.index(COMPILED_CALL.name) if COMPILED_CALL.name in functions else 0
             user = frames.keep_user(stack[start:])
             self.watch.lines.add(user, "executions", 1)
-            if names[:1] == ["optimized_mod"]:
+            if functions[:1] == [XLA_COMPILED_CALL.name]:
                 self.watch.lines.add(user, DYNAMO_INPUT_SYNC, 1)
 
     def finish(self, steps: int) -> Measured:

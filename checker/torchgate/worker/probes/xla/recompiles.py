@@ -14,9 +14,11 @@ from torchgate.model.snapshot import Clue, Location
 from torchgate.worker.lines import frames, source
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.origins import Origins
-from torchgate.worker.probes.op import Op, spec
+from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
+from torchgate.worker.torch_api import ops
+from torchgate.worker.torch_api.tensors import spec
 
 MAX_OPS = 200_000
 MAX_COMPARED_STEPS = 4
@@ -98,7 +100,7 @@ class Recompiles(Probe):
 
 
 def _arguments(op: Op) -> tuple[tuple[Any, ...], tuple[float, ...]]:
-    schema = getattr(op.func, "_schema", None)
+    schema = ops.schema_of(op.func)
     types = {each.name: str(each.type) for each in schema.arguments} if schema else {}
     options, scalars = [], []
     for name, value in (dict(zip(types, op.args, strict=False)) | op.kwargs).items():

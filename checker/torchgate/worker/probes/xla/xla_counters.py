@@ -16,7 +16,7 @@ from torchgate.model.counts import (
 )
 from torchgate.model.fields import Number
 from torchgate.worker.probes.probe import Probe
-from torchgate.worker.torch_api.patching import wrap
+from torchgate.worker.torch_api import patches
 
 # Reading a metric copies its 1,024 latest samples, so a running program reads as few as it can.
 # Each transfer adds one sample to its byte metric too, which can so stand in for its timed one.
@@ -37,15 +37,14 @@ class CounterSource(Probe):
     sources: ClassVar[Mapping[str, tuple[str, int]]] = FROM_METRICS
 
     def start(self) -> None:
-        import torch_xla
         from torch_xla.debug import metrics
 
         self.api = metrics
         self.fallbacks = {name for name in self.watch.hints.moved if "::" in name}
         self.banked_counters: Counter[str] = Counter()
         self.banked_metrics: dict[str, tuple[int, Number]] = {}
-        wrap(self.cleanup, torch_xla._XLAC, "_clear_xla_counters", self._bank_counters)
-        wrap(self.cleanup, torch_xla._XLAC, "_clear_xla_metrics", self._bank_metrics)
+        patches.XLA_CLEAR_COUNTERS.wrap(self.cleanup, self._bank_counters)
+        patches.XLA_CLEAR_METRICS.wrap(self.cleanup, self._bank_metrics)
 
     def counter(self, name: str) -> int:
         return self.banked_counters[name] + int(self.api.counter_value(name) or 0)

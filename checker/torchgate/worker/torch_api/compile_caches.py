@@ -11,38 +11,37 @@ from pathlib import Path
 from typing import Any
 
 from torchgate.model.workload import Workload
-from torchgate.worker.process import checkout
+from torchgate.worker.torch_api import patches, versions
 from torchgate.worker.torch_api.import_hooks import after_import
-from torchgate.worker.torch_api.patching import wrap
 
 
-def share_compiler_checks(cleanup: ExitStack) -> None:
-    """Inductor tries each instruction set in a new Python, which takes seconds in each process."""
+def share_compiler_checks(cleanup: ExitStack, scratch: str) -> None:
+    patch = patches.INSTRUCTION_SET_CHECK
 
-    def remember(module: Any) -> None:
-        if hasattr(getattr(module, "VecISA", None), "check_build"):
-            wrap(cleanup, module.VecISA, "check_build", _check_once)
+    def remember(_: Any) -> None:
+        if patch.exists():  # It only saves time.
+            patch.wrap(cleanup, partial(_check_once, scratch))
 
-    after_import(cleanup, "torch._inductor.cpu_vec_isa", remember)
+    after_import(cleanup, patch.module, remember)
 
 
-def _check_once(check: Callable[..., bool], isa: Any, code: str) -> bool:
+def _check_once(scratch: str, check: Callable[..., bool], isa: Any, code: str) -> bool:
     from torch._inductor import config
 
     question = f"{config.__file__} {config.cpp.cxx} {isa.build_arch_flags()} {code}"
-    passed = Path(checkout.entered().scratch, f"builds-{_digest(question)}")
+    passed = Path(scratch, f"builds-{_digest(question)}")
     if not passed.exists() and check(isa, code):
         passed.touch()
     return passed.exists()
 
 
-def share_graphs(workload: Workload, code: str, warm_up: ExitStack) -> None:
+def share_graphs(workload: Workload, code: str, scratch: str, warm_up: ExitStack) -> None:
     """Among the processes that time one workload of one `code`. Others may compile differently.
 
     Inductor's caches close with `warm_up`, so a step that compiles is timed compiling.
     """
     tag = _digest(code, workload.name, workload.device)
-    programs = os.path.join(checkout.entered().scratch, f"programs-{tag}")
+    programs = os.path.join(scratch, f"programs-{tag}")
     os.environ["XLA_PERSISTENT_CACHE_PATH"] = programs
     after_import(warm_up, "torch.compiler.config", partial(_set_tag, tag))
     after_import(warm_up, "torch._inductor.config", partial(_open, warm_up, "fx_graph_cache"))
@@ -52,7 +51,7 @@ def share_graphs(workload: Workload, code: str, warm_up: ExitStack) -> None:
 
 
 def _set_tag(tag: str, config: Any) -> None:
-    if hasattr(config, "cache_key_tag"):
+    if versions.CACHE_KEY_TAG.exists():
         config.cache_key_tag = tag
 
 

@@ -1,0 +1,65 @@
+"""Syncs and copies on a device with memory of its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchgate.worker.lines import frames
+from torchgate.worker.probes.eager.host_syncs import HostSyncs
+from torchgate.worker.probes.events import HostRead, Op, Transfer
+from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.torch_api.tensors import size, tensors
+
+COPIES = (ops.TO_COPY, ops.COPY_IN_PLACE)
+
+
+class SyncsAndCopies(HostSyncs):
+    figures = {
+        **HostSyncs.figures,
+        **dict.fromkeys(("transfers_to_device", "bytes_to_device", "bytes_from_device"), 2),
+    }
+
+    def start_steady(self) -> None:
+        super().start_steady()
+        for name in () if self.watch.in_users_program else ("tensor", "as_tensor"):
+            patches.CONSTRUCTORS[name].wrap(self.cleanup, self._construct)
+
+    def on_transfer(self, transfer: Transfer) -> None:
+        self.add(transfer.stack, transfer.name, **transfer.amounts)
+
+    def on_host_read(self, read: HostRead) -> None:
+        amounts = {"host_syncs": 1, "bytes_from_device": size(read.tensor)}
+        self.watch.emit(Transfer(read.stack, read.method, amounts))
+
+    def after_op(self, op: Op) -> None:
+        if op.name not in COPIES:
+            super().after_op(op)
+        elif op.touches(self.watch.device) and (amounts := self._copied(op)):
+            self.watch.emit(Transfer(op.stack, op.name, amounts, op))
+
+    def _copied(self, op: Op) -> dict[str, int]:
+        source, result = op.args[op.name == ops.COPY_IN_PLACE], op.result
+        if not isinstance(source, torch.Tensor) or source.device.type == result.device.type:
+            return {}
+        if result.device.type == self.watch.device:
+            return _upload(result)
+        waits = not (op.kwargs.get("non_blocking") or any(op.args[2:3]))
+        download = {"host_syncs": int(waits), "bytes_from_device": size(source)}
+        return {} if self.thread.reading else download
+
+    def _construct(self, construct: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        before = self.totals["transfers_to_device"]
+        result = construct(*args, **kwargs)
+        from_host = not tensors(args[:1]) and result.device.type == self.watch.device
+        if from_host and self.totals["transfers_to_device"] == before:
+            stack = frames.user_stack(sys._getframe())
+            self.watch.emit(Transfer(stack, "torch.tensor", _upload(result)))
+        return result
+
+
+def _upload(tensor: Any) -> dict[str, int]:
+    return {"transfers_to_device": 1, "bytes_to_device": size(tensor)}

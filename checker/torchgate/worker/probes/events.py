@@ -1,0 +1,97 @@
+"""The events that a step is turned into. The observer numbers them and hands them to the probes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, ClassVar
+
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.torch_api import ops
+
+
+@dataclass(slots=True)
+class Event:
+    """A probe reads one kind by having the method that `hook` names, or all by `on_event`."""
+
+    hook: ClassVar[str]
+    # The user's lines that were running, innermost first.
+    stack: Stack
+    # Its place in time among the events of this process.
+    order: int = field(default=0, init=False)
+
+
+@dataclass(slots=True)
+class Op(Event):
+    """An op that has run on plain tensors."""
+
+    hook = "after_op"
+    func: Any
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[Any]
+    outputs: list[Any]
+    result: Any
+    # Whether it was called under torch.compile.
+    compiled: bool
+    backward: bool
+    in_other_thread: bool
+    # Whether it does the work of an op on a subclass such as DTensor.
+    inside_subclass: bool
+    # For an einsum on XLA: whether it was called by another name than `torch.einsum`.
+    aliased: bool
+
+    @property
+    def is_free(self) -> bool:
+        return self.name.startswith(ops.FREE)
+
+    @property
+    def is_view(self) -> bool:
+        return bool(getattr(self.func, "is_view", False)) or self.name == ops.UNMARKED_VIEW
+
+    @property
+    def fresh(self) -> list[Any]:
+        """Its outputs, without those that it changed in place."""
+        return [out for out in self.outputs if all(out is not own for own in self.inputs)]
+
+    def touches(self, device: str) -> bool:
+        return any(tensor.device.type == device for tensor in (*self.outputs, *self.inputs))
+
+
+@dataclass(slots=True)
+class SubclassOp(Op):
+    """An op on a subclass such as DTensor. It comes after the plain ops that did its work."""
+
+    hook = "after_subclass_op"
+
+
+@dataclass(slots=True)
+class HostRead(Event):
+    """Python is about to read a tensor, as with `.item()`."""
+
+    hook = "on_host_read"
+    method: str
+    tensor: Any
+    caller: FrameType
+    # Whether it reads what the last `.cpu()` gave, which on cpu is the same tensor.
+    of_a_copy: bool
+
+
+@dataclass(slots=True)
+class Save(Event):
+    """`torch.save` writes a storage."""
+
+    hook = "on_save"
+    storage: Any
+
+
+@dataclass(slots=True)
+class Transfer(Event):
+    """Data has moved between the host and a device with memory of its own."""
+
+    hook = "on_transfer"
+    name: str
+    # What it adds to host_syncs, transfers_to_device, bytes_to_device and bytes_from_device.
+    amounts: dict[str, int]
+    op: Op | None = None

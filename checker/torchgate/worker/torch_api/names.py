@@ -1,0 +1,102 @@
+"""Every private name of torch and torch_xla that is read or called. `patches.py` has the rest."""
+
+from __future__ import annotations
+
+from operator import attrgetter, methodcaller
+
+from torchgate.worker.torch_api.lookup import Function, Name
+
+# The dispatcher.
+DISPATCH_MODE = Name("torch.utils._python_dispatch:TorchDispatchMode")
+PUSH_MODE = Name("torch.utils._python_dispatch:_push_mode")
+POP_MODE = Name("torch.utils._python_dispatch:_pop_mode")
+WITHOUT_MODES = Name("torch.utils._python_dispatch:_disable_current_modes")
+ACTIVE_MODES = Name("torch.utils._python_dispatch:_get_current_dispatch_mode_stack")
+MODE_COUNT = Name("torch:_C._len_torch_dispatch_stack")
+MODE_FOR_KEY = Name("torch:_C._get_dispatch_mode")
+FAKE_MODE_KEY = Name("torch:_C._TorchDispatchModeKey.FAKE")
+DISPATCH_KEY = Name("torch:_C.DispatchKey")
+KEYS_AFTER = Name("torch:_C._dispatch_keyset_full_after")
+HAS_KERNEL = Name("torch:_C._dispatch_has_kernel")
+ALL_OP_NAMES = Name("torch:_C._dispatch_get_all_op_names")
+OP_OVERLOAD = Name("torch._ops:OpOverload")
+HIGHER_ORDER_OP = Name("torch._ops:HigherOrderOperator")
+FLOP_FORMULAS = Name("torch.utils.flop_counter:flop_registry")
+schema_of = attrgetter("_schema")
+kernel_caller_of = attrgetter("_op_dk")
+unregister = methodcaller("_destroy")
+
+# Tensors.
+HAS_STORAGE = Name("torch:_C._has_storage")
+# Tensor.tolist, without the patch that counts it as a sync.
+UNCOUNTED_TOLIST = Name("torch:_C.TensorBase.tolist")
+IS_FUNCTIONAL = Name("torch:_is_functional_tensor")
+TO_FUNCTIONAL = Name("torch:_to_functional_tensor")
+FAKE_TENSOR = Name("torch._subclasses.fake_tensor:FakeTensor")
+FAKE_MODE = Name("torch._subclasses.fake_tensor:FakeTensorMode")
+NEEDS_VALUES = (
+    Name("torch._subclasses.fake_tensor:DataDependentOutputException"),
+    Name("torch._subclasses.fake_tensor:DynamicOutputShapeException"),
+)
+SHARED_STORAGES = Name("torch.multiprocessing.reductions:shared_cache")
+version_of = attrgetter("_version")
+is_view = methodcaller("_is_view")
+sparse_values = methodcaller("_values")
+sparse_indices = methodcaller("_indices")
+stored_elements = methodcaller("_nnz")
+
+# Autograd.
+CURRENT_NODE = Name("torch:_C._current_autograd_node")
+NEXT_NODE_NUMBER = Name("torch:_C._autograd._get_sequence_nr")
+TOP_SAVING_HOOKS = Name("torch:_C._autograd._top_saved_tensors_default_hooks")
+PUSH_SAVING_HOOKS = Name("torch:_C._autograd._push_saved_tensors_default_hooks")
+POP_SAVING_HOOKS = Name("torch:_C._autograd._pop_saved_tensors_default_hooks")
+PROFILER_IS_ON = Name("torch:_C._autograd._profiler_enabled")
+node_number = methodcaller("_sequence_nr")
+
+# Modules, optimizers and loaders.
+# Its locals never change, so reading them keeps no tensor alive for longer.
+MODULE_CALL = Function("torch.nn.modules.module:_wrapped_call_impl")
+OPTIMIZER_STEP = Function("torch.optim.optimizer:wrapper")
+# What torch's optimizers keep on the host, unless they are fused or capturable.
+HOST_STATE = ("step", "mu_product")
+# The attributes under which torch.compile, FSDP and checkpointing keep the module that they wrap.
+WRAPPED_MODULE = frozenset(
+    {"_orig_mod", "_orig_module", "_fsdp_wrapped_module", "_fpw_module"}
+    | {"_checkpoint_wrapped_module"}
+)
+CHILD_MODULES = "_modules"
+dataset_of = attrgetter("_dataset")
+workers_of = attrgetter("_num_workers")
+
+# torch.compile.
+DYNAMO = Name("torch._dynamo")
+DYNAMO_COUNTERS = Name("torch._dynamo.utils:counters")
+GRAPH_BREAKS = Name("torch._dynamo.utils:graph_break_reasons")
+COMPILED_CALL = Function("torch._dynamo.eval_frame:compile_wrapper")
+UNCOMPILED_CALL = Function("torch._dynamo.eval_frame:_fn")
+# Dynamo's own frames stand between a call and a function that is kept from being compiled.
+COMPILER_FILES = ("_dynamo", "_compile.py")
+# torch.compile imports these on first use, which takes longer than loading a cached graph.
+SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
+
+# torch.distributed.
+FAKE_BACKEND = Name("torch.testing._internal.distributed.fake_pg")
+WORK_FROM_FUTURE = Name("torch:_C._distributed_c10d._create_work_from_future")
+
+# Accelerators. Each of these modules has the function if torch was built for it.
+IS_IN_BAD_FORK = tuple(
+    Name(f"torch:{each}._is_in_bad_fork") for each in ("cuda", "xpu", "mtia", "mps")
+)
+TPU_CACHE_MISSES = Name("torch:tpu._get_cache_misses")
+
+# torch_xla.
+XLA_NATIVE_MODULE = "_XLAC"
+XLA_IS_RUNNING = Name("torch_xla:_XLAC._xla_runtime_is_initialized")
+XLA_REPLICAS = Name("torch_xla:_XLAC._xla_get_replication_devices_count")
+XLA_ORDINAL = Name("torch_xla:_XLAC._xla_get_default_device_ordinal")
+XLA_COUNTER_NAMES = Name("torch_xla:_XLAC._xla_counter_names")
+XLA_COUNTER_VALUE = Name("torch_xla:_XLAC._xla_counter_value")
+XLA_PREPARE_TO_EXIT = Name("torch_xla:_prepare_to_exit")
+XLA_TPU_DEVICES = Name("torch_xla._internal.tpu:num_available_devices")
+XLA_COMPILED_CALL = Function("torch_xla._dynamo.dynamo_bridge:optimized_mod")

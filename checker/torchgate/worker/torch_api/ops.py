@@ -1,0 +1,121 @@
+"""What torchgate knows of single ops, by the names under which they are dispatched."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+from torchgate.worker.torch_api import names
+
+
+def _aten(*ops: str) -> tuple[str, ...]:
+    return tuple(f"aten::{op}" for op in ops)
+
+
+DEVICE_OF = "prim::device"
+DETACH = "aten::detach"
+EINSUM = "aten::einsum"
+SCALAR_READ = "aten::_local_scalar_dense"
+TO_COPY = "aten::_to_copy"
+COPY_IN_PLACE = "aten::copy_"
+UNMARKED_VIEW = "aten::_unsafe_view"
+# torch_xla follows an update in place with this.
+XLA_UPDATED = "aten::_propagate_xla_data"
+# torch_xla's counters for the ops with which a loader's thread uploads.
+XLA_UPLOADING = {
+    "xla::_to_copy",
+    "xla::_copy_from",
+    "xla::empty_symint",
+    "xla::empty_strided_symint",
+}
+# These hand over a tensor that was made from Python's or NumPy's data.
+FROM_DATA = _aten("lift_fresh", "lift_fresh_copy")
+# Prefixes of bookkeeping that does no work on any device.
+FREE = (*_aten("detach", "alias", "lift_fresh"), XLA_UPDATED, "profiler::", "prim::")
+COMPARING = _aten("equal", "allclose")
+
+# Syncs.
+INDEX = "aten::index"
+INDEXING = (INDEX, *_aten("index_put", "index_put_"))
+# These kernels read a value on cpu, where that is free, and do without on an accelerator. The
+# first pattern is that of release 529b215.
+FIRST_READS_ON_CPU_ONLY = re.compile(
+    r"::(_fused_|_foreach_|_amp_|_assert_async|fill|_?index_put|multinomial|_?embedding_bag)"
+)
+READS_ON_CPU_ONLY = re.compile(
+    FIRST_READS_ON_CPU_ONLY.pattern + r"|::((_scaled)?_grouped_mm|_scaled_mm|_?fake_quantize)"
+)
+
+# Bytes moved. Prefixes of the ops that touch no data:
+ALLOCATING = ("empty", "new_empty", "resize_", "set_", "record_stream", "wait_tensor")
+# These take only a shape from their first argument, or overwrite it.
+IGNORING_FIRST = _aten(
+    *("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"),
+    *("_foreach_copy_", "_foreach_zero_", "new_zeros", "new_ones", "new_full"),
+)
+# These read no more of their first argument than they give back.
+PICKING = _aten("embedding", "index", "index_select", "gather", "take")
+# These change only as much of their first argument as they are given.
+CHANGING_PARTS = _aten(
+    *("index_put_", "_index_put_impl_", "index_copy_", "index_add_", "index_fill_"),
+    *("scatter_", "scatter_add_", "scatter_reduce_", "put_"),
+)
+
+# Attention.
+FUSED_ATTENTION = re.compile(
+    r"(attention|flash_attn|varlen_attn|_transformer_encoder_layer_fwd)(?!.*(backward|bwd))"
+)
+BATCHED_PRODUCTS = _aten("bmm", "baddbmm")
+DROPOUTS = _aten("bernoulli_", "native_dropout")
+# Only scaled_dot_product_attention's unfused path calls this one.
+SAFE_SOFTMAX = "aten::_safe_softmax"
+SOFTMAXES = (SAFE_SOFTMAX, *_aten("_softmax", "_masked_softmax"))
+
+# What Inductor is meant to leave to a library. It calls any other op because it cannot fuse it.
+LIBRARY_CALLS = re.compile(
+    r"c10d|mkl|cudnn|onednn|inductor::|attention|convolution|::(randint|_int_mm|_scaled_mm)$"
+    r"|::(add|b|baddb|addb)?mm_?$"
+)
+
+# Collectives. An op in the first namespace returns its own operands.
+C10D = "c10d::"
+COLLECTIVE_NAMESPACES = (C10D, "_c10d_functional", "_dtensor::")
+# torch's fake group leaves the results of these unwritten. Each takes its results first.
+FAKE_UNWRITTEN = tuple(
+    C10D + op
+    for op in (
+        *("_reduce_scatter_base_", "reduce_scatter_", "reduce_scatter_tensor_coalesced_"),
+        *("alltoall_", "alltoall_base_", "allgather_into_tensor_coalesced_", "gather_", "scatter_"),
+    )
+)
+FAKE_RECEIVES = (f"{C10D}recv_", f"{C10D}recv_any_source_")
+FAKE_SEND = f"{C10D}send"
+
+
+def c10d_ops() -> list[str]:
+    """Every collective ends in one of these."""
+    return [name for name in names.ALL_OP_NAMES() if name.startswith(C10D) and "." not in name]
+
+
+@cache
+def name_of(func: Any) -> str:
+    """Without its overload."""
+    return str(func.name().partition(".")[0])
+
+
+def schema_of(func: Any) -> Any:
+    """None for what is no single op, such as flex_attention or torch_xla's einsum."""
+    return names.schema_of(func) if isinstance(func, names.OP_OVERLOAD.value) else None
+
+
+@cache
+def is_composite(func: Any) -> bool:
+    """Whether an op has no kernel of its own on cpu, and only calls others."""
+    keys = names.DISPATCH_KEY.value
+    return bool(
+        func.namespace == "aten"
+        and names.HAS_KERNEL(func.name())
+        and func.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd)
+        and not func.has_kernel_for_dispatch_key(keys.CPU)
+    )

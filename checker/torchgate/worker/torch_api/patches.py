@@ -1,0 +1,143 @@
+"""Everything that torchgate replaces or intercepts in the measured process, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from torchgate.worker.torch_api.patching import CompositePatch, KernelPatch, Patch
+
+
+def _each(prefix: str, *members: str) -> dict[str, Patch]:
+    return {member: Patch(prefix + member) for member in members}
+
+
+# Host syncs. On cpu these calls dispatch no op that shows a read.
+READING_METHODS = _each(
+    "torch:Tensor.",
+    *("item", "tolist", "numpy", "cpu"),
+    *("__bool__", "__float__", "__int__", "__index__", "__repr__", "__format__"),
+)
+# `torch.save` asks where each storage is, and on an accelerator then downloads it.
+SAVED_LOCATION = Patch("torch.serialization:location_tag")
+# A kernel reads a value through this op, below any dispatch mode.
+SCALAR_READ = KernelPatch("aten::_local_scalar_dense")
+# On cpu these check their input by reading it, which they skip on an accelerator.
+ONE_HOT = CompositePatch("aten::one_hot")
+QUANTILES = tuple(
+    CompositePatch(f"aten::{op}{form}")
+    for op in ("quantile", "nanquantile")
+    for form in ("", ".scalar")
+)
+
+# Which tensors would be on the host. On cpu a move dispatches no op.
+MOVING_METHODS = _each("torch:Tensor.", "to", "type_as")
+NEXT_BATCH = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
+DATASET_ITEM = Patch("torch.utils.data:TensorDataset.__getitem__")
+# These convert, and copy to a device, below any dispatch mode. Dynamo knows them by identity, so
+# they are left alone while torch.compile is on.
+CONSTRUCTORS = _each("torch:", "tensor", "as_tensor", "asarray")
+
+# Memory. FSDP frees its parameters by resizing their storage, which dispatches no op.
+RESIZE_STORAGE = Patch("torch:UntypedStorage.resize_")
+# torch.func refuses to run under hooks for saved tensors, so they are removed when it asks.
+DISABLE_SAVING_HOOKS = Patch("torch:_C._autograd._saved_tensors_hooks_disable")
+_WEAK_REFERENCES = Patch("torch.utils:weakref")
+
+# Dispatch modes belong to one thread, so each new thread is given its own.
+THREAD_START = Patch("threading:Thread.start")
+# torch's warnings are seen whatever the program does with them.
+SHOW_WARNING = Patch("warnings:_showwarnmsg")
+# A script that logs every so many seconds must do so at the same step in every pass.
+CLOCKS = _each(
+    "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))
+)
+SLEEP = Patch("time:sleep")
+
+# torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
+COMPILE = Patch("torch:compile")
+COMPILE_FRAME = Patch("torch._dynamo.convert_frame:CatchErrorsWrapper.__call__")
+RECOMPILE_REASONS = Patch("torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons")
+RECOMPILE_LIMIT = Patch("torch._dynamo.convert_frame:exceeds_recompile_limit")
+UNSUPPORTED = Patch("torch._dynamo.exc:Unsupported.__init__")
+# Inductor's graphs, when they are made and when they run.
+INDUCTOR_GRAPH_MADE = Patch("torch._inductor.output_code:CompiledFxGraph.__init__")
+INDUCTOR_GRAPH_RUN = Patch("torch._inductor.output_code:CompiledFxGraph.__call__")
+# Generated code allocates through these, below any dispatch mode. Other devices have none.
+INDUCTOR_ALLOCATIONS = {
+    device: Patch(f"torch:_C._dynamo.guards._empty_strided_{device}")
+    for device in ("cpu", "cuda", "xpu", "mtia")
+}
+# Inductor tries each instruction set in a new Python, which takes seconds in each process.
+INSTRUCTION_SET_CHECK = Patch("torch._inductor.cpu_vec_isa:VecISA.check_build")
+
+# shapes_only: a fake tensor has no values to give.
+FAKE_READS = _each("torch._subclasses.fake_tensor:FakeTensor.", "tolist", "numpy")
+
+# ranks: no other process exists to start, to join or to wait for.
+SPAWNS = _each("torch.multiprocessing:", "spawn", "start_processes")
+JOIN_GROUP = Patch("torch.distributed:init_process_group")
+GROUP_CALLS = (
+    JOIN_GROUP,
+    *_each("torch.distributed:", "destroy_process_group", "monitored_barrier").values(),
+    *_each(
+        "torch.distributed.distributed_c10d:",
+        *("init_process_group", "destroy_process_group", "monitored_barrier"),
+    ).values(),
+    Patch("torch.distributed.device_mesh:init_process_group"),
+)
+NEW_GROUP = Patch("torch.distributed.distributed_c10d:_new_group_with_tag")
+
+
+@cache
+def collective(op: str) -> KernelPatch:
+    """One of c10d's ops: to count it in a recording, or to give the fake group's a result."""
+    return KernelPatch(op)
+
+
+# torch_xla lowers einsum without dispatching it.
+EINSUM = Patch("torch:einsum")
+NATIVE_EINSUM = Patch("torch:_VF.einsum")
+# A script's step lasts until its own sync.
+XLA_SYNC = Patch("torch_xla:_XLAC._xla_step_marker")
+# Every openxla compile clears these, so their values are saved just before.
+XLA_CLEAR_COUNTERS = Patch("torch_xla:_XLAC._clear_xla_counters")
+XLA_CLEAR_METRICS = Patch("torch_xla:_XLAC._clear_xla_metrics")
+# A persistent compile cache would hide compiles.
+XLA_CACHE = Patch("torch_xla.runtime:initialize_cache")
+# The compiler names a dump after its graph, and only the default name tells a step's graph from
+# the runtime's own. torch_xla.compile gives each function's graphs another.
+XLA_GRAPH_NAME = Patch("torch_xla:_XLAC._set_current_graph_name")
+
+# One XLA replica of many.
+XLA_SPAWN = Patch("torch_xla._internal.pjrt:spawn")
+XLA_WORLD_SIZE = Patch("torch_xla.runtime:_WORLD_SIZE")
+XLA_OWN_ORDINAL = Patch("torch_xla.runtime:_ORDINAL")
+XLA_DEVICE_COUNTS = _each(
+    "torch_xla.runtime:", "global_device_count", "global_runtime_device_count"
+)
+XLA_USE_SPMD = Patch("torch_xla.runtime:use_spmd")
+XLA_RENDEZVOUS = Patch("torch_xla.core.xla_model:xla_rendezvous")
+XLA_COLLECTIVES = _each(
+    "torch_xla:_XLAC._xla_",
+    *("all_reduce", "all_reduce_inplace", "all_to_all", "collective_permute", "send", "recv"),
+    *(
+        op + form
+        for op in ("all_gather", "reduce_scatter")
+        for form in ("", "_out", "_coalesced", "_coalesced_out")
+    ),
+)
+
+
+def allow_swapping(cleanup: ExitStack) -> None:
+    """`Module.to` swaps subclass parameters, but refuses any that a probe refers to weakly."""
+    _WEAK_REFERENCES.replace(cleanup, SimpleNamespace(getweakrefs=lambda tensor: []))
+
+
+def decomposition(func: Any) -> Callable[..., Any]:
+    """In inference mode a composite op skips autograd's kernel, and its patch with it."""
+    patched = (each for each in (ONE_HOT, *QUANTILES) if each.op == func.name())
+    return next((each.around(func.decompose) for each in patched), func.decompose)
