@@ -11,8 +11,10 @@ from torchgate.github.gate import Gate
 from torchgate.github.sticky import WRITE, Sticky
 from torchgate.judge.check import with_command
 from torchgate.judge.differences import file_edit
-from torchgate.model.report import Report, verdict_of
+from torchgate.model.report import Finding, Report, verdict_of
 from torchgate.report import markdown
+
+MAX_LISTED_FILES = 3000
 
 
 def post(report: Report, event: Event, client: Client, gate: Gate, always: bool) -> str:
@@ -43,7 +45,15 @@ def _distrust(
         for finding in findings
         if finding.rule == "edit" and finding.status == "note"
     }
-    for each in client.pages(f"/repos/{event.repository}/pulls/{pull.number}/files", WRITE):
+    files = list(client.pages(f"/repos/{event.repository}/pulls/{pull.number}/files", WRITE))
+    if len(files) >= MAX_LISTED_FILES:
+        message = (
+            f"GitHub lists only the first {MAX_LISTED_FILES:,} files of this pull request, so it "
+            "may edit baselines or the policy unseen"
+        )
+        advice = "Review those files by hand, or split the pull request."
+        findings.insert(0, Finding("", "", "edit", "error", message, advice=advice))
+    for each in files:
         for file in filter(None, (field(each, "filename"), field(each, "previous_filename"))):
             if gate.owns(file) and file not in admitted:
                 findings.append(file_edit(file, []))

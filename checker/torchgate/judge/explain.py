@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from torchgate.judge import constants
 from torchgate.judge.decide import Decided, Decision, Status, compare
 from torchgate.judge.locate import FEW_EDITS, Locator, unique
 from torchgate.model.report import Effect, Excuse, Finding
@@ -180,6 +181,9 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         places = locator.locations(figure, rule.first_lines(change, locator))
         clues = list(dict.fromkeys(clue.text for clue in locator.clues(figure.name)))[:3]
         details = (*[_FROM_BASE] * cause.from_base, *clues, *rule.details(change, locator))
+    advice = rule.advice_for(result) if change.worse else ""
+    if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
+        advice = constants.ADVICE
     return Finding(
         result.name,
         result.target,
@@ -193,7 +197,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         figure.name,
         change.before,
         change.after,
-        advice=rule.advice_for(result) if change.worse else "",
+        advice=advice,
         locations=places,
         details=details,
         effects=tuple(_effect(each.change) for each in group.effects),

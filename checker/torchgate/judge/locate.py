@@ -11,7 +11,14 @@ from torchgate.model.baseline import Baseline, StoredSite
 from torchgate.model.fields import Number
 from torchgate.model.names import assigned_in, words_in
 from torchgate.model.snapshot import Clue, Location, Result, Site
-from torchgate.model.summary import clue_site, family, located_clues, stored_site
+from torchgate.model.summary import (
+    LIBRARY,
+    clue_site,
+    family,
+    library_sites,
+    located_clues,
+    stored_site,
+)
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import Figure
 from torchgate.rules.rule import Suspect
@@ -58,7 +65,8 @@ class Locator:
 
     @cached_property
     def matched(self) -> dict[int, StoredSite]:
-        return match(self.result.sites, (s for s in self.baseline.sites if s.op not in FIGURES))
+        own = (s for s in self.baseline.sites if s.op not in FIGURES and s.op != LIBRARY)
+        return match(self.result.sites, own)
 
     def clues(self, metric: str) -> list[Clue]:
         """The probes' explanations, without those that the baseline had if any is new."""
@@ -73,10 +81,7 @@ class Locator:
     def holders(self, figure: Figure) -> list[Suspect]:
         """Every line that has a share of the figure."""
         share = partial(share_of, names=figure.sites or (figure.name,))
-        steps = self.result.steady.steps, self.baseline.steps
-        # A recording follows the lines for a fixed number of steps.
-        rescale = figure.scope == "steps" and all(steps) and self.result.origin != "record"
-        scale = steps[0] / steps[1] if rescale else 1
+        scale = self._scale(figure)
         found = []
         for index, site in enumerate(self.result.sites):
             if amount := share(site.figures):
@@ -122,11 +127,35 @@ class Locator:
             old = (each.site for each in holders if each.excess <= 0 and not each.site.depth)
             places[MAX_LOCATIONS - 1 :] = []
             places += [replace(site.at, note="already in the baseline") for site in old]
-        # The baseline has no library lines, so on an old line it is unknown which of them grew.
-        inside += [at for each in suspects if each.new for at in library_lines(each.site, figure)]
+        inside += self._grown_in_libraries(figure, suspects)
         if not (places or inside) and self.result.at:
             places = [replace(self.result.at, note=OBSERVED)]
         return unique(places) + tuple(at for at in inside[:1] if at not in places)
+
+    def _grown_in_libraries(self, figure: Figure, suspects: list[Suspect]) -> list[Location]:
+        """A baseline keeps library lines for counts. For a cost, only a new line's are known."""
+        share = partial(share_of, names=figure.sites or (figure.name,))
+        kept = any(share(each.figures) for each in library_sites(self.result.sites))
+        lines = [at for s in suspects if s.new or kept for at in library_lines(s.site, figure)]
+        if not kept:
+            return lines
+        stored = [
+            each for each in self.baseline.sites if each.op == LIBRARY and share(each.figures)
+        ]
+        excess: dict[Location, Number] = defaultdict(int)
+        for line in (line for site in self.result.sites for line in site.inside):
+            excess[line.at] += share(line.figures)
+        merged = [Site(at, LIBRARY, "", 0, {}) for at, amount in excess.items() if amount]
+        for index, old in match(merged, stored).items():
+            excess[merged[index].at] -= self._scale(figure) * share(old.figures)
+        return sorted((at for at in lines if excess[at] > 0), key=lambda at: -excess[at])
+
+    def _scale(self, figure: Figure) -> float:
+        """From the baseline's number of steps to this run's."""
+        steps = self.result.steady.steps, self.baseline.steps
+        # A recording follows the lines for a fixed number of steps.
+        rescale = figure.scope == "steps" and all(steps) and self.result.origin != "record"
+        return steps[0] / steps[1] if rescale else 1
 
     def _add_edits(self, places: list[Location], explained: int, suspects: list[Suspect]) -> None:
         """An edited line may cost nothing itself, as one that sets a flag does."""

@@ -81,12 +81,16 @@ def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Fin
         "severities": settings.severities,
         "allow_fallbacks": settings.allow_fallbacks,
     }
+    ops = {name for name in counters if "::" in name}
     for section, patterns in globs.items():
         for pattern in patterns:
+            # Only a name of the same kind is worth suggesting.
+            is_op = "::" in pattern or section == "allow_fallbacks"
+            alike = {name for name in ops if _may_be_meant(name, pattern)} if is_op else known - ops
             if not is_another_jobs(pattern) and not any(matches_glob(n, pattern) for n in known):
                 message = f"the policy's {place}{section}: {pattern!r} matches nothing"
                 as_glob = pattern.replace(".*", "*").replace(".+", "*")
-                yield _note(message, pattern, known, fix=as_glob, why="it is a glob")
+                yield _note(message, pattern, alike, fix=as_glob, why="it is a glob")
     for expectation in settings.expect:
         pattern = expectation.pattern
         matches = any(re.fullmatch(pattern, name) for name in counters)
@@ -96,6 +100,11 @@ def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Fin
             message = f"the policy's {place}expect: {pattern!r} matches no counter"
             as_regex = _GLOB_STAR.sub(".*", pattern)
             yield _note(message, pattern, counters, fix=as_regex, why="it is a regular expression")
+
+
+def _may_be_meant(op: str, typed: str) -> bool:
+    """A shared namespace alone does not make two ops alike."""
+    return bool(nearest(typed.rpartition(":")[2], [op.rpartition(":")[2]], cutoff=0.7))
 
 
 def _is_slip(expectation: Expectation, known: Collection[str]) -> bool:

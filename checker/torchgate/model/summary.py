@@ -18,12 +18,15 @@ from torchgate.model.counts import FROM_METRICS
 from torchgate.model.fields import Number
 from torchgate.model.names import canonical, fold
 from torchgate.model.samples import LOW, quantile
-from torchgate.model.snapshot import Clue, Instructions, Result, Site, Timing
+from torchgate.model.snapshot import Clue, Instructions, Location, Result, Site, Timing
 
 # Tensors and buffers are freed on other threads, at no fixed step.
 _VOLATILE = ("Destroy", "Release")
 _COUNTED = {count: source for count, (source, part) in FROM_METRICS.items() if part == 0}
 MAX_FUNCTIONS = 300
+# The op of a stored site that is a library's line, and the figures that such a site keeps.
+LIBRARY = "library"
+LIBRARY_FIGURES = ("host_syncs", "transfers_to_device", "collectives", "unfused_attention")
 
 
 def build_of(result: Result) -> Build:
@@ -67,7 +70,7 @@ def summarise(result: Result) -> Baseline:
         ops=result.ops,
         code=result.code,
         graphs=result.graphs,
-        sites=tuple(map(stored_site, sites)),
+        sites=(*map(stored_site, sites), *library_sites(result.sites)),
     )
 
 
@@ -138,6 +141,17 @@ def stored_site(site: Site) -> StoredSite:
     code = _digest(re.sub(r"\s+#\s.*|\s", "", site.at.source))
     place = f"{site.at.file}:{site.at.function}"
     return StoredSite(place, site.op, code, site.shape, site.figures)
+
+
+def library_sites(sites: Iterable[Site]) -> list[StoredSite]:
+    """The libraries' lines that sync, fall back or the like, to tell which one an upgrade adds."""
+    totals: dict[Location, dict[str, Number]] = {}
+    for line in (line for site in sites for line in site.inside):
+        for name, amount in line.figures.items():
+            if name in LIBRARY_FIGURES or "::" in name:
+                own = totals.setdefault(line.at, {})
+                own[name] = own.get(name, 0) + amount
+    return [stored_site(Site(at, LIBRARY, "", 0, figures)) for at, figures in totals.items()]
 
 
 def floor_of(timing: Timing) -> tuple[float, float | None]:

@@ -7,7 +7,9 @@ from torchgate.rules.aliasing import Aliasing
 from torchgate.rules.attention import Attention
 from torchgate.rules.bytes_moved import BytesMoved
 from torchgate.rules.collectives import Collectives
+from torchgate.rules.conversion import Conversion
 from torchgate.rules.counter import Counter
+from torchgate.rules.debug_switch import DebugSwitch
 from torchgate.rules.download import Download
 from torchgate.rules.dtype import Dtype
 from torchgate.rules.dynamo_input_sync import DynamoInputSync
@@ -20,6 +22,7 @@ from torchgate.rules.fusion import Fusion
 from torchgate.rules.graph_break import GraphBreak
 from torchgate.rules.graph_outputs import GraphOutputs
 from torchgate.rules.graph_size import GraphSize
+from torchgate.rules.growth import Growth
 from torchgate.rules.host_sync import HostSync
 from torchgate.rules.idle import Idle
 from torchgate.rules.inductor_fallback import InductorFallback
@@ -35,6 +38,7 @@ from torchgate.rules.recompile import Recompile
 from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
 from torchgate.rules.saved import Saved
+from torchgate.rules.slow_warning import SlowWarning
 from torchgate.rules.timing import Timing
 from torchgate.rules.upload import Upload
 from torchgate.rules.value_read import ValueRead
@@ -45,12 +49,14 @@ _DECLARING: tuple[FigureRule, ...] = (
     RecompileLimit(),
     DynamoRecompile(),
     GraphBreak(),
+    DebugSwitch(),
     Fallback(),
     HostSync(),
     Recompile(),
     DynamoInputSync(),
     NotCompiled(),
     Attention(),
+    SlowWarning(),
     Dtype(),
     Upload(),
     Download(),
@@ -59,6 +65,8 @@ _DECLARING: tuple[FigureRule, ...] = (
     Optimizer(),
     InductorFallback(),
     Leak(),
+    Growth(),
+    Conversion(),
     Flops(),
     Aliasing(),
     Fusion(),
@@ -85,7 +93,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
 # The rules that find flaws without a baseline.
 WORST_FIRST: tuple[FigureRule, ...] = (
     *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
-    *(GraphBreak(), Leak(), Dtype(), Attention()),
+    *(GraphBreak(), Leak(), Growth(), DebugSwitch(), SlowWarning(), Dtype(), Attention()),
 )
 
 FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}

@@ -39,6 +39,12 @@ class Timing(ResultRule):
             return map(_ruling, builds.weigh(self._finding(case, paired), found, from_base))
         if result.timing and case.baseline and not stored:
             found = builds.not_comparable(result, self.id)
+        elif not result.timing and case.baseline and case.baseline.timing:
+            message = "the baseline holds a timing, but this run did not time the step"
+            advice = "If it is no longer meant to be timed, delete `timing` from the baseline."
+            found = Finding(
+                result.name, result.target, self.id, "note", message, self.id, advice=advice
+            )
         return [_ruling(found)] if found else ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:

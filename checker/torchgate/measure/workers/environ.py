@@ -6,12 +6,19 @@ import os
 import re
 from collections.abc import Mapping
 
-_TOKENS = re.compile(r"(^|_)(GITHUB|GH)_(\w+_)?(TOKEN|PAT)$", re.IGNORECASE)
+_TOKENS = re.compile(r"(^|_)(GITHUB|GH)[_-](\w+_)?(TOKEN|PAT)$", re.IGNORECASE)
 _TOKEN_VALUE = re.compile(r"\b(gh[pousr]_|github_pat_)[A-Za-z0-9_]{20,}")
 # Credentials, and the files through which a step could steer later steps that hold the token.
 _RUNNER = re.compile(
-    r"ACTIONS_|INPUT_|GIT_CONFIG_(COUNT|KEY_|VALUE_|PARAMETERS)"
+    r"ACTIONS_|GIT_CONFIG_(COUNT|KEY_|VALUE_|PARAMETERS)"
     r"|GITHUB_(ENV|PATH|OUTPUT|STATE|STEP_SUMMARY)$"
+)
+# A runner may pass an action's inputs as INPUT_NAME. Any other such variable is the user's own.
+ACTION_INPUTS = (
+    *("mode", "python", "working-directory", "paths", "select", "device", "platform", "cache"),
+    *("variant", "shard", "against", "against-python", "base-setup", "pairing", "budget"),
+    *("jobs", "baselines", "policy", "snapshots", "id", "comment", "upload", "fail"),
+    *("github-token"),
 )
 _CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCH_CACHING_PRECOMPILE")
 _FIXED = {
@@ -26,10 +33,13 @@ _FIXED = {
 def without_secrets(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Drop GitHub's tokens, under their own names and under any other."""
     tokens = [value for name, value in environ.items() if _TOKENS.search(name) and len(value) > 3]
+    inputs = ACTION_INPUTS if "GITHUB_ACTION_PATH" in environ else ()
+    own = {f"INPUT_{each.upper()}".replace("-", mark) for each in inputs for mark in "-_"}
     return {
         name: value
         for name, value in environ.items()
         if not (_TOKENS.search(name) or _RUNNER.match(name) or _TOKEN_VALUE.search(value))
+        and name not in own
         and not any(token == value or (len(token) >= 8 and token in value) for token in tokens)
     }
 

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from torchgate.model.messages import Hints
 from torchgate.worker.backends.backend import Backend
+from torchgate.worker.probes.common.constants import Constants
+from torchgate.worker.probes.common.conversions import Conversions
+from torchgate.worker.probes.common.debug_switches import DebugSwitches
 from torchgate.worker.probes.common.dispatch import (
     CompiledDispatch,
     Dispatch,
@@ -17,6 +20,8 @@ from torchgate.worker.probes.common.op_counts import OpCounts
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.common.python_calls import PythonCalls
 from torchgate.worker.probes.common.related_lines import RelatedLines
+from torchgate.worker.probes.common.slow_warnings import SlowWarnings
+from torchgate.worker.probes.common.work_growth import WorkGrowth
 from torchgate.worker.probes.eager.attention import FusedAttention, UnfusedAttention
 from torchgate.worker.probes.eager.collectives import Collectives, RecordedCollectives
 from torchgate.worker.probes.eager.growth import Growth
@@ -59,7 +64,8 @@ class Eager(Backend):
                 *syncs,
                 *(EarlierOpCounts, EarlierFlops, EarlierMemory, EarlierSyncs),
                 *([] if self.runs_inductor(hints) else uncompiled),
-                *(UnfusedAttention, OptimizerOps, Growth),
+                *(UnfusedAttention, OptimizerOps, Growth, WorkGrowth),
+                *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 RelatedLines,
             ]
         if purpose is Pass.RECORD:

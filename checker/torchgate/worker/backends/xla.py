@@ -16,6 +16,9 @@ from torchgate.model.messages import Hints
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
+from torchgate.worker.probes.common.constants import Constants
+from torchgate.worker.probes.common.conversions import Conversions
+from torchgate.worker.probes.common.debug_switches import DebugSwitches
 from torchgate.worker.probes.common.dispatch import LazyDispatch
 from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.common.flops import TracedFlops
@@ -23,6 +26,7 @@ from torchgate.worker.probes.common.op_counts import TracedOpCounts
 from torchgate.worker.probes.common.origins import LazyOrigins
 from torchgate.worker.probes.common.python_calls import PythonCalls
 from torchgate.worker.probes.common.related_lines import RelatedLines
+from torchgate.worker.probes.common.slow_warnings import SlowWarnings
 from torchgate.worker.probes.earlier_methods import EarlierOpCounts, EarlierTracedFlops
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.xla.counter_lines import BlockLines, CounterLines, RecordedLines
@@ -123,6 +127,7 @@ class Xla(Backend):
                 *(() if hints.compiled else (GraphCosts, CompiledCosts)),
                 *((CounterSource, CounterLines) if hints.moved else ()),
                 *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops),
+                *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 *(EarlierOpCounts, EarlierTracedFlops, RelatedLines),
             ]
         if purpose is Pass.RECORD:

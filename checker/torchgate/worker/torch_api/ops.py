@@ -35,6 +35,10 @@ FROM_DATA = _aten("lift_fresh", "lift_fresh_copy")
 FREE = (*_aten("detach", "alias", "lift_fresh"), XLA_UPDATED, "profiler::", "prim::")
 COMPARING = _aten("equal", "allclose")
 
+# These make a tensor for other ops to fill, so it cannot be made once and kept.
+BUFFERS = re.compile(r"::(new_)?(empty|zeros)")
+SHAPED_LIKE = re.compile(r"::new_|_like$")
+
 # Syncs.
 INDEX = "aten::index"
 INDEXING = (INDEX, *_aten("index_put", "index_put_"))

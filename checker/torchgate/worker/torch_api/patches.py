@@ -37,8 +37,8 @@ QUANTILES = tuple(
 MOVING_METHODS = _each("torch:Tensor.", "to", "type_as")
 NEXT_BATCH = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
 DATASET_ITEM = Patch("torch.utils.data:TensorDataset.__getitem__")
-# These convert, and copy to a device, below any dispatch mode. Dynamo knows them by identity, so
-# they are left alone while torch.compile is on.
+# These convert, and copy to a device, below any dispatch mode. Dynamo and TorchScript know them by
+# identity, so they are left alone in the set-up, and while torch.compile is on.
 CONSTRUCTORS = _each("torch:", "tensor", "as_tensor", "asarray")
 
 # Memory. FSDP frees its parameters by resizing their storage, which dispatches no op.
@@ -51,6 +51,11 @@ _WEAK_REFERENCES = Patch("torch.utils:weakref")
 THREAD_START = Patch("threading:Thread.start")
 # torch's warnings are seen whatever the program does with them.
 SHOW_WARNING = Patch("warnings:_showwarnmsg")
+# To find the line that turned a debugging switch on.
+SWITCH_SETTERS = {
+    "anomaly detection": Patch("torch:set_anomaly_enabled"),
+    "deterministic algorithms": Patch("torch:use_deterministic_algorithms"),
+}
 # A script that logs every so many seconds must do so at the same step in every pass.
 CLOCKS = _each(
     "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import sys
 from collections import Counter
@@ -9,22 +10,30 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from torchgate.model.snapshot import Clue
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import shielded
 
 # The median of so many steps, since a progress bar or a log draws at no fixed step.
 COUNTED_STEPS = 3
+_REGISTERING = re.compile(r"register_\w*hook")
 
 
 class PythonCalls(Probe):
     name = "python"
-    figures = {"python_calls": 1}
+    figures = {"python_calls": 1, "call_growth": 1}
 
     def start(self) -> None:
         self.steps: list[Counter[Stack]] = []
+        self.calls: Counter[Stack] = Counter()
+        self.trend = Trend()
+        self.last_counted = -1
+        # The lines that register a hook in a steady step.
+        self.registering: dict[Stack, None] = {}
         self.counting = False
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
@@ -33,23 +42,42 @@ class PythonCalls(Probe):
         patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
 
     def begin(self, step: Step) -> None:
-        if step.steady and len(self.steps) < COUNTED_STEPS:
+        if (step.steady and len(self.steps) < COUNTED_STEPS) or self._is_unbroken(step):
             if sys.getprofile():
                 raise RuntimeError("another profiler is running")
-            self.steps.append(Counter())
+            self.calls, self.last_counted = Counter(), step.index
+            if step.steady and len(self.steps) < COUNTED_STEPS:
+                self.steps.append(self.calls)
             self.counting = True
             sys.setprofile(self.hook)
 
     def returned(self) -> None:
-        if self.counting and not self._unhook():
-            raise RuntimeError("the step started a profiler of its own")
+        if self.counting:
+            if not self._unhook():
+                raise RuntimeError("the step started a profiler of its own")
+            self.trend.add(self.calls)
+
+    def wants_step(self) -> bool:
+        return self.last_counted == self.watch.step.index and self.trend.wants_step()
 
     def finish(self, steps: int) -> Measured:
         totals = [each.total() for each in self.steps]
         total = statistics.median_low(totals)
         for stack, calls in self.steps[totals.index(total)].items():
             self.watch.lines.add(stack, "python_calls", calls)
-        return Measured(cost={"python_calls": total})
+        rates = self.trend.rates(steps)
+        for stack, rate in rates.items():
+            self.watch.lines.add(stack, "call_growth", rate)
+        text = "This line registers a hook on every step."
+        clues = (Clue("call_growth", text, frames.locations(at, 1)) for at in self.registering)
+        return Measured(
+            cost={"python_calls": total, "call_growth": sum(rates.values())},
+            clues=tuple(clues)[:3] if rates else (),
+        )
+
+    def _is_unbroken(self, step: Step) -> bool:
+        """Later steps are counted only for as long as some line's calls keep growing."""
+        return self.last_counted == step.index - 1 and self.trend.may_grow()
 
     def _unhook(self) -> bool:
         self.counting = False
@@ -76,4 +104,6 @@ class PythonCalls(Probe):
         place = (id(caller), caller.f_code, caller.f_lineno) if caller else ()
         if place != self.place:
             self.place, self.stack = place, frames.user_stack(caller)
-        self.steps[-1][self.stack] += 1
+        self.calls[self.stack] += 1
+        if event == "call" and _REGISTERING.fullmatch(frame.f_code.co_name):
+            self.registering[self.stack] = None

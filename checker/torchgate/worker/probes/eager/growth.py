@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter, defaultdict
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torchgate.model.snapshot import Clue
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.origins import Origins
+from torchgate.worker.probes.common.trends import MAX_STEPS, is_growing, rises
 from torchgate.worker.probes.eager import containers
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.events import Op
@@ -28,8 +28,7 @@ from torchgate.worker.torch_api.tensors import size
 NODE_BYTES = 512
 # Less than this in a step, such as a few detached losses, is not worth further steps.
 SMALL = 256
-# The further steps end at any of these, which count work so that they are the same every time.
-MAX_STEPS = 520
+# The further steps end at MAX_STEPS or at these, which count work and so repeat exactly.
 MAX_OPS = 60_000
 MAX_BYTES = 4 << 30
 MAX_KEPT = 1 << 30
@@ -86,7 +85,7 @@ class Growth(Probe):
         if not self.steps:
             self.steps = len(self.samples) - 1
             self.suspects = list(self.samples[-1] - self.samples[0])
-        self.suspects = [each for each in self.suspects if _is_growing(self._series(each))]
+        self.suspects = [each for each in self.suspects if is_growing(self._series(each))]
         further = len(self.samples) - 1 - self.steps
         kept = self.samples[-1].total() - self.samples[0].total()
         spent = further >= MAX_STEPS or self.ops > MAX_OPS or self.bytes > MAX_BYTES
@@ -94,7 +93,7 @@ class Growth(Probe):
         return large and (further < MIN_STEPS or not (spent or kept > MAX_KEPT))
 
     def finish(self, steps: int) -> Measured:
-        leaks = [each for each in self.suspects if len(_rises(self._series(each))) > 1]
+        leaks = [each for each in self.suspects if len(rises(self._series(each))) > 1]
         leaks.sort(key=self._rate, reverse=True)
         for stack in leaks:
             self.watch.lines.add(stack, "memory_growth", round(self._rate(stack), 2))
@@ -162,16 +161,3 @@ class Growth(Probe):
         # What only autograd refers to lives as long as the results that were kept.
         if bounded and not self.referred.intersection(self.suspects):
             self.suspects = []
-
-
-def _rises(series: list[int]) -> list[int]:
-    return [step for step, (before, after) in enumerate(pairwise(series), 1) if after > before]
-
-
-def _is_growing(series: list[int]) -> bool:
-    """It never fell, and has not been still for much longer than it ever was before."""
-    rises = _rises(series)
-    if not rises or any(after < before for before, after in pairwise(series)):
-        return False
-    longest = max(after - before for before, after in pairwise([0, *rises]))
-    return len(series) - 1 - rises[-1] <= 2 * longest

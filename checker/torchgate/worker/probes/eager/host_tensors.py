@@ -59,6 +59,9 @@ class HostTensors(Probe):
         self._hook(self.cleanup, self.watch.in_users_program)
 
     def begin(self, step: Step) -> None:
+        if not (self.stepping or self.watch.in_users_program):
+            for name in ("as_tensor", "asarray"):
+                patches.CONSTRUCTORS[name].wrap(self.cleanup, self._convert)
         self.stepping = True
         self.sources.update(dict.fromkeys(self.originals, Source.STORED))
         self.originals.clear()
@@ -128,8 +131,6 @@ class HostTensors(Probe):
     def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
         for patch in patches.MOVING_METHODS.values():
             patch.wrap(cleanup, self._move, from_dynamo)
-        for name in () if from_dynamo else ("as_tensor", "asarray"):
-            patches.CONSTRUCTORS[name].wrap(cleanup, self._convert)
         patches.NEXT_BATCH.wrap(cleanup, self._load, from_dynamo)
         patches.DATASET_ITEM.wrap(cleanup, self._take, from_dynamo)
 

@@ -1,0 +1,68 @@
+"""Finds the ops that compute what they computed in the step before, from no input of the step."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+
+from torchgate.worker.probes.common.origins import Origins
+from torchgate.worker.probes.events import Op
+from torchgate.worker.probes.probe import Probe, Step
+from torchgate.worker.torch_api import names, ops
+from torchgate.worker.torch_api.tensors import is_fake
+
+# Python's data is compared by value up to so many elements.
+MAX_COMPARED = 1 << 16
+
+
+class Constants(Probe):
+    """A constant tensor is known by a hash of the ops and arguments that made it."""
+
+    name = "constants"
+    # It lets torch swap tensors that are weakly referred to.
+    needs = (Origins,)
+
+    def start(self) -> None:
+        self.recipes: dict[int, tuple[int, Any]] = {}
+        self.previous: set[int] = set()
+        self.current: set[int] = set()
+
+    def begin(self, step: Step) -> None:
+        self.previous, self.current = self.current, set()
+
+    def after_op(self, op: Op) -> None:
+        recipe = self._recipe(op) if self.watch.step.index >= 0 else None
+        for number, tensor in enumerate(op.outputs):
+            self._remember(tensor, recipe and hash((recipe, number)))
+        if recipe:
+            self.current.add(recipe)
+            repeated = recipe in self.previous and self.watch.step.steady
+            if repeated and not ops.BUFFERS.search(op.name) and op.name != ops.DETACH:
+                self.watch.lines.add_per_step(op.stack, "constant_ops", 1)
+
+    def _recipe(self, op: Op) -> int | None:
+        if op.backward or torch.Tag.nondeterministic_seeded in getattr(op.func, "tags", ()):
+            return None
+        if op.name in ops.FROM_DATA:
+            data = op.inputs[0]
+            readable = data.is_cpu and data.numel() <= MAX_COMPARED and not is_fake(data)
+            return hash(repr(names.UNCOUNTED_TOLIST(data))) if readable else None
+        skipped = bool(ops.SHAPED_LIKE.search(op.name))
+        if not (op.outputs and all(id(each) in self.recipes for each in op.inputs[skipped:])):
+            return None
+        shape = () if op.outputs[0].is_nested else tuple(op.outputs[0].shape)
+        return hash((op.name, shape, self._key([*op.args[skipped:], *op.kwargs.values()])))
+
+    def _key(self, value: Any) -> object:
+        if isinstance(value, torch.Tensor):
+            return self.recipes[id(value)][0]
+        return tuple(map(self._key, value)) if isinstance(value, list | tuple) else repr(value)
+
+    def _remember(self, tensor: Any, recipe: int | None) -> None:
+        key = id(tensor)
+        if recipe:
+            self.recipes[key] = recipe, weakref.ref(tensor, lambda _: self.recipes.pop(key, None))
+        else:
+            self.recipes.pop(key, None)

@@ -1,0 +1,52 @@
+"""The performance warnings of the steady steps, even those that the program filters out."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchgate.model.snapshot import Clue
+from torchgate.worker.lines import frames
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api.slow_paths import PERFORMANCE_WARNING, WARNING_CATEGORIES
+
+MAX_CLUES = 10
+MAX_TEXT = 300
+
+
+class SlowWarnings(Probe):
+    name = "warnings"
+    figures = {"slow_warnings": 1}
+
+    def start_steady(self) -> None:
+        self.count = 0
+        self.texts: dict[Stack, str] = {}
+        # Most of torch's warnings otherwise come once, in the warm-up.
+        self.cleanup.callback(torch.set_warn_always, torch.is_warn_always_enabled())
+        torch.set_warn_always(True)
+        for category in WARNING_CATEGORIES:
+            warnings.filterwarnings("always", f"(?s){PERFORMANCE_WARNING.pattern}", category)
+        patches.SHOW_WARNING.wrap(self.cleanup, self._show)
+
+    def finish(self, steps: int) -> Measured:
+        found = list(self.texts.items())[:MAX_CLUES]
+        clues = (Clue("slow_warnings", text, frames.locations(at, 2)) for at, text in found)
+        return Measured(cost={"slow_warnings": self.count / steps}, clues=tuple(clues))
+
+    def _show(self, show: Callable[[Any], None], warning: Any) -> None:
+        text = " ".join(str(warning.message).partition("(Triggered internally")[0].split())
+        if not (
+            issubclass(warning.category, WARNING_CATEGORIES) and PERFORMANCE_WARNING.match(text)
+        ):
+            show(warning)
+        elif self.watch.step.steady:
+            stack = frames.user_stack(sys._getframe())
+            self.count += 1
+            self.texts.setdefault(stack, f"The warning: {text[:MAX_TEXT]}")
+            self.watch.lines.add_per_step(stack, "slow_warnings", 1)
