@@ -198,6 +198,13 @@ def test_a_forks_report_is_not_believed(comment, github):
     assert "`torchgate update --from-pr 7 -k decode`" in body and "changes torchgate.yml" in body
 
 
+def test_files_that_github_does_not_list_are_not_taken_as_unchanged(comment, github):
+    github.files = [f"a/{number}.txt" for number in range(3000)]
+    comment(PASSING, event={"workflow_run": FORK_RUN})
+    assert "only the first 3,000 files" in github.comments[0]["body"]
+    assert "passed" not in first_lines(github)[0]
+
+
 @pytest.mark.parametrize(
     "other",
     [

@@ -8,7 +8,11 @@ from harness import ROOT, Project
 # For each release, the notes that its unchanged project gets today.
 NOTES = {
     "1d7f90c": {("copied_then_read", "method"), ("threaded", "method")},
-    "529b215": {("launched", "simulation"), ("compiled_step", "probe")},
+    "529b215": {
+        ("launched", "simulation"),
+        ("compiled_step", "probe"),
+        *((name, "method") for name in ("int_mm", "plateau")),
+    },
 }
 
 
@@ -23,8 +27,11 @@ def released(release, tmp_path_factory):
     return Project(shutil.copytree(source, tmp_path_factory.mktemp("old") / "project"))
 
 
-def test_its_snapshots_pass(released):
-    assert released.check("snapshot.json", expect=0).findings() == []
+def test_its_snapshots_pass_unless_a_probe_had_failed(released, release):
+    found = [
+        (each["workload"], each["status"]) for each in released.check("snapshot.json").findings()
+    ]
+    assert found == {"529b215": [("compiled_step", "error")]}.get(release, [])
     untraced = released.check("untraced.json", expect=0).findings()
     assert {(each["status"], each["rule"]) for each in untraced} == {("note", "probe")}
 
