@@ -156,7 +156,7 @@ MODEL = """
 model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
 kept, steps, window = [], itertools.count(), collections.deque(maxlen=40)
 arrays = [numpy.ones(4, numpy.float32)] * 4
-numbers = numpy.ones((200, 200)).tolist()
+numbers, room = numpy.ones((200, 200)).tolist(), torch.ones(1 << 20)
 warnings.simplefilter("ignore")
 """
 CHANGES = {
@@ -231,7 +231,7 @@ def test_an_upgrade_that_adds_a_sync_names_the_librarys_line(project, tmp_path):
 
 PIPELINE = """
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
-stage = PipelineStage(torch.nn.Linear(8, 8), 0, 4, torch.device("cpu"), x[:4], x[:4].requires_grad_())
+stage = PipelineStage(torch.nn.Linear(8, 8), 0, 2, torch.device("cpu"), x[:4], x[:4].requires_grad_())
 schedule = ScheduleGPipe(stage, 2, loss_fn=F.mse_loss) => schedule.step(x)
 """
 RANKS = {
@@ -258,7 +258,7 @@ RANKS = {
 @pytest.mark.parametrize("python", [XLA_PYTHON, CURRENT_TORCH])
 def test_pipeline_and_expert_parallelism_have_their_collectives(project, python):
     bodies = {name: body for name, (body, _) in RANKS.items()}
-    workloads(project, bodies, "x = torch.ones(8, 8)", "ranks=4, steps=2")
+    workloads(project, bodies, "x = torch.ones(8, 8)", "ranks=2, steps=2")
     for name, result in measured(project, "--python", python).items():
         kinds = {k[12:]: n for k, n in result["cost"].items() if k.startswith("collectives.")}
         assert kinds == RANKS[name][1], name

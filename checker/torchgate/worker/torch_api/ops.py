@@ -54,6 +54,7 @@ READS_ON_CPU_ONLY = re.compile(
 # Bytes moved. Prefixes of the ops that touch no data:
 ALLOCATING = ("empty", "new_empty", "resize_", "set_", "record_stream", "wait_tensor")
 # These take only a shape from their first argument, or overwrite it.
+LIKE = "_like"
 IGNORING_FIRST = _aten(
     *("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"),
     *("_foreach_copy_", "_foreach_zero_", "new_zeros", "new_ones", "new_full"),

@@ -84,7 +84,7 @@ class HostReads(Probe):
     def _read(
         self, name: str, method: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if self.thread.reading or tensor.device.type != self.watch.device:
+        if self.thread.reading or self.thread.checking or tensor.device.type != self.watch.device:
             return method(tensor, *args, **kwargs)
         self.watch.attempt(self, self._emit, name, tensor)
         self.thread.reading = True

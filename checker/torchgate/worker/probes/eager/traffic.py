@@ -57,7 +57,7 @@ def bytes_moved(op: Op) -> int:
         return 0
     written = _total(op.outputs or _changed_in_place(op))
     others = _total(op.inputs[len(first) :]) - _total(tensors([op.kwargs.get("out")]))
-    if name in ops.IGNORING_FIRST or name.endswith("_like"):
+    if name in ops.IGNORING_FIRST or name.endswith(ops.LIKE):
         return others + written
     if name in ops.PICKING:
         return others + 2 * written
