@@ -106,9 +106,9 @@ def apply(
         verb = "regenerate" if new.key in conflicted else "change" if old else "create"
         yield f"{f'would {verb}' if dry_run else f'{verb}d'} {store.path(new.key)}"
         yield from (f"    {line}" for line in (differences.describe(old, new) if old else ()))
-        if flaws := plan.flaws.get(new.key):
+        if slow := plan.slow_patterns.get(new.key):
             command = f"torchgate profile -k {shlex.quote(new.workload)}"
-            yield f"! this accepts that {new.workload} is slow: {flaws}. `{command}` has the lines."
+            yield f"! this accepts that {new.workload} is slow: {slow}. `{command}` has the lines."
     yield from _prune([key for key in plan.orphans if key not in in_the_way], store, prune, dry_run)
 
 

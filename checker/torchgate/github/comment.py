@@ -23,7 +23,7 @@ def post(report: Report, event: Event, client: Client, gate: Gate, always: bool)
     if pull is None:
         return "this run is not for the head of an open pull request, so there is no comment"
     if event.is_relay:
-        report = _distrust(report, event, client, pull, gate)
+        report = _rebuild_untrusted(report, event, client, pull, gate)
     footer = f"<sub>[Run, summary and HTML report]({event.run_url})</sub>" if event.run else ""
     text = markdown.render(
         report, event.blob_url(report, pull.head), markdown.COMMENT_LIMIT, footer
@@ -34,7 +34,7 @@ def post(report: Report, event: Event, client: Client, gate: Gate, always: bool)
     )
 
 
-def _distrust(
+def _rebuild_untrusted(
     report: Report, event: Event, client: Client, pull: PullRequest, gate: Gate
 ) -> Report:
     """A fork wrote this report, so its commands, its verdict and its list of edits are redone."""

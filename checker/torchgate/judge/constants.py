@@ -15,10 +15,10 @@ _OPS = Figure("ops", "ops", scope="step")
 
 def explain_rise(figure: Figure, locator: Locator) -> bool:
     """Whether half of the rise is on lines whose new ops mostly compute constants."""
-    added = {each.site.at: each.excess for each in locator.holders(_OPS)}
+    added = {each.site.at: each.excess for each in locator.lines_with_share(_OPS)}
     constant = {
         each.site.at
-        for each in locator.holders(_CONSTANT_OPS)
+        for each in locator.lines_with_share(_CONSTANT_OPS)
         if each.excess > 0 and each.excess >= added.get(each.site.at, 0) / 2
     }
     own = [each for each in locator.suspects(figure) if not each.site.depth]

@@ -88,7 +88,7 @@ def decide(case: Case, baseline: Baseline) -> Decided:
 
 
 def compare(sides: BeforeAfter) -> dict[str, Decision]:
-    """Causes come first, so that one which passes can allow for what it brings."""
+    """If a tolerated change raises a later figure, that much of the rise is tolerated too."""
     old, new = sides.old, sides.new
     if (sides.before, old.fallback_ops, old.steps) == (sides.after, new.fallback_ops, new.steps):
         return {}
@@ -102,7 +102,7 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
             status = _status(change, own)
             decisions[name] = Decision(rule, change, status, own, allowed_by.get(name, ""))
             if status is not Status.FAILED and own > 0:
-                for other, most in rule.brings(change, own, sides).items():
+                for other, most in rule.allowed_effects(change, own, sides).items():
                     allowed[other] += most
                     if most:
                         allowed_by.setdefault(other, name)

@@ -150,7 +150,7 @@ def _follows(
     counted = figure.scope == "steps" and figure.unit == "count"
     if local and counted and not locator.result.sites:
         bounds = (
-            each.rule.brings(each.change, each.change.size, sides)
+            each.rule.allowed_effects(each.change, each.change.size, sides)
             for each in causes
             if not each.from_base
         )

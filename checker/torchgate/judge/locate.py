@@ -78,7 +78,7 @@ class Locator:
         ranked = sorted(new or clues, key=lambda c: not any(at.touched for at in c.locations))
         return ranked or [clue for clue in self.result.clues if clue.metric == metric]
 
-    def holders(self, figure: Figure) -> list[Suspect]:
+    def lines_with_share(self, figure: Figure) -> list[Suspect]:
         """Every line that has a share of the figure."""
         share = partial(share_of, names=figure.sites or (figure.name,))
         scale = self._scale(figure)
@@ -93,7 +93,7 @@ class Locator:
 
     def suspects(self, figure: Figure) -> list[Suspect]:
         """Lines whose share of the figure grew: touched ones, then new ones, then innermost."""
-        everyone = self.holders(figure)
+        everyone = self.lines_with_share(figure)
         floor = max((each.excess for each in everyone), default=0) / 10
         grown = [
             each
@@ -118,13 +118,17 @@ class Locator:
         ]
         explained = len(places)
         suspects = self.suspects(figure)
-        holders = sorted(self.holders(figure), key=lambda s: (s.site.depth, -s.amount))
-        for each in suspects or holders[:2]:
+        lines_with_share = sorted(
+            self.lines_with_share(figure), key=lambda s: (s.site.depth, -s.amount)
+        )
+        for each in suspects or lines_with_share[:2]:
             places.append(replace(each.site.at, note=_note(figure, each)))
             places += filter(None, [each.site.related.get(figure.related)])
-        self._add_edits(places, explained, suspects or holders[:2])
+        self._add_edits(places, explained, suspects or lines_with_share[:2])
         if suspects and figure.scope == "steps":
-            old = (each.site for each in holders if each.excess <= 0 and not each.site.depth)
+            old = (
+                each.site for each in lines_with_share if each.excess <= 0 and not each.site.depth
+            )
             places[MAX_LOCATIONS - 1 :] = []
             places += [replace(site.at, note="already in the baseline") for site in old]
         inside += self._grown_in_libraries(figure, suspects)

@@ -1,4 +1,4 @@
-"""Profiles a run: the flaws that need no baseline, and where each cost lies."""
+"""Profiles a run: the slow patterns that need no baseline, and where each cost lies."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import TypeVar
 
-from torchgate.judge import check, flaws, gaps, workload
+from torchgate.judge import check, gaps, slow_patterns, workload
 from torchgate.judge.locate import share_of
 from torchgate.judge.merge import Run
 from torchgate.model.fields import Number
@@ -54,7 +54,7 @@ def profile(run: Run, policy: Policy) -> Profile:
     findings = [*run.problems, *map(workload.failure, run.broken), *check.nothing_measured(run)]
     breakdowns = []
     for ranks in run.results.values():
-        if problem := workload.obstacle(ranks, None):
+        if problem := workload.blocking_error(ranks, None):
             findings.append(problem)
         else:
             findings += _findings(ranks, policy)
@@ -67,12 +67,14 @@ def profile(run: Run, policy: Policy) -> Profile:
 def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
     result = slowest(ranks)
     worst: dict[tuple[str, str], Finding] = {}
-    for found in (f for each in ranks for f in flaws.findings(each, policy.settings(each.name))):
+    for found in (
+        f for each in ranks for f in slow_patterns.findings(each, policy.settings(each.name))
+    ):
         key = found.rule, found.metric
         worst[key] = max(worst.get(key, found), found, key=lambda each: each.current or 0)
     yield from worst.values()
     standing = [rule for rule in RESULT_RULES if rule.warns_in_update]
-    notes = workload.rulings(workload.case_of(result, None, policy), standing)
+    notes = workload.judgements(workload.case_of(result, None, policy), standing)
     yield from (each for each in notes if all(rule != each.rule for rule, _ in worst))
     # What was not looked for must not read as clean.
     asked_for = result.unavailable.keys() - result.skipped

@@ -18,8 +18,8 @@ from torchgate.rules import SETTINGS, STORED
 RULE = "policy"
 _GLOB_STAR = re.compile(r"(^|(?<=[\w:]))\*")
 _NAMESPACES = ("aten", "xla", "torchvision")
-# An op that never runs has no counter, so only a name this close to a real one is called a slip.
-_SLIP = 0.9
+# An op that never runs has no counter, so only a name this close to a real one is called a typo.
+_TYPO_SIMILARITY = 0.9
 
 
 def unmatched(run: Run, baselines: Mapping[Key, Baseline], policy: Policy) -> Iterator[Finding]:
@@ -45,7 +45,7 @@ def unmatched_keywords(keywords: Iterable[str], names: Collection[str]) -> Itera
 
 
 def _unknown_figures(baseline: Baseline) -> Iterator[Finding]:
-    """A counter may have any name, so only one that is nearly a figure's is called a slip."""
+    """A counter may have any name, so only one that is nearly a figure's is called a typo."""
     plain = [
         name
         for name in baseline.counters
@@ -72,7 +72,7 @@ def _counters(run: Run, baselines: Mapping[Key, Baseline], glob: str, policy: Po
 def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Finding]:
     known = {*SETTINGS, *counters}
 
-    def is_another_jobs(pattern: str) -> bool:
+    def may_match_in_another_job(pattern: str) -> bool:
         """Whether only a target with counters of its own could match, and none was measured."""
         return counters <= STORED and ("::" in pattern or not pattern.islower() or not counters)
 
@@ -87,7 +87,9 @@ def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Fin
             # Only a name of the same kind is worth suggesting.
             is_op = "::" in pattern or section == "allow_fallbacks"
             alike = {name for name in ops if _may_be_meant(name, pattern)} if is_op else known - ops
-            if not is_another_jobs(pattern) and not any(matches_glob(n, pattern) for n in known):
+            if not may_match_in_another_job(pattern) and not any(
+                matches_glob(n, pattern) for n in known
+            ):
                 message = f"the policy's {place}{section}: {pattern!r} matches nothing"
                 as_glob = pattern.replace(".*", "*").replace(".+", "*")
                 yield _note(message, pattern, alike, fix=as_glob, why="it is a glob")
@@ -96,7 +98,9 @@ def _entries(place: str, settings: Settings, counters: set[str]) -> Iterator[Fin
         matches = any(re.fullmatch(pattern, name) for name in counters)
         # A count such as compiles may be one that only another job's target has.
         a_count = pattern in FROM_METRICS or pattern in FROM_COUNTERS
-        if not (matches or a_count or is_another_jobs(pattern)) and _is_slip(expectation, counters):
+        if not (matches or a_count or may_match_in_another_job(pattern)) and _looks_like_typo(
+            expectation, counters
+        ):
             message = f"the policy's {place}expect: {pattern!r} matches no counter"
             as_regex = _GLOB_STAR.sub(".*", pattern)
             yield _note(message, pattern, counters, fix=as_regex, why="it is a regular expression")
@@ -107,10 +111,14 @@ def _may_be_meant(op: str, typed: str) -> bool:
     return bool(nearest(typed.rpartition(":")[2], [op.rpartition(":")[2]], cutoff=0.7))
 
 
-def _is_slip(expectation: Expectation, known: Collection[str]) -> bool:
+def _looks_like_typo(expectation: Expectation, known: Collection[str]) -> bool:
     """`unchanged` is meant to match nothing, and `changed` then fails, so both need a sign."""
     pattern = expectation.pattern
-    if expectation.at_most or _GLOB_STAR.search(pattern) or nearest(pattern, known, _SLIP):
+    if (
+        expectation.at_most
+        or _GLOB_STAR.search(pattern)
+        or nearest(pattern, known, _TYPO_SIMILARITY)
+    ):
         return True
     # Without a namespace, only a count or one of torch_xla's capitalised names could match.
     if ":" not in pattern and pattern.islower():

@@ -19,7 +19,7 @@ from torchgate.model.summary import family, figures_of, slowest, summarise_ranks
 from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, WORST_FIRST, builds
 from torchgate.rules.figure import rescaled
 
-MAX_FLAWS = 3
+MAX_PATTERNS = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Plan:
     # What the written baselines do not guard, or guard by figures that this run lacked.
     warnings: tuple[Finding, ...] = ()
     # In a few words, the recompiles, fallbacks and leaks that a baseline would accept.
-    flaws: Mapping[Key, str] = field(default_factory=dict)
+    slow_patterns: Mapping[Key, str] = field(default_factory=dict)
     # Incidental figures that moved too little for a check to mention.
     drifted: Mapping[Key, Collection[str]] = field(default_factory=dict)
 
@@ -46,18 +46,18 @@ def plan(run: Run, baselines: Mapping[Key, Baseline], policy: Policy, timings: b
         return Plan((), (), tuple(left_out))
     doubtful = {(problem.target, problem.workload) for problem in run.problems}
     write, warnings = [], list(typos.unmatched(run, baselines, policy))
-    flaws, drifted = {}, {}
+    slow_patterns, drifted = {}, {}
     for key, ranks in run.results.items():
-        if problem := workload.obstacle(ranks, baselines.get(key)):
+        if problem := workload.blocking_error(ranks, baselines.get(key)):
             left_out.append(problem)
         elif key not in doubtful:
             new, gaps_in_it = _updated(ranks, baselines.get(key), policy, timings)
             write.append(new)
             warnings += gaps_in_it
             drifted[key] = _drifted(ranks, baselines.get(key), policy)
-            flaws[key] = _flaws(slowest(ranks), policy)
+            slow_patterns[key] = _slow_patterns(slowest(ranks), policy)
     orphans = tuple(run.orphans(baselines))
-    return Plan(tuple(write), orphans, tuple(left_out), tuple(warnings), flaws, drifted)
+    return Plan(tuple(write), orphans, tuple(left_out), tuple(warnings), slow_patterns, drifted)
 
 
 def as_judged(new: Baseline, old: Baseline, drifted: Collection[str]) -> Baseline:
@@ -87,16 +87,16 @@ def _drifted(ranks: Sequence[Result], old: Baseline | None, policy: Policy) -> s
     }
 
 
-def _flaws(result: Result, policy: Policy) -> str:
+def _slow_patterns(result: Result, policy: Policy) -> str:
     settings = policy.settings(result.name)
     found = [
-        flaw.message.partition(", ")[0]
+        pattern.message.partition(", ")[0]
         for rule in WORST_FIRST
-        if rule.flaws_warn and settings.severity(rule.id) != "ignore"
-        for flaw in rule.flaws(result, settings)
+        if rule.warns_in_update and settings.severity(rule.id) != "ignore"
+        for pattern in rule.slow_patterns(result, settings)
     ]
-    more = [f"and {len(found) - MAX_FLAWS} more"] if found[MAX_FLAWS:] else []
-    return "; ".join([*found[:MAX_FLAWS], *more])
+    more = [f"and {len(found) - MAX_PATTERNS} more"] if found[MAX_PATTERNS:] else []
+    return "; ".join([*found[:MAX_PATTERNS], *more])
 
 
 def _updated(
@@ -115,7 +115,7 @@ def _updated(
         new = rule.update(case, new, timings)
     warnings = [
         *gaps.unmeasured(result, decided.lost, case.settings),
-        *workload.rulings(case, [rule for rule in RESULT_RULES if rule.warns_in_update]),
+        *workload.judgements(case, [rule for rule in RESULT_RULES if rule.warns_in_update]),
     ]
     return new, warnings
 

@@ -35,7 +35,7 @@ def judge(
     row = Row(result.name, result.target)
     for rule in RESULT_RULES:
         row = rule.show(whole, row)
-    if problem := obstacle(ranks, baseline):
+    if problem := blocking_error(ranks, baseline):
         return [problem], row
     findings = list(_about_base(result))
     if baseline is None:
@@ -46,22 +46,22 @@ def judge(
         findings += _one_rank(whole)
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
-    findings += rulings(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
+    findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
     return fold_times(findings), row
 
 
-def rulings(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:
-    for ruling in (ruling for rule in rules for ruling in rule.judge(case)):
-        if ruling.located_by:
+def judgements(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:
+    for judgement in (judgement for rule in rules for judgement in rule.judge(case)):
+        if judgement.located_by:
             locator = Locator(case.result, Baseline(case.result.name, case.result.target))
-            yield replace(ruling.finding, locations=locator.locations(ruling.located_by))
-        elif ruling.with_rises and (old := summarise(case.base) if case.base else case.baseline):
-            yield with_rises(ruling.finding, align(old, summarise(case.result), case).sides)
+            yield replace(judgement.finding, locations=locator.locations(judgement.located_by))
+        elif judgement.with_rises and (old := summarise(case.base) if case.base else case.baseline):
+            yield with_rises(judgement.finding, align(old, summarise(case.result), case).sides)
         else:
-            yield ruling.finding
+            yield judgement.finding
 
 
-def obstacle(ranks: Sequence[Result], baseline: Baseline | None) -> Finding | None:
+def blocking_error(ranks: Sequence[Result], baseline: Baseline | None) -> Finding | None:
     """Why a workload can be neither judged nor stored."""
     if failed := [each for each in ranks if each.error]:
         return failure(failed[0])
@@ -127,7 +127,7 @@ def _one_rank(case: Case) -> Iterator[Finding]:
         yield from explain(decided) if decided.decisions else ()
         yield from gaps.older_methods(decided.aligned)
         yield from gaps.renamed(decided.aligned.sides)
-    yield from rulings(case, [rule for rule in RESULT_RULES if rule.by_rank])
+    yield from judgements(case, [rule for rule in RESULT_RULES if rule.by_rank])
 
 
 def _over_ranks(cases: Sequence[Case]) -> Iterator[Finding]:

@@ -66,7 +66,7 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
 
 def _launcher(home: Launcher, tree: Repository, repository: Repository) -> Launcher:
     """For a worktree that has been built."""
-    ignored_data.lend(repository, tree.top)
+    ignored_data.link_into_base(repository, tree.top)
     # Links that were made for an earlier commit are still there.
     checkout = Checkout(tree.root, tree.top, repository.top, src_first=True, has_links=True)
     return Launcher(home.python, checkout, home)

@@ -40,7 +40,7 @@ def select(names: Collection[str], keywords: Iterable[str]) -> set[str]:
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """The choice that `word` is likeliest to be a slip for, or nothing."""
+    """The choice that `word` is likeliest to be a typo of, or nothing."""
     lowered = {choice.lower(): choice for choice in sorted(choices)}
     close = difflib.get_close_matches(word.lower(), lowered, 1, cutoff)
     return lowered[close[0]] if close else ""

@@ -18,10 +18,10 @@ _MARKS = {"error": "✗", "regression": "✗"}
 
 
 def headline(profile: Profile) -> str:
-    flaws = sum(each.status == "regression" for each in profile.findings)
-    found = f"{units.plural(flaws, 'thing')} to fix" if flaws else "nothing to fix"
+    count = sum(each.status == "regression" for each in profile.findings)
+    found = f"{units.plural(count, 'thing')} to fix" if count else "nothing to fix"
     if not profile.complete:
-        return "torchgate could not measure everything" + (f": {found}" if flaws else "")
+        return "torchgate could not measure everything" + (f": {found}" if count else "")
     return f"torchgate found {found} in {units.plural(len(profile.workloads), 'workload')}"
 
 

@@ -90,7 +90,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     Timing(),
     Instructions(),
 )
-# The rules that find flaws without a baseline.
+# The rules that find slow patterns without a baseline.
 WORST_FIRST: tuple[FigureRule, ...] = (
     *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
     *(GraphBreak(), Leak(), Growth(), DebugSwitch(), SlowWarning(), Dtype(), Attention()),

@@ -8,7 +8,7 @@ from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
 from torchgate.model.units import amount
 from torchgate.rules import op_changes
-from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 from torchgate.rules.rule import COSTS, Evidence, FigureRule, Kind, Reach
 
 
@@ -40,12 +40,12 @@ class Attention(FigureRule):
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
         return op_changes.describe(evidence)
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         """Not what only cpu leaves unfused, where it stands in for an accelerator."""
         figure, own = self.figures[0], (s.own or s.figures for s in result.sites if not s.depth)
         calls = result.cost.get(figure.name, 0) - sum(s.get("unfused_on_cpu_only", 0) for s in own)
         if calls > 0.01:
             often = f"{amount(calls)} per step"
-            yield Flaw(
+            yield SlowPattern(
                 figure, calls, f"attention does not run as one fused kernel: unfused calls, {often}"
             )

@@ -44,7 +44,9 @@ def accept(baseline: Baseline, result: Result, metric: str, ratio: float = 1.0) 
     return replace(baseline, accepted=tuple(sorted([*others, acceptance], key=lambda a: a.metric)))
 
 
-def weigh(paired: Finding | None, stored: Finding | None, from_base: bool) -> list[Finding]:
+def choose_findings(
+    paired: Finding | None, stored: Finding | None, from_base: bool
+) -> list[Finding]:
     """The comparison with the base comes first. `from_base` excuses what only `stored` shows."""
     found = [paired] if paired else []
     if stored is None or stored.status != "regression":

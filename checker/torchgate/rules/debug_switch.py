@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import COSTS, FigureRule, Kind, Reach
 
 
@@ -24,6 +24,6 @@ class DebugSwitch(FigureRule):
     explains = COSTS | {Kind.SYNCS}
     reach = Reach.ANYWHERE
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         if count := result.cost.get("debug_switches", 0):
-            yield Flaw(self.figures[0], count, "a debugging switch is on")
+            yield SlowPattern(self.figures[0], count, "a debugging switch is on")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Location, Result
-from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 from torchgate.rules.rule import (
     COSTS,
     TRANSFERS,
@@ -69,14 +69,14 @@ class Dtype(FigureRule):
                 )
 
     def first_lines(self, change: Change, evidence: Evidence) -> Sequence[Location]:
-        holders = evidence.holders(replace(change.figure, sites=("upcasts",)))
-        upcasts = [each for each in holders if each.excess > 0]
+        lines_with_share = evidence.lines_with_share(replace(change.figure, sites=("upcasts",)))
+        upcasts = [each for each in lines_with_share if each.excess > 0]
         if not upcasts:
             return ()
         site = min(upcasts, key=lambda s: (s.site.depth, not s.site.at.touched, not s.new)).site
         return [replace(site.at, note="widened at"), *filter(None, [site.related.get("wide")])]
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         """A model in 32 bits throughout is a choice. One in 64, or partly widened, seldom is."""
         parts = {name: n for name, n in result.cost.items() if name.startswith("flops.") and n}
         widened = [s for s in result.sites if not s.depth and (s.own or s.figures).get("upcasts")]
@@ -91,4 +91,4 @@ class Dtype(FigureRule):
             widened.sort(key=lambda site: -site.figures.get("result_bytes", 0))
             first = tuple(replace(site.at, note="widened at") for site in widened[:2])
             message = f"{amount / total:.0%} of the FLOPs are in {names}"
-            yield Flaw(replace(self.figures[0], sites=wide), amount, message, first=first)
+            yield SlowPattern(replace(self.figures[0], sites=wide), amount, message, first=first)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     FigureRule,
     Kind,
 )
@@ -22,8 +22,8 @@ class DynamoRecompile(FigureRule):
     )
     figures = (Figure("dynamo_recompiles", "Dynamo recompiles"),)
     kind = Kind.GUARDS
-    explains = CUTS | {Kind.UNCOMPILED, Kind.SYNCS}
-    flaws_warn = True
+    explains = SPLIT_EFFECTS | {Kind.UNCOMPILED, Kind.SYNCS}
+    warns_in_update = True
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
-        return self.habit(result, 0.25, "Dynamo recompiles {}")
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
+        return self.frequent_count(result, 0.25, "Dynamo recompiles {}")

@@ -12,8 +12,8 @@ from torchgate.model.targets import has_op_counters
 from torchgate.rules.figure import Figure
 from torchgate.rules.rule import (
     Case,
+    Judgement,
     ResultRule,
-    Ruling,
 )
 
 
@@ -23,7 +23,7 @@ class Expectation(ResultRule):
     acceptable = False
     by_rank = True
 
-    def judge(self, case: Case) -> Iterator[Ruling]:
+    def judge(self, case: Case) -> Iterator[Judgement]:
         result = case.result
         severity = case.settings.severity(self.id) or "fail"
         if severity == "ignore" or not case.settings.expect or OP_COUNTERS in result.unmeasured:
@@ -53,4 +53,4 @@ class Expectation(ResultRule):
                     excuse=excuse,
                 )
                 known = tuple(spellings(breach.counter, case.renames))
-                yield Ruling(finding, Figure(breach.counter, breach.counter, sites=known))
+                yield Judgement(finding, Figure(breach.counter, breach.counter, sites=known))

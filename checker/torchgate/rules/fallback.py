@@ -13,10 +13,10 @@ from torchgate.model.names import HOST_READ_OP, fold, matches_glob, spellings
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
 from torchgate.model.units import KIB, plural
-from torchgate.rules import cuts
-from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
+from torchgate.rules import graph_splits
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     FigureRule,
     Kind,
     Reach,
@@ -65,8 +65,8 @@ class Fallback(FigureRule):
         "that lower, or list it under allow_fallbacks in the policy."
     )
     figures = (Figure(FALLBACK_OPS, "CPU fallbacks"),)
-    explains = CUTS | {Kind.SYNCS}
-    flaws_warn = True
+    explains = SPLIT_EFFECTS | {Kind.SYNCS}
+    warns_in_update = True
     reach = Reach.OWN_LINES
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
@@ -84,7 +84,9 @@ class Fallback(FigureRule):
                 figure = replace(figure, severity="note")
             yield from sides.growth(figure, before.get(op, 0), after.get(op, 0))
 
-    def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+    def allowed_effects(
+        self, change: Change, size: Number, sides: BeforeAfter
+    ) -> Mapping[str, Number]:
         if not change.worse:
             return {}
         result, known = sides.result, change.figure.sites
@@ -94,7 +96,7 @@ class Fallback(FigureRule):
         )
         traffic = {name: size * most for name, most in _UNSEEN_CALL.items()}
         seen = _in_its_steps(result, steady) | _on_its_lines(result, known)
-        seen |= cuts.overhead(result, known, change.after)
+        seen |= graph_splits.overhead(result, known, change.after)
         for name, total in seen.items():
             if name in _BYTES:
                 # The calls that were there already pay for their own.
@@ -102,16 +104,18 @@ class Fallback(FigureRule):
                 traffic[name] = min(total, max(total - old, traffic[name]))
             elif name in traffic:
                 traffic[name] = min(total, size * math.ceil(total / change.after))
-        return cuts.costs(sides, size, traffic, warmup, steady)
+        return graph_splits.costs(sides, size, traffic, warmup, steady)
 
     def headline(self, change: Change, result: Result) -> str:
         return f"{change.figure.name} falls back to the CPU{'' if change.worse else ' less often'}"
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         steady = result.steady
         for op, series in steady.fallback_ops.items():
             allowed = any(matches_glob(op, pattern) for pattern in settings.allow_fallbacks)
             is_sync = op == HOST_READ_OP and "host_syncs" in steady.counts
             if any(series) and not (allowed or is_sync):
                 often = f"{plural(sum(series), 'time')} in {plural(steady.steps, 'step')}"
-                yield Flaw(Figure(op, op), sum(series), f"{op} falls back to the CPU, {often}")
+                yield SlowPattern(
+                    Figure(op, op), sum(series), f"{op} falls back to the CPU, {often}"
+                )

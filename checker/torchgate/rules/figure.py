@@ -52,7 +52,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Flaw:
+class SlowPattern:
     """Something that is slow by itself, with no baseline."""
 
     figure: Figure

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
 from torchgate.model.units import plural
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     FigureRule,
     Kind,
 )
@@ -22,10 +22,10 @@ class GraphBreak(FigureRule):
         "fullgraph=True turns a break into an error."
     )
     figures = (Figure("graph_breaks", "graph breaks", scope="run"),)
-    explains = CUTS | {Kind.UNCOMPILED, Kind.SYNCS}
+    explains = SPLIT_EFFECTS | {Kind.UNCOMPILED, Kind.SYNCS}
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         if breaks := result.totals.get("graph_breaks"):
-            yield Flaw(
+            yield SlowPattern(
                 self.figures[0], breaks, f"compiled code has {plural(int(breaks), 'graph break')}"
             )

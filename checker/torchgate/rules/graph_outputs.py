@@ -35,7 +35,7 @@ class GraphOutputs(FigureRule):
     explains = frozenset({Kind.SIZE})
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        gradients = evidence.holders(replace(change.figure, sites=("gradient_bytes",)))
+        gradients = evidence.lines_with_share(replace(change.figure, sites=("gradient_bytes",)))
         if not any(each.excess > 0 for each in gradients):
             return ()
         return ["Gradients outlive the step. zero_grad() after the optimizer's step frees them."]

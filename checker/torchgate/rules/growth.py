@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.units import KIB, Unit, amount
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import COSTS, FigureRule, Kind
 
 
@@ -29,11 +29,11 @@ class Growth(FigureRule):
     )
     kind = Kind.SIZE
     explains = COSTS
-    flaws_warn = True
+    warns_in_update = True
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         """Not larger operands, which every decoder with a cache has."""
         for figure in self.figures[:2]:
             if (rate := result.cost.get(figure.name, 0)) > figure.tolerance.absolute:
                 words = figure.headline.partition(":")[0]
-                yield Flaw(figure, rate, f"{words}, by {amount(rate)}")
+                yield SlowPattern(figure, rate, f"{words}, by {amount(rate)}")

@@ -10,10 +10,10 @@ from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import is_host
 from torchgate.model.units import KIB
-from torchgate.rules import cuts
-from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw, rescaled
+from torchgate.rules import graph_splits
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern, rescaled
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     FigureRule,
     Kind,
     Reach,
@@ -57,24 +57,26 @@ class HostSync(FigureRule):
     figures = (Figure("host_syncs", "host syncs", apart_above=0),)
     reads = ("traced_flops", "repeated_flops", "joined_ops", "joined_memory")
     kind = Kind.SYNCS
-    explains = CUTS
+    explains = SPLIT_EFFECTS
     reach = Reach.OWN_LINES
     names_cause = False
 
     def advice_for(self, result: Result) -> str:
         return f"{self.advice} {_ON_CPU}" if is_host(result.target) else self.advice
 
-    def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+    def allowed_effects(
+        self, change: Change, size: Number, sides: BeforeAfter
+    ) -> Mapping[str, Number]:
         if not change.worse:
             return _joined(size, sides)
         result, name = sides.result, change.figure.name
         traffic = {figure: size * most for figure, most in _ONE_SYNC.items()}
-        seen = cuts.overhead(result, [name], change.after)
+        seen = graph_splits.overhead(result, [name], change.after)
         for figure in seen.keys() & {"executions", "bytes_from_device"}:
             traffic[figure] = min(traffic[figure], seen[figure])
         series = result.warmup.counts.get(name, ()), result.steady.counts.get(name, ())
-        return cuts.costs(sides, size, traffic, *series)
+        return graph_splits.costs(sides, size, traffic, *series)
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         """Reading a value now and then, to log it, is what the advice asks for."""
-        return self.habit(result, 0.5, "the host waits for the device {}")
+        return self.frequent_count(result, 0.5, "the host waits for the device {}")

@@ -11,8 +11,8 @@ from torchgate.model.summary import raw_counters
 from torchgate.model.targets import device_of, has_op_counters, is_host
 from torchgate.rules.rule import (
     Case,
+    Judgement,
     ResultRule,
-    Ruling,
 )
 
 _OPS = ("traced_ops", "dispatched_ops", "compiled_ops")
@@ -40,7 +40,7 @@ class Idle(ResultRule):
     by_rank = True
     warns_in_update = True
 
-    def judge(self, case: Case) -> Iterator[Ruling]:
+    def judge(self, case: Case) -> Iterator[Judgement]:
         result, severity = case.result, case.settings.severity(self.id) or "fail"
         counts = raw_counters(result) | result.cost
         if severity == "ignore" or _is_active(result.target, counts) is not False:
@@ -54,7 +54,7 @@ class Idle(ResultRule):
         had = on_base and _is_active(on_base.target, raw_counters(on_base) | on_base.cost) is False
         excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
         runs = "no longer runs any" if stopped else "runs no"
-        yield Ruling(
+        yield Judgement(
             Finding(
                 result.name,
                 result.target,

@@ -14,7 +14,7 @@ from torchgate.model.report import Delta, Finding
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import MAX_FUNCTIONS, build_of, stored_instructions
 from torchgate.rules import builds
-from torchgate.rules.rule import Case, ResultRule, Ruling
+from torchgate.rules.rule import Case, Judgement, ResultRule
 
 TOLERANCE = Tolerance(0.02)
 # Outside the allocators, the same code counts up to this much differently in another process.
@@ -32,23 +32,24 @@ class Instructions(ResultRule):
     id = "instructions"
     advice = "Start with the functions that grew the most."
 
-    def judge(self, case: Case) -> Iterable[Ruling]:
+    def judge(self, case: Case) -> Iterable[Judgement]:
         result, sides = case.result, (case.result, case.baseline, case.settings)
         if case.settings.severity(self.id) == "ignore":
             return ()
         if not result.instructions:
             message = "the baseline holds instructions, but the workload no longer counts them"
             note = Finding(result.name, result.target, self.id, "note", message, self.id)
-            return [Ruling(note)] if case.baseline and case.baseline.instructions else ()
+            return [Judgement(note)] if case.baseline and case.baseline.instructions else ()
         found = stored(*sides)
         if before := on_base(result):
             added = NOISE.exceeded(*map(outside_allocators, (before, result.instructions)))
             return map(
-                Ruling, builds.weigh(paired(*sides), found, case.base_can_excuse and not added)
+                Judgement,
+                builds.choose_findings(paired(*sides), found, case.base_can_excuse and not added),
             )
         if case.baseline and not stored_entry(result, case.baseline):
             found = builds.not_comparable(result, self.id)
-        return [Ruling(found)] if found else ()
+        return [Judgement(found)] if found else ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:
         result = case.result

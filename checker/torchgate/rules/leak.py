@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.units import KIB, amount
-from torchgate.rules.figure import Change, Figure, Flaw
+from torchgate.rules.figure import Change, Figure, SlowPattern
 from torchgate.rules.rule import FigureRule, Kind
 
 
@@ -30,12 +30,12 @@ class Leak(FigureRule):
     )
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})
-    flaws_warn = True
+    warns_in_update = True
 
     def headline(self, change: Change, result: Result) -> str:
         return super().headline(change, result) if change.worse else "less memory growth"
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         figure = self.figures[0]
         if (growth := result.cost.get(figure.name, 0)) > figure.tolerance.absolute:
-            yield Flaw(figure, growth, f"{figure.headline}, by {amount(growth, 'bytes')}")
+            yield SlowPattern(figure, growth, f"{figure.headline}, by {amount(growth, 'bytes')}")

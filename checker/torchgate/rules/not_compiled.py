@@ -8,7 +8,7 @@ from torchgate.model.policy import Tolerance
 from torchgate.rules import op_changes
 from torchgate.rules.figure import BeforeAfter, Change, Figure
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     Evidence,
     FigureRule,
     Kind,
@@ -39,7 +39,7 @@ class NotCompiled(FigureRule):
         ),
     )
     kind = Kind.UNCOMPILED
-    explains = CUTS
+    explains = SPLIT_EFFECTS
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
         if sides.has("compiled_ops"):

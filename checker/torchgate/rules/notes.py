@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchgate.model.report import Finding
-from torchgate.rules.rule import Case, ResultRule, Ruling
+from torchgate.rules.rule import Case, Judgement, ResultRule
 
 
 class _Noted(ResultRule):
     warns_in_update = True
 
-    def judge(self, case: Case) -> Iterator[Ruling]:
+    def judge(self, case: Case) -> Iterator[Judgement]:
         result = case.result
         for note in result.notes if case.settings.severity(self.id) != "ignore" else ():
             if note.rule == self.id:
-                yield Ruling(
+                yield Judgement(
                     Finding(
                         result.name,
                         result.target,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import Change, Figure, Flaw
+from torchgate.rules.figure import Change, Figure, SlowPattern
 from torchgate.rules.rule import (
     COSTS,
     TRANSFERS,
@@ -25,7 +25,7 @@ class Recompile(FigureRule):
     figures = (Figure("compiles", "compiles"),)
     kind = Kind.COMPILES
     explains = COSTS | TRANSFERS
-    flaws_warn = True
+    warns_in_update = True
     reach = Reach.ANYWHERE
 
     def headline(self, change: Change, result: Result) -> str:
@@ -38,6 +38,6 @@ class Recompile(FigureRule):
             else super().headline(change, result)
         )
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         """A rare step, such as one that evaluates, may need a graph of its own."""
-        return self.habit(result, 0.25, "recompiles {}")
+        return self.frequent_count(result, 0.25, "recompiles {}")

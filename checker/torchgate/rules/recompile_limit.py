@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import (
-    CUTS,
+    SPLIT_EFFECTS,
     FigureRule,
     Kind,
 )
@@ -28,10 +28,10 @@ class RecompileLimit(FigureRule):
             headline="Dynamo reaches its recompile limit",
         ),
     )
-    explains = CUTS | {Kind.GUARDS, Kind.UNCOMPILED, Kind.SYNCS}
-    flaws_warn = True
+    explains = SPLIT_EFFECTS | {Kind.GUARDS, Kind.UNCOMPILED, Kind.SYNCS}
+    warns_in_update = True
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         figure = self.figures[0]
         if hits := result.totals.get(figure.name):
-            yield Flaw(figure, hits, figure.headline)
+            yield SlowPattern(figure, hits, figure.headline)

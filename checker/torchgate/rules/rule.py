@@ -14,7 +14,7 @@ from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Location, Result, Site
 from torchgate.model.summary import figures_of
 from torchgate.model.units import Unit, amount, plural
-from torchgate.rules.figure import BeforeAfter, Change, Figure, Flaw
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 
 
 class Kind(Enum):
@@ -35,7 +35,7 @@ class Kind(Enum):
 COSTS = frozenset({Kind.WORK, Kind.SIZE})
 TRANSFERS = frozenset({Kind.UPLOADS, Kind.DOWNLOADS})
 # Whatever cuts a step into more graphs, or into other ones, can bring all of these.
-CUTS = COSTS | TRANSFERS | {Kind.GRAPHS, Kind.COMPILES}
+SPLIT_EFFECTS = COSTS | TRANSFERS | {Kind.GRAPHS, Kind.COMPILES}
 
 
 class Reach(Enum):
@@ -63,7 +63,7 @@ class Evidence(Protocol):
     result: Result
     baseline: Baseline
 
-    def holders(self, figure: Figure) -> list[Suspect]: ...
+    def lines_with_share(self, figure: Figure) -> list[Suspect]: ...
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Judgement:
     """A finished finding, and the figure whose lines it still lacks."""
 
     finding: Finding
@@ -114,8 +114,8 @@ class FigureRule(Rule):
     reach: ClassVar[Reach] = Reach.MOSTLY_OWN_LINES
     # False if it only measures a cost. Among such rules, the largest rise gives the headline.
     names_cause: ClassVar[bool] = True
-    # Whether `update` says so when it accepts one of its flaws.
-    flaws_warn: ClassVar[bool] = False
+    # Whether `update` says so when it accepts one of its slow patterns.
+    warns_in_update: ClassVar[bool] = False
 
     def settings(self) -> dict[str, Unit]:
         return super().settings() | {figure.name: figure.unit for figure in self.figures}
@@ -126,11 +126,11 @@ class FigureRule(Rule):
                 before, after = sides.before[figure.name], sides.after[figure.name]
                 yield from sides.growth(sides.configured(figure, self.id), before, after)
 
-    def flaws(self, result: Result, settings: Settings) -> Iterable[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterable[SlowPattern]:
         """What a profile reports."""
         return ()
 
-    def habit(self, result: Result, share: float, words: str) -> Iterator[Flaw]:
+    def frequent_count(self, result: Result, share: float, words: str) -> Iterator[SlowPattern]:
         """A count that moves in more than `share` of the steps. `words` has {} for how often."""
         figure, steps = self.figures[0], result.steady.steps
         series = result.steady.counts.get(figure.name, ())
@@ -141,13 +141,15 @@ class FigureRule(Rule):
                 else f"on {active / len(series):.0%} of the steps"
             )
             total = f"{amount(sum(series))} in {plural(steps, 'step')}"
-            yield Flaw(figure, sum(series), f"{words.format(often)}, {total}")
+            yield SlowPattern(figure, sum(series), f"{words.format(often)}, {total}")
 
     def is_stored(self, name: str, baseline: Baseline) -> bool:
         """A figure that a baseline leaves out is not judged."""
         return name in figures_of(baseline, {})
 
-    def brings(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+    def allowed_effects(
+        self, change: Change, size: Number, sides: BeforeAfter
+    ) -> Mapping[str, Number]:
         """The most that `size` of a change, which passed, can itself add to later figures."""
         return {}
 
@@ -180,7 +182,7 @@ class ResultRule(Rule):
     by_rank: ClassVar[bool] = False
     warns_in_update: ClassVar[bool] = False
 
-    def judge(self, case: Case) -> Iterable[Ruling]:
+    def judge(self, case: Case) -> Iterable[Judgement]:
         return ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:

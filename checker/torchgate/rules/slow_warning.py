@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchgate.model.policy import Settings
 from torchgate.model.snapshot import Result
 from torchgate.model.units import amount
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 from torchgate.rules.rule import COSTS, FigureRule
 
 
@@ -17,6 +17,8 @@ class SlowWarning(FigureRule):
     figures = (Figure("slow_warnings", "performance warnings", scope="step"),)
     explains = COSTS
 
-    def flaws(self, result: Result, settings: Settings) -> Iterator[Flaw]:
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         if count := result.cost.get("slow_warnings", 0):
-            yield Flaw(self.figures[0], count, f"performance warnings, {amount(count)} per step")
+            yield SlowPattern(
+                self.figures[0], count, f"performance warnings, {amount(count)} per step"
+            )

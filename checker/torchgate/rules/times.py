@@ -160,7 +160,9 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
         )
         patience = 3 if close else 2 if outcome.busy else 1
         return not outcome.settled and rounds < MAX_ROUNDS * patience
-    return store and (rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _calm(result)))
+    return store and (
+        rounds < ROUNDS_TO_STORE or (rounds < MAX_ROUNDS and not _best_rounds_agree(result))
+    )
 
 
 def may_be_slower(result: Result, baseline: Baseline | None, settings: Settings) -> bool:
@@ -171,7 +173,7 @@ def may_be_slower(result: Result, baseline: Baseline | None, settings: Settings)
     return outcome.comparison.ratio > _stored_limit(settings, STORED_TOLERANCE, entry.median)
 
 
-def _calm(result: Result) -> bool:
+def _best_rounds_agree(result: Result) -> bool:
     """Slow phases differ from each other, so two best rounds that agree saw the machine's best."""
     rounds = result.timing.rounds if result.timing else ()
     best, second = sorted(quantile(each.reference, LOW) for each in rounds)[:2]

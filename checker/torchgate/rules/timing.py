@@ -10,7 +10,7 @@ from torchgate.model.baseline import Baseline
 from torchgate.model.report import Finding, Row, Status
 from torchgate.model.summary import build_of, stored_timing
 from torchgate.rules import builds, times
-from torchgate.rules.rule import Case, ResultRule, Ruling
+from torchgate.rules.rule import Case, Judgement, ResultRule
 
 _STATUSES: dict[str, Status] = {
     "slower": "regression",
@@ -28,7 +28,7 @@ class Timing(ResultRule):
     def settings(self) -> dict[str, units.Unit]:
         return {self.id: "seconds", "stored_timing": "seconds"}
 
-    def judge(self, case: Case) -> Iterable[Ruling]:
+    def judge(self, case: Case) -> Iterable[Judgement]:
         result = case.result
         if times.severity(result, case.settings) == "ignore":
             return ()
@@ -36,7 +36,9 @@ class Timing(ResultRule):
         found = self._finding(case, stored)
         if paired:
             from_base = case.base_can_excuse and not times.adds_time(paired, stored)
-            return map(_ruling, builds.weigh(self._finding(case, paired), found, from_base))
+            return map(
+                _judgement, builds.choose_findings(self._finding(case, paired), found, from_base)
+            )
         if result.timing and case.baseline and not stored:
             found = builds.not_comparable(result, self.id)
         elif not result.timing and case.baseline and case.baseline.timing:
@@ -45,7 +47,7 @@ class Timing(ResultRule):
             found = Finding(
                 result.name, result.target, self.id, "note", message, self.id, advice=advice
             )
-        return [_ruling(found)] if found else ()
+        return [_judgement(found)] if found else ()
 
     def update(self, case: Case, new: Baseline, always: bool) -> Baseline:
         result = case.result
@@ -100,8 +102,8 @@ class Timing(ResultRule):
         return replace(found, advice=self.advice) if outcome.state == "slower" else found
 
 
-def _ruling(finding: Finding) -> Ruling:
-    return Ruling(finding, with_rises=finding.status == "regression")
+def _judgement(finding: Finding) -> Judgement:
+    return Judgement(finding, with_rises=finding.status == "regression")
 
 
 def _outcomes(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from torchgate.model.report import Finding
 from torchgate.rules.figure import Figure
-from torchgate.rules.rule import Case, ResultRule, Ruling
+from torchgate.rules.rule import Case, Judgement, ResultRule
 
 
 class ValueRead(ResultRule):
@@ -14,7 +14,7 @@ class ValueRead(ResultRule):
     advice = "If the value decides a branch, a loop or a shape, a real run may take another path."
     warns_in_update = True
 
-    def judge(self, case: Case) -> Iterator[Ruling]:
+    def judge(self, case: Case) -> Iterator[Judgement]:
         result = case.result
         reads = result.shapes_only and any(result.steady.counts.get("host_syncs", ()))
         if reads and case.settings.severity(self.id) != "ignore":
@@ -22,4 +22,4 @@ class ValueRead(ResultRule):
             finding = Finding(
                 result.name, result.target, self.id, "note", message, advice=self.advice
             )
-            yield Ruling(finding, Figure("host_syncs", "reads"))
+            yield Judgement(finding, Figure("host_syncs", "reads"))

@@ -121,8 +121,10 @@ def _split(entries: Sequence[Entry], look_back: bool) -> list[list[Entry]]:
             both = [*groups[-1], entry]
             cut = len(both) - 1
             if look_back:
-                cuts = range(cut, places[key], -1)
-                cut = max(cuts, key=lambda n: both[n].gap + _out_of_order(both[n - 1], both[n]))
+                graph_splits = range(cut, places[key], -1)
+                cut = max(
+                    graph_splits, key=lambda n: both[n].gap + _out_of_order(both[n - 1], both[n])
+                )
             groups[-1:] = both[:cut], both[cut:-1]
             places = {(each.kind, each.name): n for n, each in enumerate(groups[-1])}
         places[key] = len(groups[-1])

@@ -146,7 +146,7 @@ def prepare(
         if options.base_setup:
             building.build(options, checkout.root, progress)
         if options.against:  # After the set-up, which must not write through the links.
-            has_links = ignored_data.lend(repository, checkout.top)
+            has_links = ignored_data.link_into_base(repository, checkout.top)
             base.launcher.checkout = replace(checkout, has_links=has_links)
         try:
             base.launcher.ready()

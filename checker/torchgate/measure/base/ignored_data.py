@@ -29,7 +29,7 @@ _BUILT = re.compile(
 _MARKERS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 
 
-def lend(repository: Repository, worktree: Path) -> bool:
+def link_into_base(repository: Repository, worktree: Path) -> bool:
     """Small files are copied. Returns whether anything is a link. What the worktree has stays."""
     lender = _Lender(repository.top)
     for name in repository.ignored():

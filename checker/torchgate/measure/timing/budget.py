@@ -33,7 +33,7 @@ class Budget:
 
 
 def pair_seconds(budget: float, start_up: float) -> float:
-    """How long a noisy pair may sample. Past its start-up's length, a new pair would tell more.
+    """How long a noisy pair may sample: until that has taken as long as starting a new pair.
 
     It is long enough for all the pairs to use up the budget, and short enough for three looks.
     """

@@ -102,7 +102,7 @@ class Recorder:
             return
         elapsed, observer = time.perf_counter() - self.began, self.observer
         steady = observer.step.steady
-        if steady and not observer.intruding:
+        if steady and not observer.slows_steps:
             wanted = self.times.wants_next
             waited = self.waits.since_last_call() if wanted else 0
             self.times.offer((elapsed, timing.reference() if wanted else 0, waited))

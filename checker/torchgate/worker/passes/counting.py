@@ -114,7 +114,7 @@ def _plan(workload: Workload, observer: Observer) -> Plan[bool]:
     for _ in range(workload.watched_warmup + workload.steps):
         yield from _one_step(observer, bool(workload.script))
     try:
-        with observer.overtime():
+        with observer.extra_steps():
             while observer.wants_step():
                 yield from _one_step(observer, bool(workload.script))
     except Halted:

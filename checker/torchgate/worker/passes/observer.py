@@ -66,8 +66,8 @@ class Observer:
         return self.purpose in (Pass.RECORD, Pass.EXPECT)
 
     @property
-    def intruding(self) -> bool:
-        return any(probe.intruding for probe in self.running.values())
+    def slows_steps(self) -> bool:
+        return any(probe.slows_steps for probe in self.running.values())
 
     def __enter__(self) -> Observer:
         self.use(self.backend)
@@ -158,7 +158,7 @@ class Observer:
                 self.read()
 
     @contextmanager
-    def overtime(self) -> Iterator[None]:
+    def extra_steps(self) -> Iterator[None]:
         """Further steps, for the probes that ask for them. No other figure counts them."""
         lines, self.lines = self.lines, LineCosts()
         self.listening = set()

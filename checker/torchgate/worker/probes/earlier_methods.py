@@ -57,7 +57,7 @@ class EarlierOpCounts(_Earlier):
 
     def start(self) -> None:
         super().start()
-        self.today = self.watch.probe(OpCounts)
+        self.today = self.observer.probe(OpCounts)
         self.totals["1"].update(dict.fromkeys(self.today.figures, 0))
 
     def after_op(self, op: Op) -> None:
@@ -90,7 +90,7 @@ class EarlierFlops(_Earlier):
         return self.per_step(steps)
 
     def _add(self, op: Op, revisions: str) -> None:
-        if not (revisions and self.watch.step.steady and op.touches(self.watch.device)):
+        if not (revisions and self.observer.step.steady and op.touches(self.observer.device)):
             return
         if formula := flop_formulas.FIRST_FORMULAS.get(op.name):
             flops = 0 if op.inputs[0].is_nested else int(formula(op))
@@ -112,7 +112,7 @@ class EarlierMemory(Probe):
     needs = (Storages,)
 
     def start(self) -> None:
-        self.storages = self.watch.probe(Storages)
+        self.storages = self.observer.probe(Storages)
         self.sizes: dict[int, tuple[int, Any]] = {}
         self.live = self.peak = 0
 
@@ -124,7 +124,7 @@ class EarlierMemory(Probe):
             plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
             if plain and (held := self.storages.of(tensor)):
                 self._hold(storage_of(tensor), held.size)
-        if self.watch.step.steady:
+        if self.observer.step.steady:
             self.peak = max(self.peak, self.live)
 
     after_subclass_op = after_op
@@ -153,7 +153,7 @@ class EarlierSyncs(_Earlier):
 
     def start(self) -> None:
         super().start()
-        self.today = self.watch.probe(HostSyncs)
+        self.today = self.observer.probe(HostSyncs)
         self.totals |= {
             "1": Counter(dict.fromkeys(self.today.figures, 0)),
             "2": Counter(host_syncs=0),
@@ -163,7 +163,7 @@ class EarlierSyncs(_Earlier):
         self.copies: dict[int, tuple[int, Any]] = {}
 
     def on_host_read(self, read: HostRead) -> None:
-        if self.watch.device != "cpu" or read.method == ONE_HOT or not self.today.counting:
+        if self.observer.device != "cpu" or read.method == ONE_HOT or not self.today.counting:
             return
         tensor, copy = read.tensor, self.copies.pop(threading.get_ident(), None)
         if read.method == "Tensor.cpu":
@@ -171,12 +171,12 @@ class EarlierSyncs(_Earlier):
             copy, self.copies[threading.get_ident()] = None, (id(tensor), weakref.ref(owner))
         if not (read.of_a_copy or optimizers.is_inside(read.caller)):
             mistaken = copy is not None and (copy[0] == id(tensor) or copy[1]() is None)
-            host = self.watch.find(HostTensors)
-            recorded = host and self.watch.in_users_program and host.is_read_on_host(read)
+            host = self.observer.find(HostTensors)
+            recorded = host and self.observer.in_users_program and host.is_read_on_host(read)
             self._add(not mistaken, not (recorded or self._were_on_host([tensor])))
 
     def on_save(self, save: Save) -> None:
-        host = self.watch.find(HostTensors)
+        host = self.observer.find(HostTensors)
         self._add(False, not (host and self._was_host(host.source_of(save.storage))))
 
     def on_transfer(self, transfer: Transfer) -> None:
@@ -207,16 +207,20 @@ class EarlierSyncs(_Earlier):
             self.totals["2"]["host_syncs"] += second
 
     def _is_counted(self, op: Op) -> bool:
-        watched = self.today.counting and self.watch.find(Dispatch) is not None
-        copies = self.watch.device != "cpu" and op.name in (ops.TO_COPY, ops.COPY_IN_PLACE)
+        watched = self.today.counting and self.observer.find(Dispatch) is not None
+        copies = self.observer.device != "cpu" and op.name in (ops.TO_COPY, ops.COPY_IN_PLACE)
         return (
-            watched and op.touches(self.watch.device) and not (self.today.thread.reading or copies)
+            watched
+            and op.touches(self.observer.device)
+            and not (self.today.thread.reading or copies)
         )
 
     def _is_sized(self, op: Op) -> bool:
         if op.name in ops.INDEXING:
             return bool(masks_of(op)) and (op.name == ops.INDEX or op.args[2].numel() > 1)
-        return self.watch.device != "cpu" if op.name == ops.SCALAR_READ else is_sized_by_values(op)
+        return (
+            self.observer.device != "cpu" if op.name == ops.SCALAR_READ else is_sized_by_values(op)
+        )
 
     def _read_inside(self, op: Op) -> bool:
         if op.name != ops.SCALAR_READ:
@@ -227,11 +231,11 @@ class EarlierSyncs(_Earlier):
         return not (optimizers.is_inside(frame) or _CHECKS_ON_CPU.search(line))
 
     def _were_on_host(self, read: list[Any]) -> bool:
-        host = self.watch.find(HostTensors)
+        host = self.observer.find(HostTensors)
         return host is not None and all(self._was_host(host.source(each)) for each in read)
 
     def _was_host(self, source: Source | None) -> bool:
         """Revision 2 knew of batches only if one was moved just as the loader gave it."""
         if source in (Source.BATCH, Source.COMPUTED_FROM_BATCH):
-            return Source.BATCH in self.watch.probe(HostTensors).moved
+            return Source.BATCH in self.observer.probe(HostTensors).moved
         return source in (Source.MADE, Source.OPTIMIZER)

@@ -61,7 +61,7 @@ class Measured:
     overheads: dict[str, Overhead] = field(default_factory=dict)
 
 
-class Watch(Protocol):
+class ObserverView(Protocol):
     """What a probe may ask of its observer."""
 
     device: str
@@ -95,10 +95,10 @@ class Probe:
     # The probes whose events or state it reads. It runs after them, and stops if one fails.
     needs: ClassVar[tuple[type[Probe], ...]] = ()
     # Whether it is slowing the steps down now, so that their times mean nothing.
-    intruding = False
+    slows_steps = False
 
-    def __init__(self, watch: Watch, cleanup: ExitStack) -> None:
-        self.watch = watch
+    def __init__(self, observer: ObserverView, cleanup: ExitStack) -> None:
+        self.observer = observer
         self.cleanup = cleanup
         self.start()
 

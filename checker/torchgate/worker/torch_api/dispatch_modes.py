@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any
 
 from torchgate.worker.torch_api import names
-from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.patching import hidden_from_dynamo
 
 # Takes the op, the types of its tensors, and its arguments by position and by name.
 Handler = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -59,7 +59,7 @@ def _mode_class(own: Layer, beside_compile: bool) -> type:
     class Mode(names.DISPATCH_MODE.get()):  # type: ignore[misc]
         layer = own
         supports_higher_order_operators = own is Layer.OBSERVER
-        __torch_dispatch__ = shielded(dispatch, beside_compile)
+        __torch_dispatch__ = hidden_from_dynamo(dispatch, beside_compile)
 
         def __init__(self, handler: Handler) -> None:
             super().__init__()

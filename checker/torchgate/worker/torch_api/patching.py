@@ -17,7 +17,7 @@ _DISABLE = Name("torch:compiler.disable")
 _LIBRARY = Name("torch.library:Library")
 
 
-def shielded(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
+def hidden_from_dynamo(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
     """torch.compile would otherwise trace into the function."""
     return _DISABLE(function) if from_dynamo else function
 
@@ -35,7 +35,7 @@ class Patch(Name):
                 return around(original, *arguments, **keywords)
             return original(*arguments, **keywords)
 
-        wrapper = shielded(hook, from_dynamo)
+        wrapper = hidden_from_dynamo(hook, from_dynamo)
 
         @cleanup.callback
         def restore() -> None:
@@ -76,7 +76,9 @@ class KernelPatch(Name):
         if not self.arounds:
             self.library = _LIBRARY(self.get().namespace, "IMPL")
             for key in self.keys:
-                self.library.impl(self.get(), shielded(self._kernel), key, with_keyset=True)
+                self.library.impl(
+                    self.get(), hidden_from_dynamo(self._kernel), key, with_keyset=True
+                )
         self.arounds.append(around)
 
         @cleanup.callback

@@ -17,7 +17,7 @@ from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.errors import UserError
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.import_hooks import after_import
-from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.patching import hidden_from_dynamo
 
 # An optimizer that sits out so many of the others' steps no longer ends the steps.
 MAX_TURNS = 16
@@ -39,7 +39,7 @@ class AtOwnSync:
         self.catch_up = catch_up
         self.waiting = False
         self.synced_at: object = None
-        self.syncs = backend.after_each_sync(cleanup, shielded(self._synced))
+        self.syncs = backend.after_each_sync(cleanup, hidden_from_dynamo(self._synced))
 
     def work_done(self) -> None:
         if self.waiting:
@@ -88,7 +88,7 @@ def at_optimizer_steps(done: Signal, counts: Filter, cleanup: ExitStack) -> None
             del turns[:-1]
             done()
 
-    cleanup.callback(register_optimizer_step_post_hook(shielded(stepped)).remove)
+    cleanup.callback(register_optimizer_step_post_hook(hidden_from_dynamo(stepped)).remove)
 
 
 def _is_wrapped(frame: FrameType | None) -> bool:
@@ -108,7 +108,7 @@ def at_calls(step: str, program: Program, done: Signal, counts: Filter, cleanup:
         if counts(sys._getframe(), None):
             done()
 
-    ended = shielded(returned)
+    ended = hidden_from_dynamo(returned)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, staticmethod | classmethod):

@@ -33,14 +33,14 @@ class Constants(Probe):
         self.previous, self.current = self.current, set()
 
     def after_op(self, op: Op) -> None:
-        recipe = self._recipe(op) if self.watch.step.index >= 0 else None
+        recipe = self._recipe(op) if self.observer.step.index >= 0 else None
         for number, tensor in enumerate(op.outputs):
             self._remember(tensor, recipe and hash((recipe, number)))
         if recipe:
             self.current.add(recipe)
-            repeated = recipe in self.previous and self.watch.step.steady
+            repeated = recipe in self.previous and self.observer.step.steady
             if repeated and not ops.BUFFERS.search(op.name) and op.name != ops.DETACH:
-                self.watch.lines.add_per_step(op.stack, "constant_ops", 1)
+                self.observer.lines.add_per_step(op.stack, "constant_ops", 1)
 
     def _recipe(self, op: Op) -> int | None:
         if op.backward or torch.Tag.nondeterministic_seeded in getattr(op.func, "tags", ()):

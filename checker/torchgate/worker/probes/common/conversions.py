@@ -42,9 +42,9 @@ class Conversions(Probe):
         return Measured(cost={"converted_elements": self.total / steps})
 
     def _add(self, stack: Stack, tensor: Any) -> None:
-        if self.watch.step.steady and tensor.dim():
+        if self.observer.step.steady and tensor.dim():
             self.total += tensor.numel()
-            self.watch.lines.add_per_step(stack, "converted_elements", tensor.numel())
+            self.observer.lines.add_per_step(stack, "converted_elements", tensor.numel())
 
     def _construct(self, construct: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if args and not isinstance(args[0], list | tuple | range):

@@ -29,7 +29,7 @@ class DebugSwitches(Probe):
             patch.wrap(self.cleanup, partial(self._set, switch))
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady:
+        if self.observer.step.steady:
             self.on |= {switch: None for switch, is_on in SCOPED_SWITCHES.items() if is_on()}
 
     def end(self, step: Step) -> None:

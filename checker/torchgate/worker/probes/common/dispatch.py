@@ -49,7 +49,7 @@ class Dispatch(Probe):
         self.install()
 
     def install(self) -> None:
-        if self.watch.hints.compiled:
+        if self.observer.hints.compiled:
             self.cleanup.enter_context(torch.compiler.set_stance("force_eager"))
         follow_threads()
         Dispatch.current = self
@@ -74,17 +74,17 @@ class Dispatch(Probe):
 
     def unwrap(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the op again with the mode on, and then stand aside for the subclass."""
-        mode.standing_aside = True
+        mode.defers_to_subclass = True
         mode.wrappers += 1
         names.PUSH_MODE(mode.torch_mode)
         try:
             result = func(*args, **kwargs)
         finally:
             names.POP_MODE()
-            mode.standing_aside = False
+            mode.defers_to_subclass = False
             mode.wrappers -= 1
         if not mode.wrappers:
-            self.watch.emit(
+            self.observer.emit(
                 self.describe(SubclassOp, mode, func, ops.name_of(func), args, kwargs, result)
             )
         return result
@@ -98,11 +98,13 @@ class Dispatch(Probe):
         kwargs: dict[str, Any],
         aliased: bool = False,
     ) -> Any:
-        self.watch.before_op()
+        self.observer.before_op()
         result = func(*args, **kwargs)
         op = self.describe(Op, mode, func, name, args, kwargs, result, aliased)
-        if not (any(map(is_fake, op.outputs)) and is_a_trial(self.watch.hints.shapes_only)):
-            self.watch.emit(op)
+        if not (
+            any(map(is_fake, op.outputs)) and is_shape_inference(self.observer.hints.shapes_only)
+        ):
+            self.observer.emit(op)
         return result
 
     def describe(
@@ -186,7 +188,7 @@ class DispatchBesideCompile(WholeOps):
         self.enter(Mode(self, beside_compile=True))
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        return self.watch.attempt(self, action, *arguments)
+        return self.observer.attempt(self, action, *arguments)
 
 
 class CompiledDispatch(DispatchBesideCompile):
@@ -203,7 +205,7 @@ class Mode:
 
     def __init__(self, probe: Dispatch | None, beside_compile: bool = False) -> None:
         self.probe = probe
-        self.standing_aside = False
+        self.defers_to_subclass = False
         # How many ops on subclasses are under way.
         self.wrappers = 0
         self.torch_mode = dispatch_modes.make(Layer.OBSERVER, self._dispatch, beside_compile)
@@ -214,9 +216,9 @@ class Mode:
             return func(*args, **kwargs)
         if probe.unwraps and any(map(is_wrapper_subclass, types)):
             # Calling detach again would detach its own result, without end.
-            if not (self.standing_aside or ops.name_of(func) == ops.DETACH):
+            if not (self.defers_to_subclass or ops.name_of(func) == ops.DETACH):
                 return probe.unwrap(self, func, args, kwargs)
-            self.standing_aside = False
+            self.defers_to_subclass = False
             return NotImplemented
         return probe.dispatch(self, func, args, kwargs)
 
@@ -259,7 +261,7 @@ def _as_without_mode(result: Any, args: tuple[Any, ...]) -> Any:
     return result
 
 
-def is_a_trial(shapes_only: bool) -> bool:
+def is_shape_inference(shapes_only: bool) -> bool:
     """DTensor and the compilers try ops on fake tensors, to learn their results' shapes."""
     return not shapes_only or dispatch_modes.in_fake_mode()
 

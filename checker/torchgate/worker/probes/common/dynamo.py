@@ -64,7 +64,7 @@ class DynamoSignals(Probe):
     def _recompile(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         reasons = original(*arguments, **keywords)
         if not keywords.get("skip_logging"):
-            self.watch.attempt(self, self._note_guard, arguments, reasons)
+            self.observer.attempt(self, self._note_guard, arguments, reasons)
         return reasons
 
     def _note_guard(self, arguments: tuple[Any, ...], reasons: list[str]) -> None:
@@ -76,13 +76,13 @@ class DynamoSignals(Probe):
             frames.user_stack(sys._getframe()) or own,
         )
         self.recompiles += 1
-        if self.watch.step.steady:
+        if self.observer.step.steady:
             self.guards.setdefault(self.latest[1], self.latest[0])
 
     def _compile(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         answer = original(*arguments, **keywords)
         self.frames += 1
-        if self.watch.attempt(self, lambda: answer[0]):
+        if self.observer.attempt(self, lambda: answer[0]):
             self.limits.setdefault(self.latest[1], self.latest[0])
         return answer
 
@@ -90,7 +90,7 @@ class DynamoSignals(Probe):
         self, original: Callable[..., None], error: Any, *arguments: Any, **keywords: Any
     ) -> None:
         original(error, *arguments, **keywords)
-        self.watch.attempt(self, self._note_break, error)
+        self.observer.attempt(self, self._note_break, error)
 
     def _note_break(self, error: Any) -> None:
         if error.real_stack:

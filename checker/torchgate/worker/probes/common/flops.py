@@ -27,13 +27,13 @@ class Flops(Probe):
         self.uncounted: dict[str, Stack] = {}
 
     def after_op(self, op: Op) -> None:
-        watch = self.watch
-        if not (watch.step.steady and op.touches(watch.device)):
+        observer = self.observer
+        if not (observer.step.steady and op.touches(observer.device)):
             return
         if flops := flops_of(op):
             self.totals.update({"flops": flops, part_of(op): flops})
-            watch.lines.add_per_step(op.stack, part_of(op), flops)
-            watch.lines.name(op.stack, op.name, Naming.FLOPS, flops)
+            observer.lines.add_per_step(op.stack, part_of(op), flops)
+            observer.lines.name(op.stack, op.name, Naming.FLOPS, flops)
         elif flops is None and may_be_heavy(op.name):
             self.uncounted.setdefault(op.name, op.stack)
 

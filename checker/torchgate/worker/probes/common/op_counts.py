@@ -24,31 +24,31 @@ class OpCounts(Probe):
     needs = (Origins,)
 
     def start(self) -> None:
-        self.origins = self.watch.probe(Origins)
+        self.origins = self.observer.probe(Origins)
         self.totals: Counter[str] = Counter()
         self.clues: dict[tuple[str, str, frames.Stack], None] = {}
         patches.COMPILE.wrap(self.cleanup, self._on_compile)
-        if self.watch.hints.compiled:
+        if self.observer.hints.compiled:
             names.COMPILED_CALL.get()
 
     def figure_of(self, op: Op) -> str:
         """The figure in which an op counts, if any."""
-        watch = self.watch
-        if op.is_free or not (watch.step.steady and op.touches(watch.device)):
+        observer = self.observer
+        if op.is_free or not (observer.step.steady and op.touches(observer.device)):
             return ""
-        return "compiled_ops" if op.compiled and watch.hints.compiled else self.uncompiled
+        return "compiled_ops" if op.compiled and observer.hints.compiled else self.uncompiled
 
     def after_op(self, op: Op) -> None:
-        watch = self.watch
+        observer = self.observer
         if not (figure := self.figure_of(op)):
             return
         self.totals[figure] += 1
-        watch.lines.add_per_step(op.stack, "ops" if figure == self.uncompiled else figure, 1)
+        observer.lines.add_per_step(op.stack, "ops" if figure == self.uncompiled else figure, 1)
         produced = 0 if getattr(op.func, "is_view", False) else sum(map(size, op.fresh))
-        watch.lines.add_per_step(op.stack, "result_bytes", produced)
+        observer.lines.add_per_step(op.stack, "result_bytes", produced)
         maker = self.origins.of(op.inputs[0]) if op.inputs else None
         shape = f"{op.name} {spec((op.outputs or op.inputs)[0])} {maker and maker.op}"
-        watch.lines.name(op.stack, op.name, Naming.BYTES, produced, shape)
+        observer.lines.name(op.stack, op.name, Naming.BYTES, produced, shape)
         self._note_widening(op)
 
     def finish(self, steps: int) -> Measured:
@@ -76,12 +76,12 @@ class OpCounts(Probe):
         floats = [tensor for tensor in op.inputs if tensor.is_floating_point() and tensor.dim()]
         if all(tensor.element_size() >= width for tensor in floats):
             return
-        self.watch.lines.add(op.stack, "upcasts", 1)
+        self.observer.lines.add(op.stack, "upcasts", 1)
         for tensor in floats:
             origin = self.origins.of(tensor) if tensor.element_size() == width else None
             if origin and origin.stack and origin.stack[:1] != op.stack[:1]:
                 note = f"the {dtype_name(tensor.dtype)} operand comes from"
-                self.watch.lines.relate(op.stack, "wide", frames.location(origin.stack[0], note))
+                self.observer.lines.relate(op.stack, "wide", frames.location(origin.stack[0], note))
 
 
 class TracedOpCounts(OpCounts):

@@ -39,8 +39,8 @@ class Origins(Probe):
     def after_op(self, op: Op) -> None:
         if not op.is_free:
             for tensor in op.fresh:
-                held = size(tensor) if tensor.device.type == self.watch.device else 0
-                origin = Origin(op.stack, op.name, self.watch.step.index, held, op.backward)
+                held = size(tensor) if tensor.device.type == self.observer.device else 0
+                origin = Origin(op.stack, op.name, self.observer.step.index, held, op.backward)
                 self._remember(tensor, origin)
         elif op.name == ops.XLA_UPDATED:
             # What looked like a new tensor was an update in place.
@@ -60,7 +60,7 @@ class LazyOrigins(Origins):
     """What a step made and still refers to at the sync is an output of its graph."""
 
     def before_sync(self) -> None:
-        step, lines = self.watch.step, self.watch.lines
+        step, lines = self.observer.step, self.observer.lines
         for origin in {origin: None for origin, _ in list(self.origins.values())}:
             if step.steady and origin.step == step.index:
                 lines.add_per_step(origin.stack, "output_bytes", origin.device_bytes)

@@ -16,7 +16,7 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.patching import hidden_from_dynamo
 
 # The median of so many steps, since a progress bar or a log draws at no fixed step.
 COUNTED_STEPS = 3
@@ -37,12 +37,12 @@ class PythonCalls(Probe):
         self.counting = False
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
-        self.hook = shielded(self._on_event)
+        self.hook = hidden_from_dynamo(self._on_event)
         self.cleanup.callback(self._unhook)
         patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
 
     def begin(self, step: Step) -> None:
-        if (step.steady and len(self.steps) < COUNTED_STEPS) or self._is_unbroken(step):
+        if (step.steady and len(self.steps) < COUNTED_STEPS) or self._continues_trend(step):
             if sys.getprofile():
                 raise RuntimeError("another profiler is running")
             self.calls, self.last_counted = Counter(), step.index
@@ -58,16 +58,16 @@ class PythonCalls(Probe):
             self.trend.add(self.calls)
 
     def wants_step(self) -> bool:
-        return self.last_counted == self.watch.step.index and self.trend.wants_step()
+        return self.last_counted == self.observer.step.index and self.trend.wants_step()
 
     def finish(self, steps: int) -> Measured:
         totals = [each.total() for each in self.steps]
         total = statistics.median_low(totals)
         for stack, calls in self.steps[totals.index(total)].items():
-            self.watch.lines.add(stack, "python_calls", calls)
+            self.observer.lines.add(stack, "python_calls", calls)
         rates = self.trend.rates(steps)
         for stack, rate in rates.items():
-            self.watch.lines.add(stack, "call_growth", rate)
+            self.observer.lines.add(stack, "call_growth", rate)
         text = "This line registers a hook on every step."
         clues = (Clue("call_growth", text, frames.locations(at, 1)) for at in self.registering)
         return Measured(
@@ -75,7 +75,7 @@ class PythonCalls(Probe):
             clues=tuple(clues)[:3] if rates else (),
         )
 
-    def _is_unbroken(self, step: Step) -> bool:
+    def _continues_trend(self, step: Step) -> bool:
         """Later steps are counted only for as long as some line's calls keep growing."""
         return self.last_counted == step.index - 1 and self.trend.may_grow()
 

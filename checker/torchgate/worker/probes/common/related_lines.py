@@ -10,7 +10,7 @@ class RelatedLines(Probe):
     name = "source"
 
     def finish(self, steps: int) -> Measured:
-        lines = self.watch.lines
+        lines = self.observer.lines
         for stack, entry in list(lines.entries.items()):
             if stack and entry.figures.keys() & {"output_bytes", "peak_memory"}:
                 for frame in source.stored_at(stack[0])[:1]:

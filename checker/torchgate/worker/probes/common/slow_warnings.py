@@ -45,8 +45,8 @@ class SlowWarnings(Probe):
             issubclass(warning.category, WARNING_CATEGORIES) and PERFORMANCE_WARNING.match(text)
         ):
             show(warning)
-        elif self.watch.step.steady:
+        elif self.observer.step.steady:
             stack = frames.user_stack(sys._getframe())
             self.count += 1
             self.texts.setdefault(stack, f"The warning: {text[:MAX_TEXT]}")
-            self.watch.lines.add_per_step(stack, "slow_warnings", 1)
+            self.observer.lines.add_per_step(stack, "slow_warnings", 1)

@@ -48,5 +48,5 @@ class WorkGrowth(Probe):
         rates = {figure: trend.rates(steps) for figure, trend in self.trends.items()}
         for figure, by_line in rates.items():
             for stack, rate in by_line.items():
-                self.watch.lines.add(stack, figure, rate)
+                self.observer.lines.add(stack, figure, rate)
         return Measured(cost={figure: sum(each.values()) for figure, each in rates.items()})

@@ -20,7 +20,7 @@ class FusedAttention(Probe):
     calls = 0
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and ops.FUSED_ATTENTION.search(op.name):
+        if self.observer.step.steady and ops.FUSED_ATTENTION.search(op.name):
             self.calls += 1
 
     def finish(self, steps: int) -> Measured:
@@ -42,7 +42,7 @@ class UnfusedAttention(Probe):
         self.drops: dict[Stack, bool] = {}
 
     def after_op(self, op: Op) -> None:
-        if not self.watch.step.steady or op.is_view or op.is_free or not op.outputs:
+        if not self.observer.step.steady or op.is_view or op.is_free or not op.outputs:
             return
         result = op.outputs[0]
         if (
@@ -59,10 +59,10 @@ class UnfusedAttention(Probe):
                 self.stages[made] = None
             elif not op.backward:
                 self.calls += 1
-                self.watch.lines.add_per_step(softmax, "unfused_attention", 1)
+                self.observer.lines.add_per_step(softmax, "unfused_attention", 1)
                 # cpu has no fused kernel with dropout, but accelerators do.
-                if self.drops.get(softmax) and self.watch.device == "cpu":
-                    self.watch.lines.add_per_step(softmax, "unfused_on_cpu_only", 1)
+                if self.drops.get(softmax) and self.observer.device == "cpu":
+                    self.observer.lines.add_per_step(softmax, "unfused_on_cpu_only", 1)
             return
         if op.name == ops.SAFE_SOFTMAX:
             self.drops[op.stack] = False

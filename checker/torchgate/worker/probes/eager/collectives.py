@@ -54,14 +54,14 @@ class _Counting(Probe):
         moved = max(sum(map(size, tensors([each]))) for each in operands) * (kind != "barrier")
         for figure, amount in (("collectives", 1), ("collective_bytes", moved)):
             self.totals.update({figure: amount, f"{figure}.{kind}": amount})
-            self.watch.lines.add_per_step(stack, figure, amount)
+            self.observer.lines.add_per_step(stack, figure, amount)
 
 
 class Collectives(_Counting):
     needs = (Dispatch,)
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and op.name.startswith(ops.COLLECTIVE_NAMESPACES):
+        if self.observer.step.steady and op.name.startswith(ops.COLLECTIVE_NAMESPACES):
             # An op of the older kind returns its own operands.
             results = [] if op.name.startswith(ops.C10D) else [op.result]
             if kind := _kind_of(op.name):
@@ -78,6 +78,6 @@ class RecordedCollectives(_Counting):
                 patches.collective(name).wrap(self.cleanup, partial(self._called, kind))
 
     def _called(self, kind: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self.watch.step.steady:
-            self.watch.attempt(self, self._add, frames.user_stack(sys._getframe()), kind, args)
+        if self.observer.step.steady:
+            self.observer.attempt(self, self._add, frames.user_stack(sys._getframe()), kind, args)
         return original(*args, **kwargs)

@@ -16,12 +16,12 @@ from torchgate.worker.lines.frames import Stack
 K = TypeVar("K", bound=Hashable)
 # As far as a tensor in a tuple, in an object's attributes, in a list.
 MAX_DEPTH = 4
-MAX_HOLDERS = 256
+MAX_CONTAINERS = 256
 _CONTAINERS = (list, dict, set, deque)
 
 
 @dataclass
-class Holder(Generic[K]):
+class Container(Generic[K]):
     container: Any
     # The groups of objects that it holds, directly or not.
     keys: set[K]
@@ -39,7 +39,7 @@ class Holder(Generic[K]):
         return int(own.cache_info().currsize) if _is_cache(own) else len(own)
 
 
-def of(groups: Mapping[K, Iterable[Any]]) -> tuple[list[Holder[K]], set[K]]:
+def of(groups: Mapping[K, Iterable[Any]]) -> tuple[list[Container[K]], set[K]]:
     """Also returns the groups that any Python object refers to."""
     keys: dict[int, set[K]] = defaultdict(set)
     level = tuple(each for group in groups.values() for each in group)
@@ -47,7 +47,7 @@ def of(groups: Mapping[K, Iterable[Any]]) -> tuple[list[Holder[K]], set[K]]:
         for each in group:
             keys[id(each)].add(key)
     ours = {id(groups), *map(id, groups.values())}
-    holders: list[Holder[K]] = []
+    holders: list[Container[K]] = []
     referred: set[K] = set()
     gc.unfreeze()  # What was imported is frozen, and would not be searched.
     for _ in range(MAX_DEPTH):
@@ -58,23 +58,23 @@ def of(groups: Mapping[K, Iterable[Any]]) -> tuple[list[Holder[K]], set[K]]:
             if id(each) not in ours
             and id(each) not in keys
             and not isinstance(each, FrameType | ModuleType | type)
-        )[:MAX_HOLDERS]
+        )[:MAX_CONTAINERS]
         for each in found:
             held = {key for part in gc.get_referents(each) for key in keys.get(id(part), ())}
             keys[id(each)] = held
             referred |= held
             if isinstance(each, _CONTAINERS) or _is_cache(each):
-                holders.append(Holder(each, held))
+                holders.append(Container(each, held))
         if not (level := found):
             break
     gc.freeze()
     return holders, referred
 
 
-class Filling:
+class FillTracer:
     """While it is on, notes the user's line during which each holder grows."""
 
-    def __init__(self, holders: list[Holder[Any]]) -> None:
+    def __init__(self, holders: list[Container[Any]]) -> None:
         self.holders = holders
         self.current: Stack = ()
         self.previous = sys.gettrace()
@@ -87,7 +87,7 @@ class Filling:
                 caller.f_trace = self._on_event
         sys.settrace(self._on_event)
 
-    def stop(self) -> list[Holder[Any]]:
+    def stop(self) -> list[Container[Any]]:
         """Returns the holders that are longer than they were."""
         sys.settrace(self.previous)
         self._look()

@@ -41,16 +41,16 @@ class Growth(Probe):
     needs = (Storages, Origins)
 
     def start(self) -> None:
-        self.storages = self.watch.probe(Storages)
+        self.storages = self.observer.probe(Storages)
         # Tensors that may lead to a graph, with the line that last wrote each.
         self.roots: dict[int, tuple[Stack, Any]] = {}
         self.samples: list[Counter[Stack]] = []
         self.graphs: set[Stack] = set()
         self.steps = 0
         self.suspects: list[Stack] = []
-        self.keepers: dict[Stack, Stack] = {}
+        self.filling_lines: dict[Stack, Stack] = {}
         self.referred: set[Stack] = set()
-        self.filling: containers.Filling | None = None
+        self.filling: containers.FillTracer | None = None
         self.ops = self.bytes = 0
         self.cleanup.callback(self.returned)
 
@@ -60,7 +60,7 @@ class Growth(Probe):
     def begin(self, step: Step) -> None:
         if self.steps and len(self.samples) == self.steps + 1:
             found, self.referred = containers.of(self._examples())
-            self.filling = containers.Filling(found)
+            self.filling = containers.FillTracer(found)
 
     def after_op(self, op: Op) -> None:
         if self.steps:
@@ -75,7 +75,7 @@ class Growth(Probe):
     def returned(self) -> None:
         if self.filling:
             grown, self.filling = self.filling.stop(), None
-            self._judge_holders(grown)
+            self._classify_containers(grown)
 
     def end(self, step: Step) -> None:
         if self.samples:
@@ -96,15 +96,17 @@ class Growth(Probe):
         leaks = [each for each in self.suspects if len(rises(self._series(each))) > 1]
         leaks.sort(key=self._rate, reverse=True)
         for stack in leaks:
-            self.watch.lines.add(stack, "memory_growth", round(self._rate(stack), 2))
+            self.observer.lines.add(stack, "memory_growth", round(self._rate(stack), 2))
         clues = {}
         for stack in sorted(leaks, key=lambda each: each not in self.referred):
             what = "with their autograd graphs " if stack in self.graphs else ""
-            if keeper := self.keepers.get(stack):
+            if filling_line := self.filling_lines.get(stack):
                 made = [frames.location(frame, "made at") for frame in stack[:1]]
                 text = f"Tensors pile up {what}in a container that this line fills."
-                clues[keeper] = Clue("memory_growth", text, (frames.location(keeper[0]), *made))
-            elif stack in self.graphs and stack in self.referred and not self.keepers:
+                clues[filling_line] = Clue(
+                    "memory_growth", text, (frames.location(filling_line[0]), *made)
+                )
+            elif stack in self.graphs and stack in self.referred and not self.filling_lines:
                 text = "This result keeps the autograd graphs of all earlier steps alive."
                 clues[stack] = Clue("memory_growth", text, frames.locations(stack, 1))
         return Measured(
@@ -142,21 +144,23 @@ class Growth(Probe):
         """The latest two tensors of each suspect line, views of them included."""
         found: dict[Stack, list[Any]] = defaultdict(list)
         suspects = set(self.suspects)
-        for _, reference in list(self.watch.probe(Origins).origins.values()):
+        for _, reference in list(self.observer.probe(Origins).origins.values()):
             if (tensor := reference()) is not None and (held := self.storages.of(tensor)):
                 stacks = {held.stack, self.roots.get(id(tensor), ((), None))[0]}
                 for stack in stacks & suspects:
                     found[stack][:] = [*found[stack][-2:], tensor]
         return found
 
-    def _judge_holders(self, grown: list[containers.Holder[Stack]]) -> None:
+    def _classify_containers(self, grown: list[containers.Container[Stack]]) -> None:
         bounded = {stack for holder in grown if holder.is_bounded for stack in holder.keys}
         # A bounded cache keeps its entries in a dictionary of its own.
         inner = {holder.filled_at for holder in grown if holder.is_bounded}
         for holder in grown:
             if not holder.is_bounded and holder.filled_at not in inner:
                 bounded -= holder.keys
-                self.keepers = dict.fromkeys(holder.keys, holder.filled_at) | self.keepers
+                self.filling_lines = (
+                    dict.fromkeys(holder.keys, holder.filled_at) | self.filling_lines
+                )
         self.suspects = [each for each in self.suspects if each not in bounded]
         # What only autograd refers to lives as long as the results that were kept.
         if bounded and not self.referred.intersection(self.suspects):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from torchgate.worker.lines import frames
-from torchgate.worker.probes.common.dispatch import Dispatch, is_a_trial
+from torchgate.worker.probes.common.dispatch import Dispatch, is_shape_inference
 from torchgate.worker.probes.eager.host_tensors import HostTensors, Source, caller
 from torchgate.worker.probes.events import HostRead, Save
 from torchgate.worker.probes.probe import Probe, Step
@@ -42,13 +42,13 @@ class HostReads(Probe):
             return
         self.hooked = True
         for name, patch in patches.READING_METHODS.items():
-            patch.wrap(self.cleanup, partial(self._read, name), self.watch.in_users_program)
-        on_cpu = self.watch.device == "cpu"
+            patch.wrap(self.cleanup, partial(self._read, name), self.observer.in_users_program)
+        on_cpu = self.observer.device == "cpu"
         if on_cpu:
             patches.SAVED_LOCATION.wrap(self.cleanup, self._save)
-        if self.watch.find(Dispatch):
+        if self.observer.find(Dispatch):
             patches.SCALAR_READ.wrap(self.cleanup, self._read_inside)
-        if on_cpu and self.watch.find(Dispatch):
+        if on_cpu and self.observer.find(Dispatch):
             patches.ONE_HOT.wrap(self.cleanup, self._one_hot)
             for quantile in patches.QUANTILES:
                 quantile.wrap(self.cleanup, self._checking)
@@ -57,16 +57,18 @@ class HostReads(Probe):
         self.thread.kernel_reads = frozenset()
 
     def _read_inside(self, read: Callable[..., Any], tensor: Any) -> Any:
-        if tensor.device.type == self.watch.device:
-            host = self.watch.find(HostTensors)
+        if tensor.device.type == self.observer.device:
+            host = self.observer.find(HostTensors)
             self.thread.kernel_reads |= {host.source(tensor) if host else None}
         return read(tensor)
 
     def _one_hot(self, run: Callable[..., Any], labels: Any, num_classes: int = -1) -> Any:
         """Without the number of classes, every device reads the largest label."""
-        if num_classes == -1 and not (is_fake(labels) and is_a_trial(self.watch.hints.shapes_only)):
+        if num_classes == -1 and not (
+            is_fake(labels) and is_shape_inference(self.observer.hints.shapes_only)
+        ):
             stack = frames.user_stack(caller())
-            self.watch.emit(HostRead(stack, ONE_HOT, labels, caller(), False))
+            self.observer.emit(HostRead(stack, ONE_HOT, labels, caller(), False))
         return self._checking(run, labels, num_classes)
 
     def _checking(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -78,15 +80,19 @@ class HostReads(Probe):
 
     def _save(self, locate: Callable[[Any], str], storage: Any) -> str:
         if (place := locate(storage)) == "cpu":
-            self.watch.emit(Save(frames.user_stack(caller()), storage))
+            self.observer.emit(Save(frames.user_stack(caller()), storage))
         return place
 
     def _read(
         self, name: str, method: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if self.thread.reading or self.thread.checking or tensor.device.type != self.watch.device:
+        if (
+            self.thread.reading
+            or self.thread.checking
+            or tensor.device.type != self.observer.device
+        ):
             return method(tensor, *args, **kwargs)
-        self.watch.attempt(self, self._emit, name, tensor)
+        self.observer.attempt(self, self._emit, name, tensor)
         self.thread.reading = True
         try:
             return method(tensor, *args, **kwargs)
@@ -100,4 +106,4 @@ class HostReads(Probe):
             copied, self.thread.copied = None, (weakref.ref(tensor), version)
         of_a_copy = copied is not None and copied[0]() is tensor and copied[1] == version
         stack = frames.user_stack(caller())
-        self.watch.emit(HostRead(stack, f"Tensor.{name}", tensor, caller(), of_a_copy))
+        self.observer.emit(HostRead(stack, f"Tensor.{name}", tensor, caller(), of_a_copy))

@@ -28,7 +28,7 @@ class HostSyncs(Probe):
     needs: ClassVar[tuple[type[Probe], ...]] = (Dispatch, HostReads)
 
     def start(self) -> None:
-        self.thread = self.watch.probe(HostReads).thread
+        self.thread = self.observer.probe(HostReads).thread
         self.counting = False
         self.totals: Counter[str] = Counter(dict.fromkeys(self.figures, 0))
 
@@ -36,17 +36,17 @@ class HostSyncs(Probe):
         self.counting = True
 
     def on_host_read(self, read: HostRead) -> None:
-        host = self.watch.find(HostTensors)
+        host = self.observer.find(HostTensors)
         if not (read.of_a_copy or (host and host.is_read_on_host(read))):
             self.add(read.stack, read.method, host_syncs=1)
 
     def on_save(self, save: Save) -> None:
-        host = self.watch.find(HostTensors)
+        host = self.observer.find(HostTensors)
         if not (host and host.is_host(host.source_of(save.storage))):
             self.add(save.stack, "torch.save", host_syncs=1)
 
     def after_op(self, op: Op) -> None:
-        seen = self.counting and self.watch.find(Dispatch) and op.touches(self.watch.device)
+        seen = self.counting and self.observer.find(Dispatch) and op.touches(self.observer.device)
         if seen and not self.thread.reading and self._waits(op):
             self.add(op.stack, op.name, host_syncs=1)
 
@@ -62,8 +62,8 @@ class HostSyncs(Probe):
         if self.counting:
             self.totals.update(amounts)
             for figure, amount in amounts.items():
-                self.watch.lines.add(stack, figure, amount)
-            self.watch.lines.name(stack, op, Naming.SYNC)
+                self.observer.lines.add(stack, figure, amount)
+            self.observer.lines.name(stack, op, Naming.SYNC)
 
     def _waits(self, op: Op) -> bool:
         """Whether the host needs the op's values: to return them, or to size or check a result."""
@@ -73,7 +73,7 @@ class HostSyncs(Probe):
             return False
         if op.name == ops.SCALAR_READ or (op.name not in ops.INDEXING and is_sized_by_values(op)):
             return True
-        host = self.watch.find(HostTensors)
+        host = self.observer.find(HostTensors)
         read = any(not (host and host.is_host(each)) for each in self.thread.kernel_reads)
         return read and not ops.READS_ON_CPU_ONLY.search(op.name)
 
@@ -86,8 +86,8 @@ class HostSyncs(Probe):
         return single and self._is_on_host(value)
 
     def _is_on_host(self, tensor: Any) -> bool:
-        host = self.watch.find(HostTensors)
-        return host.holds(tensor) if host else tensor.device.type != self.watch.device
+        host = self.observer.find(HostTensors)
+        return host.holds(tensor) if host else tensor.device.type != self.observer.device
 
 
 def is_sized_by_values(op: Op) -> bool:

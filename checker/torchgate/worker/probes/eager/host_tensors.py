@@ -56,10 +56,10 @@ class HostTensors(Probe):
         self.install()
 
     def install(self) -> None:
-        self._hook(self.cleanup, self.watch.in_users_program)
+        self._hook(self.cleanup, self.observer.in_users_program)
 
     def begin(self, step: Step) -> None:
-        if not (self.stepping or self.watch.in_users_program):
+        if not (self.stepping or self.observer.in_users_program):
             for name in ("as_tensor", "asarray"):
                 patches.CONSTRUCTORS[name].wrap(self.cleanup, self._convert)
         self.stepping = True
@@ -123,7 +123,7 @@ class HostTensors(Probe):
         if self.source(tensor) is Source.OPTIMIZER:
             return
         if optimizer := optimizers.running(frame):
-            now = id(optimizer), len(optimizer.state), self.watch.step.index
+            now = id(optimizer), len(optimizer.state), self.observer.step.index
             if now != self.optimizer_seen:
                 self.optimizer_seen = now
                 self._tag(list(optimizers.host_state(optimizer)), Source.OPTIMIZER)
@@ -216,19 +216,19 @@ class RecordedHostTensors(HostTensors):
     def begin(self, step: Step) -> None:
         super().begin(step)
         if step.index == 0:
-            self.intruding = True
+            self.slows_steps = True
             self._hook(self.watching, from_dynamo=True)
-            _FirstSteps(self.watch, self.watching)
+            _FirstSteps(self.observer, self.watching)
 
     def end(self, step: Step) -> None:
-        if self.intruding and step.steady_index >= -1:
-            self.intruding = False
+        if self.slows_steps and step.steady_index >= -1:
+            self.slows_steps = False
             self.watching.close()
 
     def is_read_on_host(self, read: HostRead) -> bool:
         tensor = read.tensor
         call = read.caller.f_code, read.caller.f_lasti, tensor.dtype, tensor.dim()
-        if self.intruding:
+        if self.slows_steps:
             self.reads[call] = self.reads.get(call, True) and self.holds(tensor)
         return self.reads.get(call, False) or self.source(tensor) is Source.OPTIMIZER
 
@@ -237,4 +237,4 @@ class _FirstSteps(DispatchBesideCompile):
     """It is no probe of the observer's, so its failure is that of the one that it serves."""
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        return self.watch.attempt(self.watch.probe(RecordedHostTensors), action, *arguments)
+        return self.observer.attempt(self.observer.probe(RecordedHostTensors), action, *arguments)

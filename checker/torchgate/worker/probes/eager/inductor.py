@@ -47,14 +47,14 @@ class Inductor(NothingCompiled):
         self.running: list[tuple[_Graph, Stack]] = []
         patches.INDUCTOR_GRAPH_MADE.wrap(self.cleanup, self._compiled)
         patches.INDUCTOR_GRAPH_RUN.wrap(self.cleanup, self._called)
-        if allocation := patches.INDUCTOR_ALLOCATIONS.get(self.watch.device):
+        if allocation := patches.INDUCTOR_ALLOCATIONS.get(self.observer.device):
             allocation.wrap(self.cleanup, self._allocate)
 
     def after_op(self, op: Op) -> None:
         if self.running:
             graph, callers = self.running[-1]
             op.stack = _joined(graph.buffers.get(inductor_graphs.buffer_being_made(), ()), callers)
-        if not (self.watch.step.steady and does_work(op)):
+        if not (self.observer.step.steady and does_work(op)):
             return
         if self.running:
             self._add(
@@ -70,19 +70,19 @@ class Inductor(NothingCompiled):
 
     def _add(self, stack: Stack, figure: str, amount: int = 1) -> None:
         self.totals[figure] += amount
-        self.watch.lines.add_per_step(stack, figure, amount)
+        self.observer.lines.add_per_step(stack, figure, amount)
 
     def _allocate(self, _: Any, size: Any, stride: Any, dtype: Any) -> Any:
-        return torch.empty_strided(size, stride, dtype=dtype, device=self.watch.device)
+        return torch.empty_strided(size, stride, dtype=dtype, device=self.observer.device)
 
     def _compiled(
         self, original: Callable[..., None], compiled: Any, call: Any, lowering: Any, *rest: Any
     ) -> None:
         original(compiled, call, lowering, *rest)
-        compiled.torchgate_graph = self.watch.attempt(self, _read, lowering)
+        compiled.torchgate_graph = self.observer.attempt(self, _read, lowering)
 
     def _called(self, original: Callable[..., Any], compiled: Any, inputs: Any) -> Any:
-        self.watch.attempt(self, self._enter, compiled)
+        self.observer.attempt(self, self._enter, compiled)
         try:
             return original(compiled, inputs)
         finally:
@@ -91,8 +91,8 @@ class Inductor(NothingCompiled):
     def _enter(self, compiled: Any) -> None:
         graph, callers = compiled.torchgate_graph, frames.user_stack(sys._getframe())
         self.running.append((graph, callers))
-        traffic = self.watch.probe(Traffic)
-        for moved, stacks in graph.kernels if self.watch.step.steady else ():
+        traffic = self.observer.probe(Traffic)
+        for moved, stacks in graph.kernels if self.observer.step.steady else ():
             own = [_joined(stack, callers) for stack in stacks] or [callers]
             self._add(own[-1], "compiled_kernels")
             traffic.calls[KERNEL] += 1

@@ -16,7 +16,7 @@ class Memory(Probe):
     needs = (Storages,)
 
     def start(self) -> None:
-        self.storages = self.watch.probe(Storages)
+        self.storages = self.observer.probe(Storages)
         self.storages.before_shrinking = self._copy_lines
         self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
@@ -28,7 +28,7 @@ class Memory(Probe):
         self.peak, self.at_peak = self.storages.live, None
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady:
+        if self.observer.step.steady:
             self.levels.append(self.storages.live)
             if self.storages.live > self.peak:
                 self.peak, self.at_peak = self.storages.live, None
@@ -44,8 +44,8 @@ class Memory(Probe):
     def finish(self, steps: int) -> Measured:
         for stack, held in (self.at_peak or {}).items():
             if held:
-                self.watch.lines.add(stack, "peak_memory", held)
-                self.watch.lines.name(stack, "set-up", Naming.SET_UP)
+                self.observer.lines.add(stack, "peak_memory", held)
+                self.observer.lines.name(stack, "set-up", Naming.SET_UP)
         return Measured(cost={"peak_memory": self.peak}, memory=self.timeline)
 
     def _copy_lines(self) -> None:

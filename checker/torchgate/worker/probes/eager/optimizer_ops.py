@@ -34,9 +34,9 @@ class OptimizerOps(Probe):
         # A closure runs the model inside the optimizer's step.
         updating = self.depth > 0 and not (op.backward or torch.is_grad_enabled() or op.compiled)
         counted = does_work(op) and op.name != ops.SCALAR_READ
-        if updating and counted and self.watch.step.steady:
+        if updating and counted and self.observer.step.steady:
             self.ops += 1
-            self.watch.lines.add_per_step(op.stack, "optimizer_ops", 1)
+            self.observer.lines.add_per_step(op.stack, "optimizer_ops", 1)
 
     def finish(self, steps: int) -> Measured:
         return Measured(
@@ -45,7 +45,7 @@ class OptimizerOps(Probe):
 
     def _before(self, optimizer: Any, *_: Any) -> None:
         self.depth += 1
-        if self.depth == 1 and self.watch.step.steady:
+        if self.depth == 1 and self.observer.step.steady:
             groups = optimizer.param_groups
             self.tensors += sum(each.requires_grad for group in groups for each in group["params"])
 

@@ -11,7 +11,7 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.eager.storages import Held, Storages
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.torch_api import names, patches
-from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.patching import hidden_from_dynamo
 from torchgate.worker.torch_api.tensors import is_wrapper_subclass
 
 
@@ -35,13 +35,13 @@ class SavedForBackward(Probe):
     needs = (Storages,)
 
     def start(self) -> None:
-        self.storages = self.watch.probe(Storages)
+        self.storages = self.observer.probe(Storages)
         self.hooked = False
         self.holders: Counter[int] = Counter()
         self.by_stack: Counter[Stack] = Counter()
         self.live = self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
-        self.hooks = [shielded(hook) for hook in (self._pack, lambda saved: saved.tensor)]
+        self.hooks = [hidden_from_dynamo(hook) for hook in (self._pack, lambda saved: saved.tensor)]
         for name in (names.TOP_SAVING_HOOKS, names.POP_SAVING_HOOKS):
             name.get()
         self.cleanup.callback(self.returned)
@@ -61,7 +61,7 @@ class SavedForBackward(Probe):
 
     def finish(self, steps: int) -> Measured:
         for stack, held in (self.by_stack if self.at_peak is None else self.at_peak).items():
-            self.watch.lines.add(stack, "saved_bytes", held)
+            self.observer.lines.add(stack, "saved_bytes", held)
         return Measured(cost={"saved_bytes": self.peak})
 
     def _disable(self, disable: Callable[..., None], message: str, fail: bool = True) -> None:
@@ -73,12 +73,12 @@ class SavedForBackward(Probe):
     def _pack(self, tensor: Any) -> _Saved:
         # An output that held its own node would be a cycle.
         saved = tensor.detach() if tensor.requires_grad else tensor
-        return _Saved(saved, self.watch.attempt(self, self._hold, tensor))
+        return _Saved(saved, self.observer.attempt(self, self._hold, tensor))
 
     def _hold(self, tensor: Any) -> Callable[[], None] | None:
         while is_wrapper_subclass(type(tensor)):
             tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
-        held, step = self.storages.of(tensor), self.watch.step
+        held, step = self.storages.of(tensor), self.observer.step
         if held is None or not step.steady or held.step != step.index:
             return None
         size = held.size

@@ -45,7 +45,7 @@ class Storages(Probe):
     def after_op(self, op: Op) -> None:
         for tensor in op.outputs:
             storage = storage_of(tensor)
-            if storage is not None and tensor.device.type == self.watch.device:
+            if storage is not None and tensor.device.type == self.observer.device:
                 self._hold(storage, op)
 
     def end(self, step: Step) -> None:
@@ -55,7 +55,7 @@ class Storages(Probe):
     def _hold(self, storage: Any, op: Op) -> None:
         if (key := id(storage)) not in self.held:
             reference = weakref.ref(storage, lambda _: self._free(key))
-            self.held[key] = Held(op.stack, self.watch.step.index, reference)
+            self.held[key] = Held(op.stack, self.observer.step.index, reference)
         self._set_size(self.held[key], storage.nbytes())
 
     def _set_size(self, held: Held, size: int) -> None:

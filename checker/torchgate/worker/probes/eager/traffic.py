@@ -26,13 +26,13 @@ class Traffic(Probe):
         self.calls: Counter[str] = Counter()
 
     def after_op(self, op: Op) -> None:
-        if self.watch.step.steady and does_work(op) and op.touches(self.watch.device):
+        if self.observer.step.steady and does_work(op) and op.touches(self.observer.device):
             self.calls[short_name(op)] += 1
             self.add(op.stack, bytes_moved(op))
 
     def add(self, stack: Stack, moved: int) -> None:
         self.total += moved
-        self.watch.lines.add_per_step(stack, "bytes_moved", moved)
+        self.observer.lines.add_per_step(stack, "bytes_moved", moved)
 
     def finish(self, steps: int) -> Measured:
         return Measured(

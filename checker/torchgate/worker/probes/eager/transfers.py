@@ -25,7 +25,7 @@ class SyncsAndCopies(HostSyncs):
 
     def start_steady(self) -> None:
         super().start_steady()
-        for name in () if self.watch.in_users_program else ("tensor", "as_tensor"):
+        for name in () if self.observer.in_users_program else ("tensor", "as_tensor"):
             patches.CONSTRUCTORS[name].wrap(self.cleanup, self._construct)
 
     def on_transfer(self, transfer: Transfer) -> None:
@@ -33,19 +33,19 @@ class SyncsAndCopies(HostSyncs):
 
     def on_host_read(self, read: HostRead) -> None:
         amounts = {"host_syncs": 1, "bytes_from_device": size(read.tensor)}
-        self.watch.emit(Transfer(read.stack, read.method, amounts))
+        self.observer.emit(Transfer(read.stack, read.method, amounts))
 
     def after_op(self, op: Op) -> None:
         if op.name not in COPIES:
             super().after_op(op)
-        elif op.touches(self.watch.device) and (amounts := self._copied(op)):
-            self.watch.emit(Transfer(op.stack, op.name, amounts, op))
+        elif op.touches(self.observer.device) and (amounts := self._copied(op)):
+            self.observer.emit(Transfer(op.stack, op.name, amounts, op))
 
     def _copied(self, op: Op) -> dict[str, int]:
         source, result = op.args[op.name == ops.COPY_IN_PLACE], op.result
         if not isinstance(source, torch.Tensor) or source.device.type == result.device.type:
             return {}
-        if result.device.type == self.watch.device:
+        if result.device.type == self.observer.device:
             return _upload(result)
         waits = not (op.kwargs.get("non_blocking") or any(op.args[2:3]))
         download = {"host_syncs": int(waits), "bytes_from_device": size(source)}
@@ -54,10 +54,10 @@ class SyncsAndCopies(HostSyncs):
     def _construct(self, construct: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         before = self.totals["transfers_to_device"]
         result = construct(*args, **kwargs)
-        from_host = not tensors(args[:1]) and result.device.type == self.watch.device
+        from_host = not tensors(args[:1]) and result.device.type == self.observer.device
         if from_host and self.totals["transfers_to_device"] == before:
             stack = frames.user_stack(sys._getframe())
-            self.watch.emit(Transfer(stack, "torch.tensor", _upload(result)))
+            self.observer.emit(Transfer(stack, "torch.tensor", _upload(result)))
         return result
 
 

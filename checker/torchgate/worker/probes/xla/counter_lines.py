@@ -18,7 +18,7 @@ from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.probes.xla.xla_counters import LAUNCHES, CounterSource
-from torchgate.worker.torch_api.patching import shielded
+from torchgate.worker.torch_api.patching import hidden_from_dynamo
 
 # A recording follows the lines for this many steady steps, which are then not timed.
 RECORDED_STEPS = 8
@@ -32,24 +32,24 @@ class CounterLines(Probe):
     needs = (CounterSource,)
 
     def start(self) -> None:
-        self.counters = self.watch.probe(CounterSource)
+        self.counters = self.observer.probe(CounterSource)
         self.values: dict[str, Number] = {}
         self.current: Stack = ()
         self.previous: Any = None
         self.traced: list[tuple[FrameType, Any]] = []
-        self.trace = shielded(self._on_event, self.watch.in_users_program)
+        self.trace = hidden_from_dynamo(self._on_event, self.observer.in_users_program)
         self.calls: Counter[str] = Counter()
         self.moved: dict[str, Counter[str]] = defaultdict(Counter)
         # With torch.compile turned off, the step is cut into other graphs than it really is.
-        self.launches = not (self.watch.hints.compiled or self.watch.in_users_program)
+        self.launches = not (self.observer.hints.compiled or self.observer.in_users_program)
         self.cleanup.callback(self._unhook)
 
     def watched(self) -> Collection[str]:
         """Counts that come from metrics, such as host_syncs, and names of counters."""
-        return self.watch.hints.moved
+        return self.observer.hints.moved
 
     def begin(self, step: Step) -> None:
-        if step.steady and not self.intruding:
+        if step.steady and not self.slows_steps:
             self._hook(step.caller)
 
     def before_op(self) -> None:
@@ -76,7 +76,7 @@ class CounterLines(Probe):
         """Follow new frames, and `caller` and those above it, which are already running."""
         self.values = self._read()
         self.current = frames.user_stack(caller)
-        self.intruding = True
+        self.slows_steps = True
         self.previous = sys.gettrace()
         while caller is not None:
             if frames.is_user(caller.f_code.co_filename):
@@ -86,15 +86,15 @@ class CounterLines(Probe):
         sys.settrace(self.trace)
 
     def _unhook(self) -> None:
-        if self.intruding:
+        if self.slows_steps:
             sys.settrace(self.previous)
             while self.traced:
                 frame, frame_trace = self.traced.pop()
                 frame.f_trace = frame_trace
-            self.intruding = False
+            self.slows_steps = False
 
     def _charge(self, stack: Stack = ()) -> None:
-        if not self.intruding:
+        if not self.slows_steps:
             return
         stack, values = stack or self.current, self._read()
         changes = {name: round(value - self.values.get(name, 0)) for name, value in values.items()}
@@ -104,10 +104,10 @@ class CounterLines(Probe):
         # The graphs themselves tell which lines ran them.
         changes.pop("executions", None)
         for name, change in changes.items():
-            self.watch.lines.add(stack, name, change)
+            self.observer.lines.add(stack, name, change)
             if name in self.counters.fallbacks:
                 kind = Naming.SYNC if name == HOST_READ_OP else Naming.FALLBACK
-                self.watch.lines.name(stack, name, kind)
+                self.observer.lines.name(stack, name, kind)
 
     def _note_overhead(self, changes: Mapping[str, int]) -> None:
         ops = [name for name in changes if name in self.counters.fallbacks and name != HOST_READ_OP]
@@ -130,9 +130,9 @@ class CounterLines(Probe):
         return values
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if not self.intruding or not frames.is_user(frame.f_code.co_filename):
+        if not self.slows_steps or not frames.is_user(frame.f_code.co_filename):
             return None
-        self.watch.attempt(self, self._charge)
+        self.observer.attempt(self, self._charge)
         self.current = frames.user_stack(frame.f_back if event == "return" else frame)
         return self.trace
 

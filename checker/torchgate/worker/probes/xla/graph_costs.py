@@ -23,7 +23,7 @@ class GraphCosts(Probe):
     needs = (Graphs,)
 
     def start(self) -> None:
-        self.graphs = self.watch.probe(Graphs)
+        self.graphs = self.observer.probe(Graphs)
         self.repeated = 0
 
     def end(self, step: Step) -> None:
@@ -34,9 +34,9 @@ class GraphCosts(Probe):
             functions = [frame[2] for frame in stack]
             start = functions.index(COMPILED_CALL.name) if COMPILED_CALL.name in functions else 0
             user = frames.keep_user(stack[start:])
-            self.watch.lines.add(user, "executions", 1)
+            self.observer.lines.add(user, "executions", 1)
             if functions[:1] == [XLA_COMPILED_CALL.name]:
-                self.watch.lines.add(user, DYNAMO_INPUT_SYNC, 1)
+                self.observer.lines.add(user, DYNAMO_INPUT_SYNC, 1)
 
     def finish(self, steps: int) -> Measured:
         runs = self.graphs.steady_runs()
@@ -63,7 +63,7 @@ class CompiledCosts(Probe):
     needs = (Graphs,)
 
     def finish(self, steps: int) -> Measured:
-        runs = self.watch.probe(Graphs).steady_runs()
+        runs = self.observer.probe(Graphs).steady_runs()
         if any(graph.aliased is None or graph.memory is None for graph, _ in runs):
             raise LookupError("the compiler's dump does not match the graphs that ran")
         totals = {

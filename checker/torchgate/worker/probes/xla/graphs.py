@@ -36,7 +36,7 @@ class Graphs(Probe):
     name = "graphs"
 
     def start(self) -> None:
-        self.folder = dump_folder(self.watch.scratch)
+        self.folder = dump_folder(self.observer.scratch)
         self.known: dict[str, hlo.Graph] = {}
         self.steady: Counter[str] = Counter()
         # The graphs of the last step, each with the stack that ran it.

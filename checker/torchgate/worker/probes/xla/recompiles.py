@@ -40,8 +40,8 @@ class Recompiles(Probe):
     needs = (Origins,)
 
     def start(self) -> None:
-        self.origins = self.watch.probe(Origins)
-        self.compiling = [step for step in self.watch.hints.compiling_steps if step]
+        self.origins = self.observer.probe(Origins)
+        self.compiling = [step for step in self.observer.hints.compiling_steps if step]
         del self.compiling[MAX_COMPARED_STEPS:]
         self.recording = False
         self.previous: list[Seen] = []
@@ -55,7 +55,7 @@ class Recompiles(Probe):
         self.recording = step.index in self.compiling or step.index + 1 in self.compiling
 
     def after_op(self, op: Op) -> None:
-        if self.recording and len(self.current) < MAX_OPS and op.touches(self.watch.device):
+        if self.recording and len(self.current) < MAX_OPS and op.touches(self.observer.device):
             origins = (self.origins.of(tensor) for tensor in op.inputs)
             seen = Seen(
                 op.name,
@@ -70,7 +70,7 @@ class Recompiles(Probe):
     def end(self, step: Step) -> None:
         self.recording = False
         # The constants of the step's graphs show which scalars were baked in.
-        graphs = self.watch.find(Graphs)
+        graphs = self.observer.find(Graphs)
         constants = graphs.constants() if graphs else Counter()
         changed = (constants - self.constants) + (self.constants - constants)
         self.constants = constants

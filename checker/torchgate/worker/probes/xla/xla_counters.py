@@ -40,7 +40,7 @@ class CounterSource(Probe):
         from torch_xla.debug import metrics
 
         self.api = metrics
-        self.fallbacks = {name for name in self.watch.hints.moved if "::" in name}
+        self.fallbacks = {name for name in self.observer.hints.moved if "::" in name}
         self.banked_counters: Counter[str] = Counter()
         self.banked_metrics: dict[str, tuple[int, Number]] = {}
         patches.XLA_CLEAR_COUNTERS.wrap(self.cleanup, self._bank_counters)

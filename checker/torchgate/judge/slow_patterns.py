@@ -12,7 +12,7 @@ from torchgate.model.report import Finding
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.units import amount
 from torchgate.rules import WORST_FIRST
-from torchgate.rules.figure import Figure, Flaw
+from torchgate.rules.figure import Figure, SlowPattern
 
 MAX_LINES = 8
 MAX_CLUES = 3
@@ -21,8 +21,8 @@ MAX_CLUES = 3
 def findings(result: Result, settings: Settings) -> Iterator[Finding]:
     locator = Locator(result, Baseline(result.name, result.target))
     for rule in WORST_FIRST:
-        for flaw in sorted(rule.flaws(result, settings), key=lambda each: -each.amount):
-            name = flaw.figure.name
+        for pattern in sorted(rule.slow_patterns(result, settings), key=lambda each: -each.amount):
+            name = pattern.figure.name
             if settings.severity(name, rule.id) == "ignore":
                 continue
             yield Finding(
@@ -30,34 +30,36 @@ def findings(result: Result, settings: Settings) -> Iterator[Finding]:
                 result.target,
                 rule.id,
                 "regression",
-                flaw.message,
+                pattern.message,
                 name,
-                current=flaw.amount,
+                current=pattern.amount,
                 advice=rule.advice_for(result),
-                locations=_locations(flaw, locator),
+                locations=_locations(pattern, locator),
                 details=tuple(dict.fromkeys(c.text for c in locator.clues(name)))[:MAX_CLUES],
             )
 
 
-def _locations(flaw: Flaw, locator: Locator) -> tuple[Location, ...]:
+def _locations(pattern: SlowPattern, locator: Locator) -> tuple[Location, ...]:
     """Each of the user's lines is followed by the library's line under it."""
-    places = list(flaw.first)
-    for clue in locator.clues(flaw.figure.name):
+    places = list(pattern.first)
+    for clue in locator.clues(pattern.figure.name):
         ahead = [at for n, at in enumerate(clue.locations) if at.library or not n]
         places += [*ahead, *[at for at in clue.locations if at not in ahead][:2]]
-    if not locator.clues(flaw.figure.name) or not places:
-        places += _holders(flaw.figure, locator)
+    if not locator.clues(pattern.figure.name) or not places:
+        places += _lines_with_share(pattern.figure, locator)
     first: dict[tuple[str, int], Location] = {}
     for at in places or filter(None, [locator.result.at]):
         first.setdefault((at.file, at.line), at)
     return tuple(first.values())[: 2 * MAX_LINES]
 
 
-def _holders(figure: Figure, locator: Locator) -> Iterator[Location]:
+def _lines_with_share(figure: Figure, locator: Locator) -> Iterator[Location]:
     sites = (site for site in locator.result.sites if not site.depth)
     shares = [(share_of(s.own or s.figures, figure.sites or (figure.name,)), s) for s in sites]
-    holders = sorted((each for each in shares if each[0]), key=lambda each: -each[0])
-    for share, site in holders[:MAX_LINES]:
-        yield replace(site.at, note=f"{amount(share, figure.unit)} at" if holders[1:] else "")
+    lines_with_share = sorted((each for each in shares if each[0]), key=lambda each: -each[0])
+    for share, site in lines_with_share[:MAX_LINES]:
+        yield replace(
+            site.at, note=f"{amount(share, figure.unit)} at" if lines_with_share[1:] else ""
+        )
         yield from library_lines(site, figure)[:3]
         yield from filter(None, [site.related.get(figure.related)])
