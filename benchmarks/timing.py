@@ -34,6 +34,17 @@ def train(device, n):
                 torch_xla.sync(wait=True)
     return step
 """
+# Its steps are longer than the kernel's time slices, so a load on the same core slows each of them.
+SCRIPT = """
+import torch
+layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+optimizer, x = torch.optim.SGD(layer.parameters(), lr=0.01), torch.randn(8, 64, 128)
+while True:
+    optimizer.zero_grad()
+    for _ in range(REPEATS):
+        layer(x).square().mean().backward()
+    optimizer.step()
+"""
 
 
 def function(name: str, calls: int) -> str:
@@ -85,6 +96,25 @@ def stored(place: Project, _: int) -> None:
         found = [each for _ in range(5) for each in place.findings("--no-trace")]
         unclear = count(found, "timing", "inconclusive")
         row(f"Stored, {label}", f"{count(found, 'timing')} of {5 * SUITE} ({unclear} inconclusive)")
+
+
+def script(place: Project, _: int) -> None:
+    """The baseline is from a quiet machine. Run this part without --load, since it adds its own."""
+    place.write("workloads/suite.py", "import torchgate\ntorchgate.script('train.py')\n")
+    place.write("train.py", SCRIPT.replace("REPEATS", "2"))
+    place.torchgate("update", "--no-trace")
+    load = multiprocessing.Process(target=bursts, daemon=True)
+    load.start()
+    found = [each for _ in range(40) for each in place.findings("--no-trace")]
+    load.kill()
+    unclear = count(found, "timing", "inconclusive")
+    row(
+        "Script, unchanged, bursty load: failed",
+        f"{count(found, 'timing')} of 40 ({unclear} inconclusive)",
+    )
+    place.write("train.py", SCRIPT.replace("REPEATS", "3"))
+    found = [each for _ in range(10) for each in place.findings("--no-trace")]
+    row("Script, 50% slower, quiet: failed", f"{count(found, 'timing')} of 10")
 
 
 def peers(place: Project, _: int) -> None:
@@ -147,7 +177,7 @@ def inductor(place: Project, _: int) -> None:
     training(place, "cpu", "Paired Inductor training step")
 
 
-PARTS = {part.__name__: part for part in (stored, peers, paired, resolution, xla, inductor)}
+PARTS = {part.__name__: part for part in (stored, script, peers, paired, resolution, xla, inductor)}
 
 
 if __name__ == "__main__":

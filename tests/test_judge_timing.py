@@ -149,7 +149,8 @@ def test_pairs_overrule_a_stored_timing_unless_a_package_changed():
     [
         (timed(1.08e-6), []),
         (timed(1.25e-6), [("regression", "timing")]),
-        (timed(2.5e-6, reference=2e-4), [("regression", "timing")]),
+        (timed(2.5e-6, reference=2e-4), [("inconclusive", "timing")]),
+        (timed(2.5e-6, reference=1.1e-4), [("regression", "timing")]),
         (timed(2e-6, reference=2e-4), [("inconclusive", "timing")]),
         (timed(1.2e-6, rounds=1), []),
         (timed(0.7e-6), [("improvement", "timing")]),
@@ -259,3 +260,34 @@ def test_stored_instructions_hold_on_their_own_machine_class(total, machine, sta
 def test_a_glob_never_sets_the_timing_tolerance():
     loose = Policy(Settings(tolerances={"*": Tolerance(absolute=1)}))
     assert judge(result(target="cpu"), paired_at(2), loose).verdict == "fail"
+
+
+def waiting(timing, share):
+    rounds = (replace(each, waited=(share,) * len(each.samples)) for each in timing.rounds)
+    return replace(timing, rounds=tuple(rounds))
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "status"),
+    [(0, 0.01, "regression"), (0, 0.3, "inconclusive"), (0.3, 0.3, "regression")],
+)
+@pytest.mark.parametrize("origin", ["workload", "record"])
+def test_a_stored_timing_fails_only_on_a_machine_that_is_as_quiet(before, now, status, origin):
+    old, new = (
+        result(target="cpu", origin=origin, timing=waiting(timed(seconds), share))
+        for seconds, share in ((1e-6, before), (1.5e-6, now))
+    )
+    assert told(judge(old, new)) == [(status, "timing")]
+
+
+def test_a_time_that_a_count_explains_is_its_effect():
+    old = result(target="cpu", timing=timed(1e-6))
+    [found] = judge(
+        old, result(target="cpu", counts={"host_syncs": 1}, timing=timed(2e-6))
+    ).findings
+    assert (found.rule, found.effects[-1].metric, found.timing.ratio) == ("host-sync", "timing", 2)
+
+
+def test_a_stored_timing_that_was_not_measured_is_noted():
+    old = result(target="cpu", timing=timed(1e-6))
+    assert told(judge(old, result(target="cpu"))) == [("note", "timing")]

@@ -137,8 +137,8 @@ def test_costs_by_line_and_by_module(found):
     (clean,) = (each for each in found["workloads"] if each["workload"] == "clean")
     flops, moved, memory = clean["costs"]
     assert flops["lines"][0]["at"]["source"] == "h = self.up(x)"
-    # Forward and both gradients, but none for the model's input.
-    assert flops["modules"][0] == {"module": "*.up (Linear)", "amount": 5 * 2 * 16 * 32 * 128}
+    # Forward and both gradients. The first block needs none for the model's input.
+    assert flops["modules"][0] == {"module": "2.up (Linear)", "amount": 3 * 2 * 16 * 32 * 128}
     assert sum(each["amount"] for each in flops["lines"]) == flops["total"]
     assert moved["modules"][0]["module"] == "the optimizer"
     assert max(clean["memory"]) == memory["total"] > min(clean["memory"])

@@ -72,3 +72,12 @@ def test_a_name_like_no_other_gets_no_suggestion():
         STEP, STEP, policy("workloads: {attention: {severities: {flops: note}}}")
     ).findings
     assert note.message.endswith("'attention' matches no workload")
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"), [("aten::nonzero", ""), ("aten::medain", "aten::median")]
+)
+def test_an_unused_fallback_is_compared_with_ops_only(typed, hint):
+    measured = result(fallbacks={"aten::median": 1}, counters={"xla::mm": 1})
+    [note] = judge(measured, measured, policy(f"allow_fallbacks: ['{typed}']")).findings
+    assert note.message.partition("the nearest is ")[2].strip("'") == hint

@@ -7,6 +7,7 @@ from builders import baseline_of, judge, policy, result, snapshot, told
 from harness import sources
 
 from torchgate.model.snapshot import Window
+from torchgate.report.outline import headline
 
 SUITE = """
 import asyncio, os, sys, threading
@@ -236,3 +237,10 @@ def test_only_figures_of_one_method_are_compared(stored, earlier, expected):
     old = replace(baseline_of(result(cost=COST)), methods={"flops": stored})
     new = result(cost={"flops": 200, "flops.f32": 200}, methods={"flops": 2}, earlier=earlier)
     assert told(judge(old, new)) == expected
+
+
+def test_a_failed_probe_is_never_a_plain_pass():
+    failed = result(unavailable={"dump": "no match"}, unmeasured={"collectives": "dump"})
+    assert told(judge(result(), failed)) == [("error", "probe")]
+    allowed = judge(result(), failed, policy("severities: {probe: note}"))
+    assert headline(allowed).endswith("no regressions in 1 workload, 1 not fully measured")
