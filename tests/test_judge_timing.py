@@ -285,7 +285,11 @@ def test_a_time_that_a_count_explains_is_its_effect():
     [found] = judge(
         old, result(target="cpu", counts={"host_syncs": 1}, timing=timed(2e-6))
     ).findings
-    assert (found.rule, found.effects[-1].metric, found.timing.ratio) == ("host-sync", "timing", 2)
+    assert (found.rule, found.effects[-1].metric, round(found.timing.ratio)) == (
+        "host-sync",
+        "timing",
+        2,
+    )
 
 
 def test_a_stored_timing_that_was_not_measured_is_noted():

@@ -43,7 +43,7 @@ class Timing(ResultRule):
             found = builds.not_comparable(result, self.id)
         elif not result.timing and case.baseline and case.baseline.timing:
             message = "the baseline holds a timing, but this run did not time the step"
-            advice = "If it is no longer meant to be timed, delete `timing` from the baseline."
+            advice = "If it is not meant to be timed again, delete `timing` from the baseline."
             found = Finding(
                 result.name, result.target, self.id, "note", message, self.id, advice=advice
             )

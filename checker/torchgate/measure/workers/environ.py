@@ -17,8 +17,17 @@ _RUNNER = re.compile(
 ACTION_INPUTS = (
     *("mode", "python", "working-directory", "paths", "select", "device", "platform", "cache"),
     *("variant", "shard", "against", "against-python", "base-setup", "pairing", "budget"),
-    *("jobs", "baselines", "policy", "snapshots", "id", "comment", "upload", "fail"),
-    *("github-token"),
+    *(
+        "jobs",
+        "baselines",
+        "policy",
+        "snapshots",
+        "id",
+        "comment",
+        "upload",
+        "fail",
+        "github-token",
+    ),
 )
 _CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCH_CACHING_PRECOMPILE")
 _FIXED = {
