@@ -238,4 +238,4 @@ class EarlierSyncs(_Earlier):
         """Revision 2 knew of batches only if one was moved just as the loader gave it."""
         if source in (Source.BATCH, Source.COMPUTED_FROM_BATCH):
             return Source.BATCH in self.observer.probe(HostTensors).moved
-        return source in (Source.MADE, Source.OPTIMIZER)
+        return source is Source.MADE

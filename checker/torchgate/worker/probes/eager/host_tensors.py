@@ -120,13 +120,14 @@ class HostTensors(Probe):
 
     def _find_optimizer_state(self, tensor: Any, frame: FrameType) -> None:
         """The state was made, or loaded from a checkpoint, before the steps were watched."""
-        if self.source(tensor) is Source.OPTIMIZER:
+        if self.source(tensor) in (Source.MADE, Source.OPTIMIZER):
             return
         if optimizer := optimizers.running(frame):
             now = id(optimizer), len(optimizer.state), self.observer.step.index
             if now != self.optimizer_seen:
                 self.optimizer_seen = now
-                self._tag(list(optimizers.host_state(optimizer)), Source.OPTIMIZER)
+                for storage in _storages(list(optimizers.host_state(optimizer))):
+                    self.sources.setdefault(storage, Source.OPTIMIZER)
 
     def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
         for patch in patches.MOVING_METHODS.values():
