@@ -45,6 +45,10 @@ FLOPS = {
         2 * 32 * 16 * 32,
     ),
     "addbmm": ("a = torch.ones(3, 4, 4) => torch.addbmm(a[0], a, a)", 2 * 3 * 4**3),
+    "nested": (
+        "m, n = torch.nn.Linear(4, 2), torch.nested.nested_tensor([torch.ones(3, 4), torch.ones(2, 4)]) => m(n)",
+        2 * 5 * 4 * 2,
+    ),
     "vdot": ("a = torch.ones(7) => torch.vdot(a, a)", 14),
     "bilinear": ("m = torch.nn.Bilinear(3, 4, 5) => m(torch.ones(2, 3), torch.ones(2, 4))", 240),
     "lstm": ("m = torch.nn.LSTM(4, 8) => m(torch.ones(5, 2, 4))", 2 * 10 * 32 * (4 + 8)),
@@ -76,6 +80,19 @@ def test_flops_of_the_less_usual_ops(project, python):
     }
     assert [name for name, each in results.items() if each["notes"]] == []
     assert results["grouped"]["steady"]["counts"]["host_syncs"] == [0, 0]
+
+
+def test_torchs_patched_functions_behave_as_before(project):
+    late = "def twice(x):\n    return x * torch.tensor([2.0])\nsteps = itertools.count()"
+    compiled = (
+        "f = torch.compile(lambda y: F.one_hot(y, 8) + 1, backend='eager'); y = torch.arange(8)"
+    )
+    bodies = {
+        "scripted": f"{late} => (torch.jit.script(twice) if next(steps) == 4 else twice)(torch.ones(2))",
+        "compiled": f"{compiled} => f(y)",
+    }
+    workloads(project, bodies)
+    assert measured(project)["compiled"]["cost"]["dispatched_ops"] == 0
 
 
 CUSTOM = """
@@ -156,7 +173,7 @@ MODEL = """
 model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
 kept, steps, window = [], itertools.count(), collections.deque(maxlen=40)
 arrays = [numpy.ones(4, numpy.float32)] * 4
-numbers, room = numpy.ones((200, 200)).tolist(), torch.ones(1 << 20)
+numbers, model.room = numpy.ones((200, 200)).tolist(), torch.ones(1 << 20)
 warnings.simplefilter("ignore")
 """
 CHANGES = {
@@ -167,6 +184,8 @@ CHANGES = {
         "growth",
     ),
     "history": ("kept.append(x); sum(kept)", "growth"),
+    "periodic history": ("kept.append(x); next(steps) % 2 and sum(kept)", "growth"),
+    "own warning": ("warnings.warn('performance did not improve')", None),
     "window": ("window.append(1); [abs(each) for each in window]", None),
     "arrays": ("torch.tensor(arrays)", "slow-warning"),
     "arrays, as_tensor": ("torch.as_tensor(tuple(arrays))", "slow-warning"),

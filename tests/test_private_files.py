@@ -98,7 +98,9 @@ def test_nothing_changes_when_the_script_ends_badly(project, machine, ending):
 def test_nothing_changes_when_torchgate_is_stopped(project, tmp_path, machine, number):
     os.mkfifo(pipe := tmp_path / "started")
     before = prepare(project, DESTRUCTIVE, f"open({str(pipe)!r}, 'w').close(); time.sleep(600)")
-    with subprocess.Popen(command(machine, "profile", "train.py"), cwd=project.root) as running:
+    # A shell's background job would inherit that SIGINT is ignored.
+    words = ["env", "--default-signal=INT", *command(machine, "profile", "train.py")]
+    with subprocess.Popen(words, cwd=project.root) as running:
         pipe.read_text()
         saved = project.write("out/new/saved-meanwhile.txt", "mine")
         running.send_signal(number)
@@ -127,6 +129,21 @@ def test_writes_outside_the_project_are_private_or_refused_by_name(project, home
     assert machine == "overlay" or (str(saved) in done.out and "--writes" in done.out)
     profile(project, machine, "--writes", "~/models", env=env, expect=0)
     assert saved.read_text() == "new"
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_git_works_and_a_deep_link_into_a_temporary_folder_is_private(project, tmp_path, machine):
+    saved = Project(tmp_path / "elsewhere").write("best.pt", "mine")
+    code = """
+open("runs/a/b/latest/best.pt", "w").write("new")
+for words in ("status --porcelain", "describe --always --dirty", "rev-parse HEAD"):
+    subprocess.run(["git", *words.split()], check=True)
+"""
+    prepare(project, code)
+    project.write("runs/a/b/log", "").with_name("latest").symlink_to(saved.parent)
+    project.commit()
+    profile(project, machine, expect=0)
+    assert saved.read_text() == "mine"
 
 
 @pytest.mark.parametrize("machine", BOTH)

@@ -39,7 +39,7 @@ def test_a_later_loop_is_noted_and_can_be_chosen(project, code):
     found = profile(project, code)
     [note] = found["findings"]
     assert (note["rule"], note["status"], flops(found)) == ("loop", "note", 2 * 2 * 2 * 2 * 2)
-    assert f"loop 1 at train.py:{found['workloads'][0]['loop']['line']} was" in note["message"]
+    assert f"loop 1 at train.py:{found['workloads'][0]['loop']['line']} " in note["message"]
     assert "loop 2 at train.py:" in note["message"] and "--loop N" in note["advice"]
     found = profile(project, code, "--loop", "2")
     assert (found["findings"], flops(found)) == ([], 2 * 2 * 2 * 64 * 64)
@@ -48,7 +48,9 @@ def test_a_later_loop_is_noted_and_can_be_chosen(project, code):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("train(2, 5)\ntrain(64, 50)", "come from both loop 1 at train.py:10 and loop 2"),
+        ("train(2, 5)\ntrain(64, 50)", "both loop 1 at train.py:10 (from train.py:12) and loop 2"),
+        ("train(2, 10**6)\ntrain(64, 50)", "another follows at train.py:13"),
+        ("train(2, 20)\nthreading.Event().wait()\ntrain(64, 50)", "another follows at train.py:14"),
         ("b = make(8)\ntrain(2, 10**6)", "the SGD with 72 parameters took no step"),
         ("train(2, 10**6)\nfor x in []:\n    x.backward()", "another follows at train.py:13"),
     ],
@@ -63,6 +65,7 @@ def test_other_signs_of_a_second_loop(project, code, words):
     [
         "a = make(2)\nfor epoch in range(9):\n    for _ in range(3): step(*a)",
         "a, b = make(2), make(4)\nfor _ in range(50):\n    step(*a)\n    step(*b)",
+        "if sys.argv:\n    train(2, 12)\nelse:\n    train(4, 12)",
         "train(2, 12)\nos._exit(1)",
         "train(2, 12)\nraise ValueError",
     ],
@@ -70,6 +73,12 @@ def test_other_signs_of_a_second_loop(project, code, words):
 def test_one_loop_gets_no_note_whatever_follows_it(project, code):
     found = profile(project, code)
     assert found["findings"] == [] and flops(found)
+
+
+def test_a_hook_piles_up_on_the_line_of_the_optimizers_step(project):
+    code = "m, o = make(2)\nwhile True:\n    m.register_forward_hook(lambda *_: None)\n    m(torch.ones(2)); o.step()"
+    [found] = profile(project, code)["findings"]
+    assert (found["rule"], found["locations"][0]["line"]) == ("growth", 14)
 
 
 def test_a_loop_that_does_not_exist_lists_those_that_do(project):

@@ -71,7 +71,8 @@ def test_a_compiled_step_has_the_compilers_figures(project):
     cost = project.baseline("xla-cpu", "sharded")["cost"]
     assert cost["collectives"] and cost["compiled_memory"] and cost["aliased_inputs"]
     project.edit("workloads/suite.py", '("fsdp", None)', '(None, "fsdp")')
-    [found] = project.check("-o", "snapshot.json", expect=1).findings(None, "regression")
+    project.torchgate("run", "-o", "snapshot.json", expect=0)
+    [found] = project.check("snapshot.json", expect=1).findings(None, "regression")
     assert found["rule"] == "collectives"
     assert {"layers.0 (Linear)", "layers.1 (Linear)"} <= set(
         project.measured()["sharded"]["modules"]

@@ -14,7 +14,7 @@ from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import Failure, Location, Note, Result, Round
+from torchgate.model.snapshot import Failure, Location, Result, Round
 from torchgate.model.targets import is_host, is_stand_in
 from torchgate.model.workload import REAL_WORLD, Workload
 
@@ -64,7 +64,7 @@ def measure(
         if workload.script and workload.device == "xla" and not workload.world_of_one:
             result = replace(result, methods=result.methods | REAL_WORLD)
         if workload.script:
-            result = replace(result, notes=result.notes + _other_loops(worker, workload, target))
+            result = _with_later_loops(result, worker, workload)
         # Noting its reads slows a process down.
         if workload.timing and options.timing and not (workload.script or listener.reads):
             listener.doing("timing")  # The same process has the step's graphs compiled already.
@@ -109,13 +109,14 @@ def measure(
     return result
 
 
-def _other_loops(worker: Worker, workload: Workload, target: str) -> tuple[Note, ...]:
+def _with_later_loops(result: Result, worker: Worker, workload: Workload) -> Result:
     """A script runs no further than it must if it really writes, or holds a chip."""
-    may_run_on = not workload.writes and (is_host(target) or is_stand_in(target))
+    may_run_on = not workload.writes and (is_host(result.target) or is_stand_in(result.target))
     try:
-        return worker.call(LookAhead(LOOK_AHEAD_SECONDS * may_run_on), LOOK_AHEAD_TIMEOUT)
+        found = worker.call(LookAhead(LOOK_AHEAD_SECONDS * may_run_on), LOOK_AHEAD_TIMEOUT)
     except WorkerError:
-        return ()
+        return result
+    return replace(result, notes=(*(n for n in result.notes if n.rule != "loop"), *found))
 
 
 def _explained(failure: Failure, workload: Workload) -> Failure:

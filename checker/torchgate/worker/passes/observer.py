@@ -125,12 +125,10 @@ class Observer:
         self.read()
 
     def begin(self, caller: FrameType | None = None) -> None:
-        if self.listening is not None:
-            self.step = Step(self.step.index + 1, -1)
-            self._each("begin", self.step)
-            return
-        self.step = Step(self.steps, self.steps - self.warmup, caller)
-        if self.steps == self.warmup:
+        extra = self.listening is not None
+        steady_index = -1 if extra else self.steps - self.warmup
+        self.step = Step(self.step.index + 1 if extra else self.steps, steady_index, caller)
+        if steady_index == 0:
             self._each("start_steady")
             self.read()
         self._each("begin", self.step)
@@ -160,6 +158,7 @@ class Observer:
     @contextmanager
     def extra_steps(self) -> Iterator[None]:
         """Further steps, for the probes that ask for them. No other figure counts them."""
+        self._each("end_steady")
         lines, self.lines = self.lines, LineCosts()
         self.listening = set()
         try:

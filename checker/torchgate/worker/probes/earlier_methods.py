@@ -18,7 +18,7 @@ import torch
 from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.common.flops import part_of
+from torchgate.worker.probes.common.flops import Flops, part_of
 from torchgate.worker.probes.common.op_counts import OpCounts
 from torchgate.worker.probes.eager.host_reads import ONE_HOT
 from torchgate.worker.probes.eager.host_syncs import HostSyncs, is_sized_by_values, masks_of
@@ -74,7 +74,7 @@ class EarlierFlops(_Earlier):
     """Both revisions had fewer formulas, and counted a fused layer's nested input as nothing."""
 
     name = "earlier_flops"
-    needs = (Dispatch,)
+    needs = (Flops,)
 
     def start(self) -> None:
         super().start()

@@ -126,6 +126,9 @@ class Probe:
     def end(self, step: Step) -> None:
         pass
 
+    def end_steady(self) -> None:
+        """The steady steps are over. Any that follow must not change its figures."""
+
     def wants_step(self) -> bool:
         """After the steady steps: whether it needs to see one more."""
         return False

@@ -74,7 +74,7 @@ def _values(tensor: Any) -> list[Any] | None:
 
 def _product(left: int) -> Formula:
     """Each element of the result sums over the last dimension of this argument."""
-    return lambda call: 2 * call.outputs[0].numel() * call.args[left].shape[-1]
+    return lambda call: 2 * call.outputs[0].numel() * call.args[left].size(-1)
 
 
 def _product_by_right(right: int, axis: int = -2) -> Formula:
@@ -108,7 +108,7 @@ def _gradients(gradient: int, operand: int, mask: int | None) -> Formula:
 
     def formula(call: Call) -> Any:
         products = 1 if mask is None else sum(call.args[mask][:2])
-        return 2 * call.args[gradient].numel() * call.args[operand].shape[-1] * products
+        return 2 * call.args[gradient].numel() * call.args[operand].size(-1) * products
 
     return formula
 

@@ -80,6 +80,10 @@ COMPILER_FILES = ("_dynamo", "_compile.py")
 # torch.compile imports these on first use, which takes longer than loading a cached graph.
 SLOW_IMPORTS = ("torch._inductor.compile_fx", "torch._dynamo.repro.after_dynamo")
 
+# TorchScript.
+SCRIPT_BUILTIN = Name("torch.jit._builtins:_find_builtin")
+ADD_SCRIPT_BUILTIN = Name("torch.jit._builtins:_register_builtin")
+
 # torch.distributed.
 FAKE_BACKEND = Name("torch.testing._internal.distributed.fake_pg")
 WORK_FROM_FUTURE = Name("torch:_C._distributed_c10d._create_work_from_future")

@@ -8,7 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from torchgate.worker.torch_api.patching import CompositePatch, KernelPatch, Patch
+from torchgate.worker.torch_api.patching import BuiltinPatch, CompositePatch, KernelPatch, Patch
 
 
 def _each(prefix: str, *members: str) -> dict[str, Patch]:
@@ -37,9 +37,9 @@ QUANTILES = tuple(
 MOVING_METHODS = _each("torch:Tensor.", "to", "type_as")
 NEXT_BATCH = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
 DATASET_ITEM = Patch("torch.utils.data:TensorDataset.__getitem__")
-# These convert, and copy to a device, below any dispatch mode. Dynamo and TorchScript know them by
-# identity, so they are left alone in the set-up, and while torch.compile is on.
-CONSTRUCTORS = _each("torch:", "tensor", "as_tensor", "asarray")
+# These convert, and copy to a device, below any dispatch mode. Dynamo knows them by identity, so
+# they are left alone while torch.compile is on.
+CONSTRUCTORS = {name: BuiltinPatch(f"torch:{name}") for name in ("tensor", "as_tensor", "asarray")}
 
 # Memory. FSDP frees its parameters by resizing their storage, which dispatches no op.
 RESIZE_STORAGE = Patch("torch:UntypedStorage.resize_")

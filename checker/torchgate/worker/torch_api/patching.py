@@ -15,6 +15,8 @@ from torchgate.worker.torch_api.lookup import Name
 Around = Callable[..., Any]
 _DISABLE = Name("torch:compiler.disable")
 _LIBRARY = Name("torch.library:Library")
+# Kept alive, so that no other object gets their ids.
+_builtin_wrappers: list[object] = []
 
 
 def hidden_from_dynamo(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
@@ -58,6 +60,17 @@ class Patch(Name):
 
     def _owner(self) -> Any:
         return reduce(getattr, self.attributes[:-1], Name(self.module).get())
+
+
+class BuiltinPatch(Patch):
+    """For a function that TorchScript knows by its identity, and must know the wrapper by too."""
+
+    def wrap(self, cleanup: ExitStack, around: Around, from_dynamo: bool = False) -> None:
+        op = names.SCRIPT_BUILTIN(self.get())
+        super().wrap(cleanup, around, from_dynamo)
+        if op:
+            _builtin_wrappers.append(self.get())
+            names.ADD_SCRIPT_BUILTIN(self.get(), op)
 
 
 class KernelPatch(Name):

@@ -16,6 +16,8 @@ PERFORMANCE_WARNING = re.compile(
     r".*\b(slow|performance|(in)?efficien|faster|speed|increas\w+ memory)",
     re.IGNORECASE | re.DOTALL,
 )
+# What follows the message of a warning from torch's C++.
+NATIVE_WARNING = "(Triggered internally"
 WARNING_CATEGORIES = (UserWarning, RuntimeWarning)
 
 

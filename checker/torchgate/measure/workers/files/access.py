@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from torchgate.measure.repo.project_files import is_environment
 from torchgate.measure.workers.process import WorkerError
 from torchgate.model.snapshot import Failure
 from torchgate.model.write_access import WriteAccess, inside
@@ -21,8 +23,10 @@ _CACHE_VARIABLES = (
     *("TORCH_HOME", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
     *("NUMBA_CACHE_DIR", "TIKTOKEN_CACHE_DIR", "MPLCONFIGDIR", "PYTHONPYCACHEPREFIX"),
 )
-# A link to data or checkpoints is looked for among so many entries of the project's top folders.
-_MAX_ENTRIES = 200
+# Links to data or checkpoints are looked for among so many entries of the project, nearest first.
+_MAX_ENTRIES = 50_000
+_MAX_FOLDER_ENTRIES = 5000
+_MAX_LINKS = 64
 
 
 def for_script(
@@ -48,11 +52,15 @@ def for_script(
     shared = {resolved(each) for each in (*temporary, *caches, "~/.nv", scratch)}
     chosen = {_made(resolved(each), is_folder=each.endswith("/")) for each in writes}
     checkouts = set(map(os.path.realpath, own))
+    let_through = [*map(resolved, caches), "/dev", "/proc", *checkouts]
     linked = {
         target
         for target in _link_targets(root)
-        if not any(inside(target, resolved(each)) for each in (*caches, "/dev", "/proc"))
+        if not any(inside(target, each) for each in let_through)
     }
+    # Each protected path costs a mount, and a project may link to many files of one folder.
+    if len(linked) > _MAX_LINKS:
+        linked = {each if os.path.isdir(each) else os.path.dirname(each) for each in linked}
     protected = checkouts | ({resolved("~"), *linked} - shared - {"/"})
     return WriteAccess(
         tuple(sorted(filter(os.path.exists, chosen | (shared - checkouts)))),
@@ -74,10 +82,13 @@ def _made(path: str, is_folder: bool) -> str:
     return path
 
 
-def _link_targets(folder: Path, depth: int = 2) -> Iterator[str]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in islice(entries, _MAX_ENTRIES):
-            if entry.is_symlink():
-                yield from filter(os.path.exists, [os.path.realpath(entry)])
-            elif depth > 1 and entry.is_dir():
-                yield from _link_targets(Path(entry), depth - 1)
+def _link_targets(root: Path) -> Iterator[str]:
+    waiting, seen = deque([str(root)]), 0
+    while waiting and seen < _MAX_ENTRIES:
+        with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+            for entry in islice(entries, _MAX_FOLDER_ENTRIES):
+                seen += 1
+                if entry.is_symlink():
+                    yield from filter(os.path.exists, [os.path.realpath(entry)])
+                elif entry.is_dir() and entry.name != ".git" and not is_environment(entry.path):
+                    waiting.append(entry.path)

@@ -114,6 +114,8 @@ class LinkTree:
         if os.path.isdir(source):
             os.mkdir(link)
             self._link_entries(source, link)
+            if os.path.isfile(head := os.path.join(source, "HEAD")):  # git refuses a link here.
+                self._copy(os.path.join(link, "HEAD"), head)
         elif os.path.isfile(source) and empty:
             Path(link).touch(os.stat(source).st_mode)
         elif os.path.isfile(source):

@@ -25,7 +25,9 @@ def count(request: Count, channel: Channel) -> tuple[Note, ...]:
         counted, can_go_on = yield from counting
         steady = loops.steps[workload.warmup : workload.warmup + workload.steps]
         at = next(iter(steady[-1].location()), None)
-        channel.answer(replace(counted, result=replace(counted.result, loop=at)))
+        known = () if workload.loop else tuple(loops.notes(steady))
+        result = replace(counted.result, loop=at, notes=counted.result.notes + known)
+        channel.answer(replace(counted, result=result))
         ahead = channel.next_request()
         assert isinstance(ahead, LookAhead)
         if workload.loop:

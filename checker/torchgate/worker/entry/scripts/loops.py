@@ -36,7 +36,11 @@ class Loop:
         return tuple(frames.location(frame, note) for frame in self.place[-1:])
 
     def __str__(self) -> str:
-        return f"loop {self.number}" + "".join(f" at {at.file}:{at.line}" for at in self.location())
+        at, *callers = [
+            f"{frames.relative(file)}:{line}" for file, line, _ in self.place[::-1]
+        ] or [""]
+        called = f" (from {callers[0]})" if callers else ""
+        return f"loop {self.number} at {at}{called}" if at else f"loop {self.number}"
 
 
 class Loops:
@@ -132,12 +136,41 @@ def _outermost_loop(file: str, line: int) -> int:
 
 
 def _written_later(measured: Loop) -> Iterator[Frame]:
-    """Loops that call `backward`, further down in a function that is running."""
+    """Statements that train, and that follow the running one in a function that is running."""
     for file, line, function in reversed(measured.place):
-        for loop in _loops_in(_scope(file, line)):
-            names = (node.attr for node in ast.walk(loop) if isinstance(node, ast.Attribute))
-            if loop.lineno > line and "backward" in names:
-                yield file, loop.lineno, function
+        for node in _following(_scope(file, line), line):
+            if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and _trains(file, node, set()):
+                yield file, node.lineno, function
+
+
+def _following(parent: ast.AST, line: int) -> Iterator[ast.stmt]:
+    """The statements after this line's own, in each block around it."""
+    for _, block in ast.iter_fields(parent):
+        statements = (
+            [n for n in block if isinstance(n, ast.stmt)] if isinstance(block, list) else []
+        )
+        for number, node in enumerate(statements):
+            if _holds(node, line):
+                yield from () if node.lineno == line else _following(node, line)
+                yield from statements[number + 1 :]
+
+
+def _trains(file: str, node: ast.AST, seen: set[str], in_loop: bool = False) -> bool:
+    """Whether it calls `backward` in a loop, itself or through functions of the same file."""
+    in_loop |= isinstance(node, _LOOPS)
+    if isinstance(node, ast.Call):
+        name = ast.unparse(node.func).rpartition(".")[2]
+        if name == "backward" and in_loop:
+            return True
+        called = [each for each in _functions(file) if each.name == name and name not in seen]
+        if any(_trains(file, each, seen | {name}, in_loop) for each in called):
+            return True
+    return any(_trains(file, child, seen, in_loop) for child in ast.iter_child_nodes(node))
+
+
+@cache
+def _functions(file: str) -> list[ast.FunctionDef]:
+    return [node for node in _parsed(file).body if isinstance(node, ast.FunctionDef)]
 
 
 def _scope(file: str, line: int) -> ast.AST:

@@ -267,9 +267,12 @@ def is_shape_inference(shapes_only: bool) -> bool:
 
 
 def _under_compile(frame: FrameType | None) -> bool:
+    """torchgate's own hooks are hidden from Dynamo too, which says nothing about the step."""
+    called_own = False
     while frame is not None:
         code = frame.f_code
-        if code.co_name in _CALLS and code.co_filename.endswith(names.COMPILED_CALL.file):
-            return names.COMPILED_CALL.has(code)
-        frame = frame.f_back
+        is_call = code.co_name in _CALLS and code.co_filename.endswith(names.COMPILED_CALL.file)
+        if is_call and ((compiled := names.COMPILED_CALL.has(code)) or not called_own):
+            return compiled
+        called_own, frame = code.co_filename.startswith(frames.OWN), frame.f_back
     return False

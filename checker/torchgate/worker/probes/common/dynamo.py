@@ -25,6 +25,7 @@ class DynamoSignals(Probe):
     def start(self) -> None:
         cleanup = self.cleanup
         self.counters = names.DYNAMO_COUNTERS.get()
+        self.measured: Measured | None = None
         self.frames = 0
         self.recompiles = 0
         self.latest: tuple[str, Stack] = ("", ())
@@ -41,7 +42,13 @@ class DynamoSignals(Probe):
     def read(self, reading: Reading) -> None:
         reading.counts["dynamo_recompiles"] = self.recompiles
 
+    def end_steady(self) -> None:
+        self.measured = self._measure()
+
     def finish(self, steps: int) -> Measured:
+        return self.measured or self._measure()
+
+    def _measure(self) -> Measured:
         """A break counts once for each line, however often its function is compiled."""
         # Dynamo takes an error that it recovers from out of its counters again.
         reported = {message for category in self.counters.values() for message in category}
@@ -81,7 +88,7 @@ class DynamoSignals(Probe):
 
     def _compile(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         answer = original(*arguments, **keywords)
-        self.frames += 1
+        self.frames += self.measured is None
         if self.observer.attempt(self, lambda: answer[0]):
             self.limits.setdefault(self.latest[1], self.latest[0])
         return answer

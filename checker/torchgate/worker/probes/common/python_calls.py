@@ -76,8 +76,8 @@ class PythonCalls(Probe):
         )
 
     def _continues_trend(self, step: Step) -> bool:
-        """Later steps are counted only for as long as some line's calls keep growing."""
-        return self.last_counted == step.index - 1 and self.trend.may_grow()
+        """Later steps are counted only if some line's calls vary."""
+        return self.last_counted == step.index - 1 and self.trend.varies()
 
     def _unhook(self) -> bool:
         self.counting = False

@@ -1,10 +1,11 @@
-"""The performance warnings of the steady steps, even those that the program filters out."""
+"""torch's performance warnings in the steady steps, even those that the program filters out."""
 
 from __future__ import annotations
 
 import sys
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -14,7 +15,11 @@ from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.probe import Measured, Probe
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.slow_paths import PERFORMANCE_WARNING, WARNING_CATEGORIES
+from torchgate.worker.torch_api.slow_paths import (
+    NATIVE_WARNING,
+    PERFORMANCE_WARNING,
+    WARNING_CATEGORIES,
+)
 
 MAX_CLUES = 10
 MAX_TEXT = 300
@@ -40,13 +45,20 @@ class SlowWarnings(Probe):
         return Measured(cost={"slow_warnings": self.count / steps}, clues=tuple(clues))
 
     def _show(self, show: Callable[[Any], None], warning: Any) -> None:
-        text = " ".join(str(warning.message).partition("(Triggered internally")[0].split())
-        if not (
-            issubclass(warning.category, WARNING_CATEGORIES) and PERFORMANCE_WARNING.match(text)
-        ):
+        words, native, _ = str(warning.message).partition(NATIVE_WARNING)
+        text = " ".join(words.split())
+        slow = issubclass(warning.category, WARNING_CATEGORIES) and PERFORMANCE_WARNING.match(text)
+        if not (slow and (native or _is_from_torch(sys._getframe()))):
             show(warning)
         elif self.observer.step.steady:
             stack = frames.user_stack(sys._getframe())
             self.count += 1
             self.texts.setdefault(stack, f"The warning: {text[:MAX_TEXT]}")
             self.observer.lines.add_per_step(stack, "slow_warnings", 1)
+
+
+def _is_from_torch(frame: FrameType) -> bool:
+    while frame.f_back and frame.f_code.co_filename.startswith(frames.OWN):
+        frame = frame.f_back
+    file = frame.f_code.co_filename
+    return not (frames.is_user(file) or frames.library_path(file))

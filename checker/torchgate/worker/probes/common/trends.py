@@ -14,42 +14,52 @@ from torchgate.worker.lines.frames import Stack
 MAX_STEPS = 520
 MAX_SECONDS = 10.0
 MIN_RISES = 3
+MAX_PERIOD = 4
 
 
 class Trend:
     def __init__(self) -> None:
         self.steps = 0
-        # For each line, its count in each step. A line is dropped once its count falls.
+        # For each line, its count in each step.
         self.series: dict[Stack, list[int]] = {}
+        # Set once the steady steps are over, after which only the growing lines are followed.
         self.deadline: float | None = None
 
     def add(self, counts: Counter[Stack]) -> None:
-        if not self.steps:
-            self.series = {stack: [] for stack in counts}
-        for stack, series in list(self.series.items()):
-            if series and counts[stack] < series[-1]:
-                del self.series[stack]
-            else:
-                series.append(counts[stack])
+        for stack in counts if self.deadline is None else ():
+            self.series.setdefault(stack, [0] * self.steps)
+        for stack, series in self.series.items():
+            series.append(counts[stack])
         self.steps += 1
 
-    def may_grow(self) -> bool:
-        return any(map(is_growing, self.series.values()))
+    def varies(self) -> bool:
+        return any(min(series) < max(series) for series in self.series.values())
 
     def wants_step(self) -> bool:
-        self.series = {stack: each for stack, each in self.series.items() if is_growing(each)}
+        self.series = {stack: each for stack, each in self.series.items() if _period(each, 1)}
         self.deadline = self.deadline or time.monotonic() + MAX_SECONDS
-        in_time = time.monotonic() < self.deadline or self.steps <= MIN_RISES
+        in_time = time.monotonic() < self.deadline or self.steps <= MIN_RISES * MAX_PERIOD
         return bool(self.series) and self.steps < MAX_STEPS and in_time
 
     def rates(self, steps: int) -> dict[Stack, float]:
-        """What each growing line adds in a step, over the first `steps`."""
-        span = max(min(steps, self.steps) - 1, 1)
-        return {
-            stack: round((series[span] - series[0]) / span, 2)
-            for stack, series in self.series.items()
-            if is_growing(series) and len(rises(series)) >= MIN_RISES
-        }
+        """What each growing line adds to an average step, in each of the first `steps`."""
+        rates = {}
+        for stack, series in self.series.items():
+            if period := _period(series, MIN_RISES):
+                first = series[: max(steps, 2 * period)]
+                added = sum(first[-period:]) - sum(first[:period])
+                rates[stack] = round(added / period / (len(first) - period), 2)
+        return rates
+
+
+def _period(series: list[int], least_rises: int) -> int:
+    """Every how many steps the growing work is done, or 0 if none grows."""
+    for period in range(1, MAX_PERIOD + 1):
+        phases = [series[start::period] for start in range(period)]
+        steady = all(phase == sorted(phase) for phase in phases)
+        if steady and any(is_growing(p) and len(rises(p)) >= least_rises for p in phases):
+            return period
+    return 0
 
 
 def rises(series: list[int]) -> list[int]:

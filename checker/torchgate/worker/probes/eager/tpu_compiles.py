@@ -12,4 +12,4 @@ class TpuCompiles(Probe):
     figures = {"compiles": 1, "warmup_compiles": 1}
 
     def read(self, reading: Reading) -> None:
-        reading.counts["compiles"] = int(names.TPU_CACHE_MISSES())
+        reading.counts["compiles"] = int(names.TPU_CACHE_MISSES.get()())
