@@ -73,7 +73,7 @@ def test_a_compiled_step_has_the_compilers_figures(project):
     project.edit("workloads/suite.py", '("fsdp", None)', '(None, "fsdp")')
     project.torchgate("run", "-o", "snapshot.json", expect=0)
     [found] = project.check("snapshot.json", expect=1).findings(None, "regression")
-    assert found["rule"] == "collectives"
+    assert found["metric"] == "compiled_memory"
     assert {"layers.0 (Linear)", "layers.1 (Linear)"} <= set(
         project.measured()["sharded"]["modules"]
     )

@@ -64,7 +64,12 @@ class Dispatch(Probe):
         self.forward.clear()
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.decomposes and ops.is_composite(func):
+        # A nested tensor has kernels of its own for many composite ops.
+        if (
+            self.decomposes
+            and ops.is_composite(func)
+            and not any(t.is_nested for t in tensors(args))
+        ):
             names.PUSH_MODE(mode.torch_mode)
             try:
                 return patches.decomposition(func)(*args, **kwargs)
