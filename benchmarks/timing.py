@@ -91,18 +91,25 @@ def stored(place: Project, _: int) -> None:
     """Operator counts are not traced, so only the time can tell the two apart."""
     place.write("workloads/suite.py", suite(20))
     place.torchgate("update", "--no-trace")
-    for label, calls in (("unchanged: false alarms", 20), ("25% slower: caught", 25)):
+    for label, calls, checks in (("unchanged: false alarms", 20, 5), ("25% slower: caught", 25, 2)):
         place.write("workloads/suite.py", suite(calls))
-        found = [each for _ in range(5) for each in place.findings("--no-trace")]
+        found = [each for _ in range(checks) for each in place.findings("--no-trace")]
         unclear = count(found, "timing", "inconclusive")
-        row(f"Stored, {label}", f"{count(found, 'timing')} of {5 * SUITE} ({unclear} inconclusive)")
+        row(
+            f"Stored, {label}",
+            f"{count(found, 'timing')} of {checks * SUITE} ({unclear} inconclusive)",
+        )
 
 
-def script(place: Project, _: int) -> None:
-    """The baseline is from a quiet machine. Run this part without --load, since it adds its own."""
+def record_script(place: Project) -> None:
     place.write("workloads/suite.py", "import torchgate\ntorchgate.script('train.py')\n")
     place.write("train.py", SCRIPT.replace("REPEATS", "2"))
     place.torchgate("update", "--no-trace")
+
+
+def busy(place: Project, _: int) -> None:
+    """The baseline is from a quiet machine. Run this part without --load, since it adds its own."""
+    record_script(place)
     load = multiprocessing.Process(target=bursts, daemon=True)
     load.start()
     found = [each for _ in range(40) for each in place.findings("--no-trace")]
@@ -112,6 +119,10 @@ def script(place: Project, _: int) -> None:
         "Script, unchanged, bursty load: failed",
         f"{count(found, 'timing')} of 40 ({unclear} inconclusive)",
     )
+
+
+def slower(place: Project, _: int) -> None:
+    record_script(place)
     place.write("train.py", SCRIPT.replace("REPEATS", "3"))
     found = [each for _ in range(10) for each in place.findings("--no-trace")]
     row("Script, 50% slower, quiet: failed", f"{count(found, 'timing')} of 10")
@@ -177,7 +188,9 @@ def inductor(place: Project, _: int) -> None:
     training(place, "cpu", "Paired Inductor training step")
 
 
-PARTS = {part.__name__: part for part in (stored, script, peers, paired, resolution, xla, inductor)}
+PARTS = {
+    part.__name__: part for part in (stored, busy, slower, peers, paired, resolution, xla, inductor)
+}
 
 
 if __name__ == "__main__":

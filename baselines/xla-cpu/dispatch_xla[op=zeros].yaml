@@ -25,17 +25,24 @@ fallback_ops: {}
 cost:
   aliased_bytes: 0
   aliased_inputs: 0
+  call_growth: 0
   collectives: 0
   compiled_memory: 0
   compiled_ops: 0
+  converted_elements: 0
+  debug_switches: 0
   flops: 0
   largest_graph: 0
   output_bytes: 0
+  python_calls: 315
+  slow_warnings: 0
   traced_flops: 0
   traced_ops: 100
-methods: {compiled_ops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+code:
+- workloads/dispatch.py 269d478b6a8367d3fa08de30834d4f5a59461194b02b1b89b6748ca20452e882d4c116598323
 sites:
-- workloads/dispatch.py:<lambda> aten::zeros ops=100 result_bytes=400 code=afe0a1 shape=642fc2
-- workloads/dispatch.py:step aten::zeros ops=100 result_bytes=400 code=b422ce shape=642fc2
+- workloads/dispatch.py:<lambda> aten::zeros ops=100 python_calls=200 result_bytes=400 code=afe0a1 shape=642fc2
+- workloads/dispatch.py:step aten::zeros ops=100 python_calls=300 result_bytes=400 code=b422ce shape=642fc2
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.49 ms, iqr: 55 us, low: 96.1%, reference: 197 us}

@@ -40,21 +40,29 @@ fallback_ops: {}
 cost:
   aliased_bytes: 1056
   aliased_inputs: 2
+  call_growth: 0
   collectives: 3
   compiled_memory: 3824
   compiled_ops: 0
+  converted_elements: 0
+  debug_switches: 0
   flops: 16384
   flops.f32: 16384
   largest_graph: 25
   output_bytes: 2116
+  python_calls: 406
+  slow_warnings: 0
   traced_flops: 16384
   traced_ops: 18
-methods: {compiled_ops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+code:
+- workloads/spmd.py 443c478b883773b96a83d08d2be1e66cb96903118829609bcdb79cc9e882f57e10f7599f005114a18323
 graphs:
 - 9d9e5d6647bb
 sites:
-- workloads/spmd.py:step aten::add ops=2 result_bytes=1056 code=fae737 shape=027f72
-- workloads/spmd.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 result_bytes=9796 code=4235f3 shape=6bbc06
-- workloads/spmd.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=ed2dd9
+- workloads/spmd.py:step aten::add ops=2 python_calls=272 result_bytes=1056 code=fae737 shape=027f72
+- workloads/spmd.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 python_calls=9 result_bytes=9796 code=4235f3 shape=6bbc06
+- workloads/spmd.py:step aten::ones_like constant_ops=1 ops=1 python_calls=26 result_bytes=4 code=e0fc93 shape=ed2dd9
+- workloads/spmd.py:step sync python_calls=84 code=8478b9
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.51 ms, iqr: 200 us, low: 90.1%, reference: 192 us}

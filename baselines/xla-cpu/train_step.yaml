@@ -42,22 +42,30 @@ fallback_ops: {}
 cost:
   aliased_bytes: 76880
   aliased_inputs: 8
+  call_growth: 0
   collectives: 0
   compiled_memory: 195212
   compiled_ops: 0
+  converted_elements: 0
+  debug_switches: 0
   flops: 1294336
   flops.f32: 1294336
   largest_graph: 68
   output_bytes: 115324
+  python_calls: 1198
+  slow_warnings: 0
   traced_flops: 1294336
   traced_ops: 39
-methods: {compiled_ops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+code:
+- workloads/training.py 8512478b18e96a83875fe882f57eb0b25ccd599f005114a1832382ad56f9ec199cc82552f9cd
 graphs:
 - 55e745d85737
 sites:
-- workloads/training.py:step aten::mm flops.f32=1294336 gradient_bytes=76880 ops=22 output_bytes=76880 result_bytes=259408 code=07bdfd shape=c97048
-- workloads/training.py:step aten::mul ops=12 result_bytes=115320 code=fae737 shape=645c2d
-- workloads/training.py:step aten::nll_loss_backward ops=4 output_bytes=4 result_bytes=3848 code=157638 shape=7cd5df
-- workloads/training.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=bc16d0
+- workloads/training.py:step aten::mm flops.f32=1294336 gradient_bytes=76880 ops=22 output_bytes=76880 python_calls=28 result_bytes=259408 code=07bdfd shape=c97048
+- workloads/training.py:step aten::mul ops=12 python_calls=1039 result_bytes=115320 code=fae737 shape=645c2d
+- workloads/training.py:step aten::nll_loss_backward ops=4 output_bytes=4 python_calls=6 result_bytes=3848 code=157638 shape=7cd5df
+- workloads/training.py:step aten::ones_like constant_ops=1 ops=1 python_calls=26 result_bytes=4 code=e0fc93 shape=bc16d0
+- workloads/training.py:step sync python_calls=84 code=8478b9
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 1.90 ms, iqr: 74 us, low: 95.5%, reference: 194 us}

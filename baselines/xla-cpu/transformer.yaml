@@ -63,22 +63,30 @@ fallback_ops: {}
 cost:
   aliased_bytes: 94352
   aliased_inputs: 27
+  call_growth: 0
   collectives: 0
   compiled_memory: 599290
   compiled_ops: 0
+  converted_elements: 0
+  debug_switches: 0
   flops: 8306688
   flops.f32: 8306688
   largest_graph: 374
   output_bytes: 188708
+  python_calls: 2714
+  slow_warnings: 0
   traced_flops: 8306688
   traced_ops: 416
-methods: {compiled_ops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+code:
+- workloads/training.py 8512478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
 graphs:
 - fe5c4cfeece1
 sites:
-- workloads/training.py:step aten::add ops=27 result_bytes=94352 code=fae737 shape=82be1e
-- workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 result_bytes=3746592 code=07bdfd shape=c00823
-- workloads/training.py:step aten::ones_like ops=1 result_bytes=4 code=e0fc93 shape=bc16d0
-- workloads/training.py:step aten::view_copy ops=7 output_bytes=4 result_bytes=128520 code=157638 shape=4622c3
+- workloads/training.py:step aten::add ops=27 python_calls=2265 result_bytes=94352 code=fae737 shape=82be1e
+- workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 python_calls=318 result_bytes=3746592 code=07bdfd shape=9db6e5
+- workloads/training.py:step aten::ones_like constant_ops=1 ops=1 python_calls=26 result_bytes=4 code=e0fc93 shape=bc16d0
+- workloads/training.py:step aten::view_copy ops=7 output_bytes=4 python_calls=6 result_bytes=128520 code=157638 shape=4622c3
+- workloads/training.py:step sync python_calls=84 code=8478b9
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 9.87 ms, iqr: 480 us, low: 95.5%, reference: 193 us}
