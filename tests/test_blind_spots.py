@@ -90,6 +90,8 @@ def test_torchs_patched_functions_behave_as_before(project):
     bodies = {
         "scripted": f"{late} => (torch.jit.script(twice) if next(steps) == 4 else twice)(torch.ones(2))",
         "compiled": f"{compiled} => f(y)",
+        "profiled late": "import cProfile; steps = itertools.count() => n = next(steps)\n"
+        "[abs(k) for k in range(n % 2)]\nif n == 7:\n    with cProfile.Profile(): pass",
     }
     workloads(project, bodies)
     assert measured(project)["compiled"]["cost"]["dispatched_ops"] == 0

@@ -42,20 +42,25 @@ class PythonCalls(Probe):
         patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
 
     def begin(self, step: Step) -> None:
-        if (step.steady and len(self.steps) < COUNTED_STEPS) or self._continues_trend(step):
-            if sys.getprofile():
-                raise RuntimeError("another profiler is running")
+        counted = step.steady and len(self.steps) < COUNTED_STEPS
+        if counted and sys.getprofile():
+            raise RuntimeError("another profiler is running")
+        if counted or (self._continues_trend(step) and not sys.getprofile()):
             self.calls, self.last_counted = Counter(), step.index
-            if step.steady and len(self.steps) < COUNTED_STEPS:
+            if counted:
                 self.steps.append(self.calls)
             self.counting = True
             sys.setprofile(self.hook)
 
     def returned(self) -> None:
-        if self.counting:
-            if not self._unhook():
-                raise RuntimeError("the step started a profiler of its own")
+        if not self.counting:
+            return
+        if self._unhook():
             self.trend.add(self.calls)
+        elif self.calls is self.steps[-1]:
+            raise RuntimeError("the step started a profiler of its own")
+        else:
+            self.last_counted = -1  # The trend ends here, with the steps that it has.
 
     def wants_step(self) -> bool:
         return self.last_counted == self.observer.step.index and self.trend.wants_step()
