@@ -160,6 +160,15 @@ for path in (os.path.expanduser("~/.cache/huggingface/a"), "runs/a", "other/a"):
     assert not (project.root / "other").exists()
 
 
+def test_instructions_are_counted_in_the_view_too(project):
+    before = prepare(project, "log = open('log.txt', 'w')")
+    declared = "torchgate.script('train.py', instructions=True, timing=False)"
+    project.write("workloads/w.py", f"import torchgate\n{declared}")
+    project.torchgate("update", "--no-trace", expect=0)
+    assert project.baseline("cpu", "train")["instructions"][0]["total"] > 10_000
+    assert before.items() <= state(project).items()
+
+
 def test_landlock_alone_refuses_a_write_to_data_that_was_not_copied(project):
     before = prepare(project, "open('data.bin', 'r+b').write(b'x')")
     done = profile(project, "landlock alone", expect=3)

@@ -14,7 +14,8 @@ from torchgate.worker.lines import frames
 
 # How long a thread that outlives the script's last line gets to take a step.
 WAIT_SECONDS = 5.0
-_WAKE = signal.SIGRTMAX
+# A signal that programs leave alone. valgrind keeps the last one for itself.
+_WAKE = signal.SIGRTMAX - 1
 
 
 class OtherThreads:
