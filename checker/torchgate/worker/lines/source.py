@@ -25,12 +25,16 @@ def _enclosing(file: str, line: int) -> tuple[ast.AST, ...]:
 
 
 @cache
-def _statements(file: str) -> list[ast.AST]:
+def parsed(file: str) -> ast.Module:
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        tree = ast.parse("")
-    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.Module)]
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):  # Generated code can give any file's name as its own.
+        return ast.Module([], [])
+
+
+@cache
+def _statements(file: str) -> list[ast.AST]:
+    return [node for node in ast.walk(parsed(file)) if isinstance(node, ast.stmt | ast.Module)]
 
 
 def _statement_and_scope(frame: Frame) -> tuple[ast.AST, list[ast.stmt]]:

@@ -1,7 +1,7 @@
 """What earlier releases would have measured, so that their baselines are judged as they were.
 
 Revision 1 is that of release 1d7f90c, and revision 2 that of 529b215. These probes repeat those
-releases' mistakes on purpose. Nothing else knows of them.
+releases' mistakes on purpose. Their tables of op names are the `FIRST_` ones in torch_api.
 """
 
 from __future__ import annotations
@@ -208,7 +208,7 @@ class EarlierSyncs(_Earlier):
 
     def _is_counted(self, op: Op) -> bool:
         watched = self.today.counting and self.observer.find(Dispatch) is not None
-        copies = self.observer.device != "cpu" and op.name in (ops.TO_COPY, ops.COPY_IN_PLACE)
+        copies = self.observer.device != "cpu" and op.name in ops.COPIES
         return (
             watched
             and op.touches(self.observer.device)

@@ -19,6 +19,7 @@ EINSUM = "aten::einsum"
 SCALAR_READ = "aten::_local_scalar_dense"
 TO_COPY = "aten::_to_copy"
 COPY_IN_PLACE = "aten::copy_"
+COPIES = (TO_COPY, COPY_IN_PLACE)
 UNMARKED_VIEW = "aten::_unsafe_view"
 # torch_xla follows an update in place with this.
 XLA_UPDATED = "aten::_propagate_xla_data"

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import gc
-import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -16,11 +13,8 @@ import torch
 from torchgate.model.snapshot import Location, Note
 from torchgate.model.units import plural
 from torchgate.worker.entry.scripts.step_ends import MAX_TURNS
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.lines.frames import Frame
-
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @dataclass
@@ -82,7 +76,7 @@ class Loops:
         elif later := self.seen[measured.number :]:
             message = f"{measured} was measured, and {later[0]} follows it"
             yield Note("loop", message, locations=(*own, *later[0].location("not measured")))
-        elif written := next(_written_later(measured), None):
+        elif written := next(loop_statements.later_training(measured.place), None):
             at = frames.location(written, "not measured")
             message = f"{measured} was measured, and another follows at {at.file}:{at.line}"
             yield Note("loop", message, locations=(*own, at))
@@ -123,79 +117,6 @@ def _place(frame: FrameType | None) -> tuple[Frame, ...]:
         frame = frame.f_back
     calls.reverse()
     for depth, (file, line, function) in enumerate(calls):
-        if loop := _outermost_loop(file, line):
+        if loop := loop_statements.outermost(file, line):
             return (*calls[:depth], (file, loop, function))
     return tuple(calls)
-
-
-@cache
-def _outermost_loop(file: str, line: int) -> int:
-    """The first line of the loop that holds this line, within its function, or 0."""
-    around = (loop for loop in _loops_in(_scope(file, line)) if _holds(loop, line))
-    return next((loop.lineno for loop in around), 0)
-
-
-def _written_later(measured: Loop) -> Iterator[Frame]:
-    """Statements that train, and that follow the running one in a function that is running."""
-    for file, line, function in reversed(measured.place):
-        for node in _following(_scope(file, line), line):
-            if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and _trains(file, node, set()):
-                yield file, node.lineno, function
-
-
-def _following(parent: ast.AST, line: int) -> Iterator[ast.stmt]:
-    """The statements after this line's own, in each block around it."""
-    for _, block in ast.iter_fields(parent):
-        statements = (
-            [n for n in block if isinstance(n, ast.stmt)] if isinstance(block, list) else []
-        )
-        for number, node in enumerate(statements):
-            if _holds(node, line):
-                yield from () if node.lineno == line else _following(node, line)
-                yield from statements[number + 1 :]
-
-
-def _trains(file: str, node: ast.AST, seen: set[str], in_loop: bool = False) -> bool:
-    """Whether it calls `backward` in a loop, itself or through functions of the same file."""
-    in_loop |= isinstance(node, _LOOPS)
-    if isinstance(node, ast.Call):
-        name = ast.unparse(node.func).rpartition(".")[2]
-        if name == "backward" and in_loop:
-            return True
-        called = [each for each in _functions(file) if each.name == name and name not in seen]
-        if any(_trains(file, each, seen | {name}, in_loop) for each in called):
-            return True
-    return any(_trains(file, child, seen, in_loop) for child in ast.iter_child_nodes(node))
-
-
-@cache
-def _functions(file: str) -> list[ast.FunctionDef]:
-    return [node for node in _parsed(file).body if isinstance(node, ast.FunctionDef)]
-
-
-def _scope(file: str, line: int) -> ast.AST:
-    """The innermost function that holds a line, or else its module."""
-    tree = _parsed(file)
-    around = [n for n in ast.walk(tree) if isinstance(n, _FUNCTIONS) and _holds(n, line)]
-    return around[-1] if around else tree
-
-
-def _loops_in(node: ast.AST) -> Iterator[ast.stmt]:
-    """The outermost ones, without those of inner functions."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _LOOPS):
-            yield child
-        elif not isinstance(child, _FUNCTIONS):
-            yield from _loops_in(child)
-
-
-def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or node.lineno)
-
-
-@cache
-def _parsed(file: str) -> ast.Module:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):  # Generated code can give any file's name as its own.
-        return ast.Module([], [])

@@ -14,8 +14,6 @@ from torchgate.worker.probes.events import HostRead, Op, Transfer
 from torchgate.worker.torch_api import ops, patches
 from torchgate.worker.torch_api.tensors import size, tensors
 
-COPIES = (ops.TO_COPY, ops.COPY_IN_PLACE)
-
 
 class SyncsAndCopies(HostSyncs):
     figures = {
@@ -36,7 +34,7 @@ class SyncsAndCopies(HostSyncs):
         self.observer.emit(Transfer(read.stack, read.method, amounts))
 
     def after_op(self, op: Op) -> None:
-        if op.name not in COPIES:
+        if op.name not in ops.COPIES:
             super().after_op(op)
         elif op.touches(self.observer.device) and (amounts := self._copied(op)):
             self.observer.emit(Transfer(op.stack, op.name, amounts, op))

@@ -1,0 +1,78 @@
+"""Finds loops in a script's source: the one around a line, and those that train after it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from torchgate.worker.lines.frames import Frame
+from torchgate.worker.lines.source import parsed
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+@cache
+def outermost(file: str, line: int) -> int:
+    """The first line of the loop that holds this line, within its function, or 0."""
+    around = (loop for loop in _loops_in(_scope(file, line)) if _holds(loop, line))
+    return next((loop.lineno for loop in around), 0)
+
+
+def later_training(running: Sequence[Frame]) -> Iterator[Frame]:
+    """Statements that train, and that follow the running one in a function that is running."""
+    for file, line, function in reversed(running):
+        for node in _following(_scope(file, line), line):
+            if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and _trains(file, node, set()):
+                yield file, node.lineno, function
+
+
+def _following(parent: ast.AST, line: int) -> Iterator[ast.stmt]:
+    """The statements after this line's own, in each block around it."""
+    for _, block in ast.iter_fields(parent):
+        statements = (
+            [n for n in block if isinstance(n, ast.stmt)] if isinstance(block, list) else []
+        )
+        for number, node in enumerate(statements):
+            if _holds(node, line):
+                yield from () if node.lineno == line else _following(node, line)
+                yield from statements[number + 1 :]
+
+
+def _trains(file: str, node: ast.AST, seen: set[str], in_loop: bool = False) -> bool:
+    """Whether it calls `backward` in a loop, itself or through functions of the same file."""
+    in_loop |= isinstance(node, _LOOPS)
+    if isinstance(node, ast.Call):
+        name = ast.unparse(node.func).rpartition(".")[2]
+        if name == "backward" and in_loop:
+            return True
+        called = [each for each in _functions(file) if each.name == name and name not in seen]
+        if any(_trains(file, each, seen | {name}, in_loop) for each in called):
+            return True
+    return any(_trains(file, child, seen, in_loop) for child in ast.iter_child_nodes(node))
+
+
+@cache
+def _functions(file: str) -> list[ast.FunctionDef]:
+    return [node for node in parsed(file).body if isinstance(node, ast.FunctionDef)]
+
+
+def _scope(file: str, line: int) -> ast.AST:
+    """The innermost function that holds a line, or else its module."""
+    tree = parsed(file)
+    around = [n for n in ast.walk(tree) if isinstance(n, _FUNCTIONS) and _holds(n, line)]
+    return around[-1] if around else tree
+
+
+def _loops_in(node: ast.AST) -> Iterator[ast.stmt]:
+    """The outermost ones, without those of inner functions."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, _LOOPS):
+            yield child
+        elif not isinstance(child, _FUNCTIONS):
+            yield from _loops_in(child)
+
+
+def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
