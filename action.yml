@@ -31,6 +31,9 @@ inputs:
   cache:
     description: Whether to keep the checker's wheels in GitHub's cache.
     default: "true"
+  virtual:
+    description: Measure each cuda workload on this virtual GPU, such as h100.
+    default: ""
   variant:
     description: A name that keeps this setup's baselines apart.
     default: ""
@@ -149,6 +152,7 @@ runs:
         TORCHGATE_ID: ${{ inputs.id }}
         TORCHGATE_DEVICE: ${{ inputs.device }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
+        TORCHGATE_VIRTUAL: ${{ inputs.virtual }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_PATHS: ${{ inputs.paths }}
@@ -179,6 +183,7 @@ runs:
         TORCHGATE_SELECT: ${{ inputs.select }}
         TORCHGATE_DEVICE: ${{ inputs.device }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
+        TORCHGATE_VIRTUAL: ${{ inputs.virtual }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_AGAINST: ${{ inputs.against }}
@@ -227,6 +232,7 @@ runs:
         TORCHGATE_SNAPSHOTS: ${{ inputs.snapshots }}
         TORCHGATE_PATHS: ${{ inputs.paths }}
         TORCHGATE_PLATFORM: ${{ inputs.platform }}
+        TORCHGATE_VIRTUAL: ${{ inputs.virtual }}
         TORCHGATE_VARIANT: ${{ inputs.variant }}
         TORCHGATE_SHARD: ${{ inputs.shard }}
         TORCHGATE_AGAINST: ${{ inputs.against }}

@@ -38,7 +38,11 @@ def command(**given: Any) -> None:
         raise InputError("name the workload with -k")
     project = Project.open(given["baselines"], given["policy"])
     culprit = bisect(
-        given["good"], given["bad"], flags.options(given), project.policy, Progress(say)
+        given["good"],
+        given["bad"],
+        flags.options(given, project.policy),
+        project.policy,
+        Progress(say),
     )
     certain = len(culprit.commits) == 1
     lines = [

@@ -14,9 +14,11 @@ from typing import Any, TypeVar
 
 import click
 
+from torchgate.estimate import chips
 from torchgate.judge.check import UPDATE
 from torchgate.measure.options import DEFAULT_BUDGET, Options
 from torchgate.model.errors import InputError
+from torchgate.model.policy import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -42,6 +44,11 @@ project = group(
     ),
     click.option("--policy", type=FILE, help="The policy file.  [default: torchgate.yml]"),
 )
+virtual = click.option(
+    "--virtual",
+    metavar="CHIP",
+    help="Measure a script, or each cuda workload, on this virtual GPU.",
+)
 selection = group(
     click.option(
         "-k",
@@ -59,6 +66,7 @@ selection = group(
     ),
     click.option("--python", metavar="PYTHON", help="The Python that has torch."),
     click.option("--platform", metavar="NAME", help="Require this XLA platform, such as TPU."),
+    virtual,
     click.option("--variant", metavar="NAME", help="Keep this setup's baselines apart."),
     click.option(
         "--timeout", type=SECONDS, metavar="SECONDS", help="Override every workload's timeout."
@@ -127,7 +135,7 @@ paths = click.option(
 )
 
 
-def options(given: Mapping[str, Any]) -> Options:
+def options(given: Mapping[str, Any], policy: Policy | None = None) -> Options:
     names = {field.name for field in fields(Options)}
     values = {
         name: value for name, value in given.items() if name in names and value not in (None, "")
@@ -140,12 +148,23 @@ def options(given: Mapping[str, Any]) -> Options:
         values["platform"] = values["platform"].upper()
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", values["platform"]):
             raise InputError("--platform takes a name such as CPU or TPU")
+    if policy:
+        values["chips"] = policy.chips
+    if policy and "virtual" in values:
+        values["virtual"] = chip_name(values["virtual"], policy)
     if "shard" in values:
         values["shard"] = _shard(values["shard"])
     values["python"] = workload_python(values.get("python"))
     if "against_python" in values:
         values["against_python"] = _python("--against-python", values["against_python"])
     return Options(root=Path.cwd().resolve(), **values)
+
+
+def chip_name(typed: str, policy: Policy) -> str:
+    try:
+        return chips.find(typed, policy.chips).name
+    except ValueError as error:
+        raise InputError(f"--virtual: {error}") from None
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -182,6 +201,7 @@ def update_command(given: Mapping[str, Any]) -> str:
     for name in (
         "python",
         "platform",
+        "virtual",
         "variant",
         "against",
         "against_python",

@@ -15,8 +15,10 @@ import click
 
 from torchgate.cli import flags, script
 from torchgate.cli.console import emit
+from torchgate.cli.project import Project
 from torchgate.formats import files
 from torchgate.measure.repo import device_guess, requirements
+from torchgate.model.errors import InputError
 from torchgate.model.policy import POLICY_FILES
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
@@ -32,6 +34,7 @@ _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", 
 @click.option(
     "--device", type=click.Choice(list(_PACKAGES)), help="[default: the one that the code imports]"
 )
+@flags.virtual
 @click.option("--python", hidden=True)
 @click.option(
     "--action",
@@ -46,9 +49,14 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
     \b
     Examples:
       torchgate init train.py --tiny && torchgate update
+      torchgate init --virtual h100 train.py
       torchgate init --ranks 8 -m project.train
       torchgate init
     """
+    if given["virtual"]:
+        given["virtual"] = flags.chip_name(given["virtual"], Project.without_baselines(None).policy)
+        if device:
+            raise InputError("--virtual implies the device, so leave out --device")
     if words:
         workload = script.workload(words, {**given, "devices": [device] if device else []})
         device, name = workload.device, re.sub(r"\W", "_", workload.name).lstrip("_")
@@ -56,14 +64,17 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
         place = Path.cwd(), workload.script, flags.workload_python(given["python"])
-        packages = shlex.join(requirements.of_script(*place, _FRAMEWORKS[device]))
+        packages = shlex.join(requirements.of_script(*place, _FRAMEWORKS.get(device, ["torch"])))
         unknown = requirements.not_installed(*place)
     else:
         script.refuse_options(given)
-        device = device or device_guess.of_project(Path.cwd())
-        first, arguments = (f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"), ""
+        device = "cpu" if given["virtual"] else device or device_guess.of_project(Path.cwd())
+        first = f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"
+        arguments = _listed(
+            {"virtual": given["virtual"]} if given["virtual"] else {"device": device}
+        )
         packages, unknown = _PACKAGES[device], []
-    values = {"device": device, "packages": packages, "action": action, "arguments": arguments}
+    values = {"packages": packages, "action": action, "arguments": arguments}
     _create(*first, values)
     _create(POLICY_FILES[0], "policy.yml", values)
     _create(".github/workflows/torchgate.yml", "workflow.yml", values)
@@ -81,9 +92,13 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
 
 
 def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:
-    options = {"name": workload.name, "device": workload.device, **script.chosen(given)}
-    listed = (f"{name}={_literal(value)}" for name, value in options.items())
-    return ", ".join([_literal(shlex.join(workload.script)), *listed])
+    where = {"virtual": workload.virtual} if workload.virtual else {"device": workload.device}
+    options = {"name": workload.name, **where, **script.chosen(given)}
+    return f"{_literal(shlex.join(workload.script))}, {_listed(options)}"
+
+
+def _listed(options: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
 
 
 def _literal(value: object) -> str:

@@ -33,8 +33,8 @@ def command(format: str, **given: Any) -> None:
     Example:
       torchgate list -k 'train*'
     """
-    options = flags.options(given)
-    baselines = Project.open(given["baselines"], given["policy"]).store.read()
+    project = Project.open(given["baselines"], given["policy"])
+    options, baselines = flags.options(given, project.policy), project.store.read()
     with open_launcher(options) as (launcher, _):
         found = suite.discover(launcher, options, Progress(say))
     keys = {*found.workloads, *(() if options.paths else baselines)}

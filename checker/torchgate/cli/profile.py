@@ -108,7 +108,11 @@ def _measure_script(project: Project, words: Sequence[str], given: Mapping[str, 
     workload = script.workload(words, given)
     snapshot = project.measure({**given, "devices": (), "script": workload}, False)
     for result in snapshot.workloads:
-        if result.error and result.error.kind == "wrong-device" and not given["devices"]:
+        if (
+            result.error
+            and result.error.kind == "wrong-device"
+            and not (given["devices"] or given["virtual"])
+        ):
             device = result.error.subject
             say(f"the script runs on {device}, so it is measured there")
             return _measure_script(project, words, {**given, "devices": (device,)})

@@ -28,6 +28,7 @@ _MEASURING_ONLY = (
     "base_setup",
     "shard",
     "variant",
+    "virtual",
     "platform",
     "devices",
     "paths",
@@ -67,7 +68,7 @@ class Project:
             rescue.remember(snapshot)
             save(snapshot)
 
-        options, cache = flags.options(given), given.get("cache")
+        options, cache = flags.options(given, self.policy), given.get("cache")
         return measure(options, self.store, self.policy, Progress(say), to_store, keep, cache)
 
     def snapshots(self, given: Mapping[str, Any], to_store: bool) -> list[Snapshot]:

@@ -60,7 +60,9 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
         words = scripts.words_of(typed if typed[1:] or Path(typed[0]).exists() else typed[0])
         if words[0] != "-m" and not Path(words[0]).exists():
             raise ValueError(f"{words[0]}: no such file")
-        device = given["devices"][0] if given["devices"] else device_guess.of_script(root, words)
+        virtual = given["virtual"] or None
+        guessed = "cuda" if virtual else device_guess.of_script(root, words)
+        device = given["devices"][0] if given["devices"] else guessed
         file = libraries.script_file(root, words)
         name = os.path.relpath(file, root) if file else scripts.program_of(words)
         return Workload(
@@ -70,6 +72,7 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
             device,
             timing=not given["shapes_only"],
             script=words,
+            virtual=virtual,
             **chosen(given),
         )
     except ValueError as error:

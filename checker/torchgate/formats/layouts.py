@@ -105,8 +105,19 @@ class SettingsEntry(TypedDict, total=False):
     expect: list[ExpectationEntry]
 
 
+class ChipEntry(TypedDict, total=False):
+    like: Annotated[str, doc("The listed chip that gives what is not set here.")]
+    label: Annotated[str, doc("The device's name, as torch reports it."), limits(maxLength=100)]
+    capability: Annotated[Scalar, doc("CUDA's compute capability, such as 8.9.")]
+    multiprocessors: Annotated[int, limits(minimum=1, maximum=10_000)]
+    memory: Annotated[str, doc("Such as 94 GiB.")]
+    cache: Annotated[str, doc("The L2 cache, such as 50 MiB.")]
+    bandwidth: Annotated[str, doc("Of its memory, such as 2.4 TB/s.")]
+
+
 class PolicyFile(SettingsEntry, total=False):
     version: Version
     required_targets: Annotated[Patterns, doc("Targets that must have been measured.")]
     renames: Annotated[dict[str, str], doc("Old counter name: new name.")]
+    chips: Annotated[dict[str, ChipEntry], doc("Virtual chips, by name.")]
     workloads: Annotated[dict[str, SettingsEntry], doc("By workload glob. Later entries win.")]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchgate.formats import files, quantities, yaml_text
+from torchgate.formats import chips, files, quantities, yaml_text
 from torchgate.formats.document import Document, Place, suggestion
 from torchgate.model.expectation import Expectation, several
 from torchgate.model.policy import POLICY_VERSION, Policy, Settings, Tolerance
@@ -35,6 +35,7 @@ def decode(file: object, data: bytes) -> Policy:
         },
         several(top.get("required_targets")),
         top.get("renames", {}),
+        {name: chips.read(document, name, own) for name, own in top.get("chips", {}).items()},
     )
 
 

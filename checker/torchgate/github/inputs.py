@@ -49,7 +49,10 @@ class Inputs:
     @property
     def job(self) -> str:
         """A name for this job's snapshot that no other job of the run has."""
-        setup = (self[name] for name in ("job-index", "device", "platform", "variant", "shard"))
+        setup = (
+            self[name]
+            for name in ("job-index", "device", "platform", "virtual", "variant", "shard")
+        )
         label = "-".join(filter(None, (self.environ.get("GITHUB_JOB", ""), *setup)))
         subset = zlib.crc32(f"{self['paths']} {self['select']}".encode())
         return re.sub(r"[^\w.+-]+", "_", f"{label}-{subset:08x}", flags=re.ASCII)
@@ -68,6 +71,7 @@ class Inputs:
         names = (
             "python",
             "platform",
+            "virtual",
             "variant",
             "shard",
             "against-python",

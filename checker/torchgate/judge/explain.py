@@ -181,7 +181,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         places = locator.locations(figure, rule.first_lines(change, locator))
         clues = list(dict.fromkeys(clue.text for clue in locator.clues(figure.name)))[:3]
         details = (*[_FROM_BASE] * cause.from_base, *clues, *rule.details(change, locator))
-    advice = rule.advice_for(result) if change.worse else ""
+    advice = figure.advice or rule.advice_for(result) if change.worse else ""
     if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
         advice = constants.ADVICE
     return Finding(

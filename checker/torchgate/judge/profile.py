@@ -43,6 +43,7 @@ class _Cost:
 _COSTS = (
     [_Cost("flops", "FLOPs", "flops")],
     [_Cost("bytes_moved", "bytes moved", "bytes"), _Cost("result_bytes", "bytes made", "bytes")],
+    [_Cost("kernels", "kernels", "count")],
     [
         _Cost("peak_memory", "memory at the peak", "bytes"),
         _Cost("output_bytes", "memory kept after the step", "bytes"),
@@ -92,6 +93,9 @@ def _breakdown(result: Result) -> Breakdown:
         result.memory,
         result.timing.median if result.timing else None,
         result.loop,
+        result.cost.get("kernels"),
+        result.cost.get("device_memory"),
+        result.fit.capacity if result.fit else None,
     )
 
 

@@ -33,7 +33,7 @@ def findings(result: Result, settings: Settings) -> Iterator[Finding]:
                 pattern.message,
                 name,
                 current=pattern.amount,
-                advice=rule.advice_for(result),
+                advice=pattern.figure.advice or rule.advice_for(result),
                 locations=_locations(pattern, locator),
                 details=tuple(dict.fromkeys(c.text for c in locator.clues(name)))[:MAX_CLUES],
             )

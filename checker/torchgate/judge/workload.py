@@ -18,6 +18,7 @@ from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Failure, Result
 from torchgate.model.summary import for_rank, slowest, summarise
 from torchgate.rules import RESULT_RULES
+from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.rule import Case, ResultRule
 
 
@@ -47,6 +48,7 @@ def judge(
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
     findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
+    findings.sort(key=lambda finding: finding.rule != DoesNotFit.id)
     return fold_times(findings), row
 
 

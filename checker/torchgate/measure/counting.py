@@ -14,7 +14,7 @@ from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.snapshot import Base, Failure, Result
-from torchgate.model.targets import is_host, is_stand_in
+from torchgate.model.targets import runs_on_the_cpu
 from torchgate.model.workload import Workload
 
 T = TypeVar("T")
@@ -71,8 +71,9 @@ class Counting:
         """By default not what takes much memory."""
         stored = self.baselines[key].cost if key in self.baselines else {}
         peak = max(stored.get("peak_memory", 0), stored.get("compiled_memory", 0))
-        large = peak > parallel.MEMORY_FOR_ONE / 2 and not self.workloads[key].shapes_only
-        return (is_host(key[0]) or is_stand_in(key[0])) and bool(self.options.jobs or not large)
+        has_data = not (self.workloads[key].shapes_only or self.workloads[key].chip)
+        large = peak > parallel.MEMORY_FOR_ONE / 2 and has_data
+        return runs_on_the_cpu(key[0]) and bool(self.options.jobs or not large)
 
     def _claim(self, key: Key) -> Hashable:
         """Scripts that may really write could write the same files."""

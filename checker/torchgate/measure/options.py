@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchgate.model.chips import Chip
 from torchgate.model.workload import Workload
 
 DEFAULT_BUDGET = 60.0
@@ -35,5 +37,8 @@ class Options:
     pairing: str = "auto"
     # 0 is as many as the machine allows.
     jobs: int = 0
+    # The chip for every workload of its device, and the policy's own chips.
+    virtual: str = ""
+    chips: Mapping[str, Chip] = field(default_factory=dict)
     # Measured instead of the workloads that files declare.
     script: Workload | None = None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchgate.estimate import chips
 from torchgate.formats.store import refuse_collisions
 from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
@@ -17,7 +18,7 @@ from torchgate.model.baseline import Key
 from torchgate.model.errors import InputError
 from torchgate.model.names import select
 from torchgate.model.snapshot import Result
-from torchgate.model.targets import target_of
+from torchgate.model.targets import VIRTUAL, target_of
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
 
 
@@ -61,24 +62,41 @@ def _python_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def on_its_chip(workload: Workload, options: Options) -> Workload:
+    """`--virtual` takes the place of the workload's own chip, or of a real device of its kind."""
+    try:
+        chip = chips.find(workload.virtual, options.chips) if workload.virtual is not None else None
+        if (
+            options.virtual
+            and (chosen := chips.find(options.virtual, options.chips)).device == workload.device
+        ):
+            chip, workload = chosen, replace(workload, shapes_only=False)
+    except ValueError as error:
+        raise InputError(f"{workload.file}:{workload.line}: {error}") from None
+    return replace(workload, virtual=chip.name, chip=chip, timing=False) if chip else workload
+
+
 def target_for(workload: Workload, platform: str, variant: str) -> str:
+    if workload.chip:
+        own = ".".join(filter(None, (workload.chip.name, variant)))
+        return target_of(workload.device, VIRTUAL, own)
     return target_of(workload.device, workload.env.get("PJRT_DEVICE", platform), variant)
 
 
 def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
-    declared = [options.script] if options.script else []
+    declared = [on_its_chip(options.script, options)] if options.script else []
     files = [] if declared else workload_files(launcher.checkout.root, relative_paths(options))
     broken: list[Result] = []
     try:
-        if files or declared:
-            launcher.ready()
+        if files or (declared and not declared[0].chip):
+            launcher.ready(options, files)
         if options.platform:
             launcher.platform("xla", {})
     except WorkerError as error:
         return Suite({}, (Result("", "", error=error.failure),), options.platform)
     for file in files:
         try:
-            declared += launcher.declared(file, progress.echo(file))
+            declared += launcher.declared(file, options, progress.echo(file))
         except WorkerError as error:
             broken.append(Result(file, "", error=error.failure))
     platform = launcher.python.environ.get("PJRT_DEVICE", "")
@@ -87,7 +105,7 @@ def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
         with suppress(WorkerError):  # Reported for each workload that needs the device.
             platform = launcher.platform("xla", {})
     workloads: dict[Key, Workload] = {}
-    for workload in declared:
+    for workload in (on_its_chip(each, options) for each in declared):
         key = target_for(workload, platform, options.variant), workload.name
         if first := workloads.get(key):
             raise InputError(

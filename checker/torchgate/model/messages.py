@@ -27,6 +27,12 @@ class Hints:
     moved: tuple[str, ...] = ()
     compiling_steps: tuple[int, ...] = ()
     shapes_only: bool = False
+    # The number of the first step whose ops are followed, or -1 to follow the set-up too.
+    first_traced: int = -1
+    # Whether the steady steps all did the same, so that one stands for all.
+    steps_are_alike: bool = False
+    # Whether it ran out of a virtual chip's memory and went on, as to find its batch size.
+    meets_memory_limit: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,7 @@ class Preload(Request[bool]):
     device: str
     top: str
     probes: bool
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

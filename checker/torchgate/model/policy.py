@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from torchgate.model.chips import Chip
 from torchgate.model.expectation import Expectation
 from torchgate.model.fields import Number, Severity
 from torchgate.model.names import matches_glob
@@ -63,6 +64,7 @@ class Policy:
     workloads: dict[str, Settings] = field(default_factory=dict)
     required_targets: tuple[str, ...] = ()
     renames: dict[str, str] = field(default_factory=dict)
+    chips: dict[str, Chip] = field(default_factory=dict)
 
     def settings(self, workload: str) -> Settings:
         """The project's settings, overlaid in file order by every glob that matches."""

@@ -47,6 +47,9 @@ class Breakdown:
     memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
     seconds: Annotated[Amount | None, doc("The median step, if it was timed.")] = None
     loop: Annotated[Location | None, doc("The loop of a script that was measured.")] = None
+    kernels: Annotated[Amount | None, doc("In one step on a virtual chip.")] = None
+    device_memory: Annotated[Amount | None, doc("Peak allocated bytes on a virtual chip.")] = None
+    capacity: Annotated[Amount | None, doc("That chip's memory.")] = None
 
 
 @dataclass(frozen=True)

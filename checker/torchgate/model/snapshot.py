@@ -33,6 +33,10 @@ FailureKind = Literal[
     "needs-framework",
     "tpu-busy",
     "tpu-stayed-busy",
+    "needs-gpu",
+    "not-modelled",
+    "chip-full",
+    "host-full",
 ]
 MetricUnit = Literal["ns", "bytes", "value"]
 Samples = Annotated[tuple[Positive, ...], doc("Seconds per step."), limits(minItems=1)]
@@ -138,6 +142,26 @@ class Overhead:
 
     calls: PositiveCount
     figures: dict[str, Amount]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How much of a virtual chip's memory a workload takes, in bytes."""
+
+    capacity: Amount
+    needed: Annotated[Amount, doc("The most in live allocations, the set-up included.")]
+    largest: Annotated[tuple[Location, ...], doc("The lines that held most of that.")] = ()
+
+
+@dataclass(frozen=True)
+class Collective:
+    """The calls of NCCL that are alike in a step."""
+
+    call: str
+    ranks: Annotated[Count, doc("The size of the group.")]
+    stream: Annotated[Count, doc("0 is the default stream. Others count up as they are used.")]
+    bytes: Annotated[Amount, doc("Of the whole array, in one call.")]
+    calls: Amount
 
 
 @dataclass(frozen=True)
@@ -271,6 +295,8 @@ class Result:
     memory: Annotated[tuple[Amount, ...], doc("Bytes in use, at even intervals of one step.")] = ()
     loop: Annotated[Location | None, doc("The loop of a script that was measured.")] = None
     notes: tuple[Note, ...] = ()
+    fit: Fit | None = None
+    collectives: tuple[Collective, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:

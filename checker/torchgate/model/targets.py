@@ -5,10 +5,11 @@ from __future__ import annotations
 TARGET_PATTERN = r"[a-z][a-z0-9_-]*(\.[A-Za-z0-9_][A-Za-z0-9_.+-]*)?"
 MAX_TARGET = 100
 TPU_DEVICES = ("xla", "tpu")
+VIRTUAL = "VIRTUAL"
 
 
 def target_of(device: str, platform: str, variant: str = "") -> str:
-    target = f"{device}-{platform.lower()}" if device == "xla" else device
+    target = f"{device}-{platform.lower()}" if device == "xla" or platform == VIRTUAL else device
     return f"{target}.{variant}" if variant else target
 
 
@@ -37,6 +38,15 @@ def is_host(target: str) -> bool:
 def is_stand_in(target: str) -> bool:
     """Whether a CPU stands in for an accelerator, so that its time says little."""
     return without_variant(target) == "xla-cpu"
+
+
+def is_virtual(target: str) -> bool:
+    return without_variant(target).endswith("-virtual")
+
+
+def runs_on_the_cpu(target: str) -> bool:
+    """Whether it holds no real accelerator."""
+    return is_host(target) or is_stand_in(target) or is_virtual(target)
 
 
 def is_exclusive(target: str) -> bool:

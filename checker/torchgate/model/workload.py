@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from torchgate.model.chips import MAX_GPUS_IN_A_HOST, Chip
 from torchgate.model.targets import TPU_DEVICES
 
 MAX_NAME = 200
@@ -56,6 +57,11 @@ class Workload:
     loop: int | None = None
     # Whether `torch_xla.launch` starts one replica, as it did for baselines up to release 529b215.
     world_of_one: bool = False
+    # The virtual chip as it was named, and as the checker then found it.
+    virtual: str | None = None
+    chip: Chip | None = None
+    # Whether the chip gives whatever is asked for, to learn how much a job that does not fit needs.
+    unlimited_memory: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -67,6 +73,8 @@ class Workload:
             )
         if not isinstance(self.timeout, int | float) or not 0 < self.timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
+        if self.virtual is not None:
+            self._check_virtual()
         if self.instructions and self.device not in ("cpu", "xla"):
             raise ValueError('instructions=True needs device="cpu" or device="xla"')
         if self.ranks is not None:
@@ -89,6 +97,19 @@ class Workload:
             raise ValueError(f"writes must list paths, not {list(self.writes)!r}")
         if self.script and not self.warmup:
             raise ValueError("a script needs a warmup of at least 1, which holds its set-up")
+
+    def _check_virtual(self) -> None:
+        if not isinstance(self.virtual, str):
+            raise ValueError(f'virtual must name a chip such as "h100", not {self.virtual!r}')
+        if self.device != "cuda":
+            raise ValueError(f"a virtual GPU is the device cuda, not {self.device}")
+        if self.shapes_only:
+            raise ValueError("leave out shapes_only, since a virtual chip holds no large tensor")
+
+    @property
+    def local_devices(self) -> int:
+        """How many virtual GPUs its host has."""
+        return min(self.ranks or 1, MAX_GPUS_IN_A_HOST)
 
     @property
     def watched_warmup(self) -> int:

@@ -31,6 +31,11 @@ def summary(each: Breakdown) -> str:
         parts[0] += f" of the loop at {each.loop.file}:{each.loop.line}"
     if each.seconds:
         parts.append(f"{units.duration(each.seconds)} a step")
+    if each.kernels is not None:
+        parts.append(f"{units.amount(each.kernels)} kernels a step")
+    if each.device_memory is not None and each.capacity:
+        used, capacity = (units.amount(n, "bytes") for n in (each.device_memory, each.capacity))
+        parts.append(f"{used} of {capacity}")
     return ", ".join(parts)
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from torchgate.model.units import Unit
 from torchgate.rules.aliasing import Aliasing
+from torchgate.rules.allocator import Allocator
 from torchgate.rules.attention import Attention
 from torchgate.rules.bytes_moved import BytesMoved
 from torchgate.rules.collectives import Collectives
 from torchgate.rules.conversion import Conversion
 from torchgate.rules.counter import Counter
+from torchgate.rules.cuda_graph import CudaGraph
+from torchgate.rules.cudnn_search import CudnnSearch
 from torchgate.rules.debug_switch import DebugSwitch
+from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.download import Download
 from torchgate.rules.dtype import Dtype
 from torchgate.rules.dynamo_input_sync import DynamoInputSync
@@ -27,6 +31,7 @@ from torchgate.rules.host_sync import HostSync
 from torchgate.rules.idle import Idle
 from torchgate.rules.inductor_fallback import InductorFallback
 from torchgate.rules.instructions import Instructions
+from torchgate.rules.kernels import Kernels
 from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
@@ -39,6 +44,7 @@ from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
 from torchgate.rules.saved import Saved
 from torchgate.rules.slow_warning import SlowWarning
+from torchgate.rules.streams import Streams
 from torchgate.rules.timing import Timing
 from torchgate.rules.upload import Upload
 from torchgate.rules.value_read import ValueRead
@@ -50,6 +56,10 @@ _DECLARING: tuple[FigureRule, ...] = (
     DynamoRecompile(),
     GraphBreak(),
     DebugSwitch(),
+    CudaGraph(),
+    CudnnSearch(),
+    Allocator(),
+    Streams(),
     Fallback(),
     HostSync(),
     Recompile(),
@@ -72,6 +82,7 @@ _DECLARING: tuple[FigureRule, ...] = (
     Fusion(),
     Saved(),
     OpCount(),
+    Kernels(),
     GraphOutputs(),
     GraphSize(),
     Memory(),
@@ -81,6 +92,7 @@ _DECLARING: tuple[FigureRule, ...] = (
 )
 # A count with a line to fix says more than a time, so times come last.
 RESULT_RULES: tuple[ResultRule, ...] = (
+    DoesNotFit(),
     Idle(),
     Loop(),
     Simulation(),
@@ -92,7 +104,8 @@ RESULT_RULES: tuple[ResultRule, ...] = (
 )
 # The rules that find slow patterns without a baseline.
 WORST_FIRST: tuple[FigureRule, ...] = (
-    *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback(), HostSync()),
+    *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback()),
+    *(CudaGraph(), CudnnSearch(), Allocator(), HostSync(), Upload(), Streams()),
     *(GraphBreak(), Leak(), Growth(), DebugSwitch(), SlowWarning(), Dtype(), Attention()),
 )
 

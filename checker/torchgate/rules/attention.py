@@ -26,15 +26,27 @@ class Attention(FigureRule):
             headline="attention no longer runs as one fused kernel: unfused calls",
             related="branch",
         ),
+        Figure(
+            "non_flash_attention",
+            "attention calls without flash",
+            scope="step",
+            headline="attention left the flash kernel: slower fused calls",
+            advice="The flash kernel takes no mask and no float32. Pass is_causal=True in place of "
+            "a causal mask, which also skips the masked half, and use half precision.",
+            related="branch",
+        ),
     )
     reads = ("fused_attention",)
     explains = COSTS | {Kind.DTYPES}
     reach = Reach.ANYWHERE
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
-        """Only in place of fused calls, since a model that was never fused may grow."""
+        """Only in place of faster calls, since a model that was never fused may grow."""
         for change in super().changes(sides):
-            if (sides.rise("fused_attention") < 0) == change.worse and sides.rise(*self.reads):
+            faster = sides.rise("fused_attention")
+            if change.figure.name != "unfused_attention":
+                faster -= sides.rise(change.figure.name)
+            if faster and (faster < 0) == change.worse:
                 yield change
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:

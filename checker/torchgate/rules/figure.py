@@ -29,6 +29,8 @@ class Figure:
     severity: Severity = "fail"
     # What a rise is called, if not "more" and the label.
     headline: str = ""
+    # What to do about a rise, if not what its rule advises.
+    advice: str = ""
     # The figures of a site that account for this one, if not its own name.
     sites: tuple[str, ...] = ()
     # Which of a site's related lines is worth showing, such as the loop around it.

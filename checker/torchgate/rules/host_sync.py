@@ -28,7 +28,8 @@ _ONE_SYNC = {
 }
 _ON_CPU = (
     "On cpu, a tensor from the set-up, or the original of one that was moved, is taken to be on "
-    "the device. If this one is on the host in production, nothing waits: accept the change."
+    "the device. If this one is on the host in production, nothing waits: accept the change. "
+    'With virtual="h100" in place of the device, syncs are observed.'
 )
 
 

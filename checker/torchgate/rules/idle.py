@@ -16,7 +16,7 @@ from torchgate.rules.rule import (
 )
 
 _OPS = ("traced_ops", "dispatched_ops", "compiled_ops")
-_EVENTS = ("executions", "host_syncs", "transfers_to_device")
+_EVENTS = ("executions", "kernels", "host_syncs", "transfers_to_device")
 
 
 def _is_active(target: str, figures: Mapping[str, Number]) -> bool | None:

@@ -25,7 +25,25 @@ class Memory(FigureRule):
         Figure(
             "compiled_memory", "compiled memory", "bytes", "step", _LOOSE, sites=("result_bytes",)
         ),
+        Figure(
+            "device_memory",
+            "device memory",
+            "bytes",
+            "step",
+            _LOOSE,
+            sites=("peak_memory",),
+            related="kept",
+        ),
         Figure("peak_memory", "peak memory", "bytes", "step", _LOOSE, related="kept"),
+        Figure(
+            "reserved_memory",
+            "reserved memory",
+            "bytes",
+            "step",
+            Tolerance(0.15, 64 * KIB * KIB),
+            "note",
+            incidental=True,
+        ),
     )
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})

@@ -8,7 +8,7 @@ from torchgate.model.report import Finding
 from torchgate.rules.rule import Case, Judgement, ResultRule
 
 
-class _Noted(ResultRule):
+class Noted(ResultRule):
     warns_in_update = True
 
     def judge(self, case: Case) -> Iterator[Judgement]:
@@ -28,21 +28,21 @@ class _Noted(ResultRule):
                 )
 
 
-class Loop(_Noted):
+class Loop(Noted):
     """A script has another training loop than the one that was measured."""
 
     id = "loop"
     advice = "Choose with loop=N or --loop N. Loops count from 1, in the order in which they run."
 
 
-class Simulation(_Noted):
+class Simulation(Noted):
     """The step ran differently from how it runs for real."""
 
     id = "simulation"
     advice = "The figures are those of the step as it ran here."
 
 
-class NotCounted(_Noted):
+class NotCounted(Noted):
     """An op may do much arithmetic, and no formula says how much."""
 
     id = "not-counted"

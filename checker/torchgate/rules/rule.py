@@ -23,6 +23,7 @@ class Kind(Enum):
     GUARDS = auto()
     UNCOMPILED = auto()
     SYNCS = auto()
+    FLUSHES = auto()
     COMPILES = auto()
     UPLOADS = auto()
     DOWNLOADS = auto()
@@ -130,9 +131,11 @@ class FigureRule(Rule):
         """What a profile reports."""
         return ()
 
-    def frequent_count(self, result: Result, share: float, words: str) -> Iterator[SlowPattern]:
+    def frequent_count(
+        self, result: Result, share: float, words: str, number: int = 0
+    ) -> Iterator[SlowPattern]:
         """A count that moves in more than `share` of the steps. `words` has {} for how often."""
-        figure, steps = self.figures[0], result.steady.steps
+        figure, steps = self.figures[number], result.steady.steps
         series = result.steady.counts.get(figure.name, ())
         if (active := sum(map(bool, series))) > share * len(series):
             often = (

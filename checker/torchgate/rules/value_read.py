@@ -1,4 +1,4 @@
-"""A step reads a value where none is computed: with `shapes_only`."""
+"""A step reads a value that was not computed: with `shapes_only`, or on a virtual chip."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 from torchgate.model.report import Finding
 from torchgate.rules.figure import Figure
-from torchgate.rules.rule import Case, Judgement, ResultRule
+from torchgate.rules.notes import Noted
+from torchgate.rules.rule import Case, Judgement
 
 
-class ValueRead(ResultRule):
+class ValueRead(Noted):
     id = "value-read"
     advice = "If the value decides a branch, a loop or a shape, a real run may take another path."
-    warns_in_update = True
 
     def judge(self, case: Case) -> Iterator[Judgement]:
+        yield from super().judge(case)
         result = case.result
         reads = result.shapes_only and any(result.steady.counts.get("host_syncs", ()))
         if reads and case.settings.severity(self.id) != "ignore":

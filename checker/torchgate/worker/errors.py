@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from torchgate.model.snapshot import FailureKind
 
+VIRTUAL_ADVICE = (
+    "To measure it without a GPU, add --virtual h100 to the command, or set "
+    'virtual="h100" on the workload.'
+)
+
 
 class UserError(Exception):
     """A problem that is understood, so that the user gets a remedy instead of a traceback."""

@@ -100,6 +100,13 @@ class BaseSuite:
         for file in dict.fromkeys([workload.file, *workload_files(root, paths)]):
             declared = self._declared(file) if (root / file).is_file() else []
             if other := workload.closest(() if isinstance(declared, Failure) else declared):
+                # Both sides run on the change's chip, if it has one.
+                other = replace(
+                    other,
+                    virtual=workload.virtual,
+                    chip=workload.chip,
+                    shapes_only=other.shapes_only and not workload.chip,
+                )
                 timeout = self.options.timeout or other.timeout
                 return replace(other, timeout=timeout, world_of_one=workload.world_of_one)
         failure = self.files.get(workload.file)
@@ -108,7 +115,7 @@ class BaseSuite:
     def _declared(self, file: str) -> list[Workload] | Failure:
         if file not in self.files:
             try:
-                self.files[file] = self.launcher.declared(file)
+                self.files[file] = self.launcher.declared(file, self.options)
             except WorkerError as error:
                 self.files[file] = error.failure
         return self.files[file]
@@ -149,7 +156,9 @@ def prepare(
             has_links = ignored_data.link_into_base(repository, checkout.top)
             base.launcher.checkout = replace(checkout, has_links=has_links)
         try:
-            base.launcher.ready()
+            base.launcher.ready(
+                options, workload_files(head.checkout.root, relative_paths(options))
+            )
         except WorkerError as error:
             if options.against_python:
                 raise InputError(f"--against-python: {error.failure.message}") from None

@@ -16,18 +16,9 @@ _RUNNER = re.compile(
 # A runner may pass an action's inputs as INPUT_NAME. Any other such variable is the user's own.
 ACTION_INPUTS = (
     *("mode", "python", "working-directory", "paths", "select", "device", "platform", "cache"),
-    *("variant", "shard", "against", "against-python", "base-setup", "pairing", "budget"),
-    *(
-        "jobs",
-        "baselines",
-        "policy",
-        "snapshots",
-        "id",
-        "comment",
-        "upload",
-        "fail",
-        "github-token",
-    ),
+    *("virtual", "variant", "shard", "against", "against-python", "base-setup", "pairing"),
+    *("budget", "jobs", "baselines", "policy", "snapshots", "id", "comment", "upload", "fail"),
+    "github-token",
 )
 _CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCH_CACHING_PRECOMPILE")
 _FIXED = {

@@ -2,7 +2,7 @@
 
     interpreter (torch) ─▶ checkout ─▶ [torch_xla] ─▶ [libraries] ─▶ workload file ─▶ each pass
 
-Only the last of these ever holds a device.
+Only the last of these ever holds a device. Virtual GPUs share an interpreter of their own.
 """
 
 from __future__ import annotations
@@ -16,19 +16,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torchgate.measure.workers import busy_tpu, libraries
+from torchgate.measure.options import Options
+from torchgate.measure.workers import busy_tpu, frameworks, libraries
 from torchgate.measure.workers.files.access import for_script
 from torchgate.measure.workers.files.link_tree import LinkTree
 from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.files.supervisor import Handler, supervise
 from torchgate.measure.workers.files.view import Views
 from torchgate.measure.workers.fork_parents import Parents
+from torchgate.measure.workers.frameworks import TORCH, Framework
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries, Restart
 from torchgate.model.scripts import variables_for
+from torchgate.model.snapshot import Failure
 from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.model.write_access import WriteAccess
+from torchgate.virtual.building import BuildError
+from torchgate.virtual.cuda import launcher as virtual_gpu
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
@@ -89,29 +94,41 @@ class Launcher:
         other.code, other.views = self.code, self.views
         return other
 
-    def ready(self) -> None:
+    def ready(self, options: Options, files: Sequence[str] = ()) -> None:
         """Raise the one failure that every file would share, such as a missing torch."""
-        self._framework((), "cpu")
+        with suppress(WorkerError):  # Those workloads will say so, and the others can run.
+            if files and (likely := frameworks.likely(self._text(files[0]), options)[0]).gpus:
+                self._framework((), likely)
+                return
+        self._framework((), TORCH)
 
-    def declared(self, file: str, echo: Echo | None = None) -> list[Workload]:
-        text = (self.checkout.root / file).read_bytes().decode(errors="replace")
-        framework, on_tpu = "xla" if "xla" in text else "cpu", "xla" in text or "tpu" in text
+    def declared(self, file: str, options: Options, echo: Echo | None = None) -> list[Workload]:
+        text = self._text(file)
+        likely, on_tpu = frameworks.likely(text, options), "xla" in text or "tpu" in text
         with self.lock:
-            return busy_tpu.retried(lambda: self._declared(file, framework, echo), on_tpu)
+            return busy_tpu.retried(lambda: self._declared(file, likely, echo), on_tpu)
 
-    def _declared(self, file: str, framework: str, echo: Echo | None) -> list[Workload]:
-        broken = None
+    def _text(self, file: str) -> str:
+        path = self.checkout.root / file
+        return path.read_bytes().decode(errors="replace") if path.is_file() else ""
+
+    def _declared(self, file: str, likely: list[Framework], echo: Echo | None) -> list[Workload]:
+        broken, framework = None, likely[0]
         try:
             self._framework((), framework)
         except WorkerError as error:
-            broken, framework = error, "cpu"
+            broken, framework = error, TORCH
         try:
             self.files.make_room()
             worker, workloads = self._load((), framework, file, (), echo)
             self.files.put(((), framework, file, ()), worker)
             return workloads
         except WorkerError as error:
-            if broken and error.failure.kind == "needs-framework":
+            if error.failure.kind == "needs-gpu" and likely[1:]:
+                return self._declared(file, likely[1:], echo)
+            if broken and error.failure.kind == (
+                "needs-gpu" if likely[0].gpus else "needs-framework"
+            ):
                 raise broken from None
             raise
 
@@ -120,7 +137,9 @@ class Launcher:
         key = tuple(sorted(env.items())), device
 
         def attempt() -> str:
-            with self._framework(key[0], framework_of(device)).fork(self.checkout.root) as worker:
+            with self._framework(key[0], Framework(framework_of(device))).fork(
+                self.checkout.root
+            ) as worker:
                 worker.exits_cleanly = device in TPU_DEVICES
                 platform = worker.call(OpenDevice(device), IMPORT_SECONDS)
                 worker.exits_cleanly = platform == "TPU"
@@ -164,12 +183,13 @@ class Launcher:
             worker = self._function_job(workload, env, ahead, reads)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
         worker.exits_cleanly = known.get((env, workload.device)) == "TPU"
+        worker.guards_host_memory = workload.chip is not None
         return worker
 
     def _function_job(
         self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
     ) -> Worker:
-        root, key = self.checkout.root, (env, framework_of(workload.device), workload.file, ahead)
+        root, key = self.checkout.root, (env, Framework.of(workload), workload.file, ahead)
         with self.lock:
             if workload.pytest:
                 return self._libraries(*key[:2], ahead).fork(root)
@@ -180,7 +200,7 @@ class Launcher:
     def _script_job(
         self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
     ) -> Worker:
-        own, python, framework = self.checkout, self.python, framework_of(workload.device)
+        own, python, framework = self.checkout, self.python, Framework.of(workload)
         environ = {**python.environ, **workload.env}
         checkouts = list(filter(None, (own.top, own.other)))
         access = for_script(own.root, checkouts, workload.writes, environ, python.scratch)
@@ -203,13 +223,13 @@ class Launcher:
             if python.wrapper:
                 worker.call(Restart((*python.wrapper, *python.command)), IMPORT_SECONDS)
                 worker.call(view.checkout, IMPORT_SECONDS)
-                for each in dict.fromkeys(("cpu", framework)):
+                for each in dict.fromkeys((TORCH, framework)):
                     self._preload(worker, each)
             on_failure.pop_all()
         return worker
 
     def _fork_for_file(
-        self, env: Env, framework: str, file: str, ahead: Imports, reads: Reads | None = None
+        self, env: Env, framework: Framework, file: str, ahead: Imports, reads: Reads | None = None
     ) -> Worker:
         """A process that is ready to import a workload file."""
         own = self.checkout
@@ -249,7 +269,7 @@ class Launcher:
         self.close()
 
     def _load(
-        self, env: Env, framework: str, file: str, ahead: Imports, echo: Echo | None = None
+        self, env: Env, framework: Framework, file: str, ahead: Imports, echo: Echo | None = None
     ) -> tuple[Worker | None, list[Workload]]:
         """A file that starts threads or a device on import is imported anew for each pass."""
         worker = self._fork_for_file(env, framework, file, ahead)
@@ -266,7 +286,7 @@ class Launcher:
     def _libraries(
         self,
         env: Env,
-        framework: str,
+        framework: Framework,
         statements: Imports,
         variables: Env = (),
         access: WriteAccess | None = None,
@@ -301,32 +321,52 @@ class Launcher:
             raise found
         return found
 
-    def _interpreter(self, env: Env) -> Worker:
+    def _interpreter(self, env: Env, virtual: bool) -> Worker:
         """Each `env` has its own, since torch and torch_xla read some variables on import."""
         if self.sibling:
-            shared = self.sibling._interpreter(env)
+            shared = self.sibling._interpreter(env, virtual)
             if self.shares_interpreter:
                 return shared
 
+        def start() -> Worker:
+            environ = {**self.python.environ, **dict(env)}
+            if virtual:
+                environ |= self._virtual_gpu(environ)
+            command = *self.python.wrapper, *self.python.command
+            return Worker.start(command, environ, self.checkout.root)
+
         def prepare(worker: Worker) -> None:
             self._enter(worker)
-            self.torch_is_own = self._preload(worker, "cpu")
+            self.torch_is_own = self._preload(worker, TORCH)
 
-        environ = {**self.python.environ, **dict(env)}
-        command = *self.python.wrapper, *self.python.command
-        return self._stage(
-            (env,), lambda: Worker.start(command, environ, self.checkout.root), prepare
-        )
+        return self._stage((env, virtual), start, prepare)
 
-    def _framework(self, env: Env, framework: str) -> Worker:
-        root = self.checkout.root
-        if framework != "cpu":
-            return self._stage(
-                (env, framework),
-                lambda: self._framework(env, "cpu").fork(root),
-                lambda worker: self._preload(worker, framework),
+    def _virtual_gpu(self, environ: Mapping[str, str]) -> dict[str, str]:
+        python = self.python
+        try:
+            return virtual_gpu.preloading(
+                python.command, environ, self.checkout.root, python.scratch
             )
-        return self._stage((env, "cpu"), lambda: self._interpreter(env).fork(root), self._enter)
+        except BuildError as error:
+            message = f"the virtual GPU cannot start: {error.problem}"
+            raise WorkerError(Failure(message, error.advice, error.output)) from None
+
+    def _framework(self, env: Env, framework: Framework) -> Worker:
+        def start() -> Worker:
+            parent = (
+                self._framework(env, TORCH)
+                if framework.device == "xla"
+                else self._interpreter(env, bool(framework.gpus))
+            )
+            return parent.fork(self.checkout.root)
+
+        def prepare(worker: Worker) -> None:
+            if framework.device != "xla":
+                self._enter(worker)
+            if framework != TORCH:
+                self._preload(worker, framework)
+
+        return self._stage((env, framework), start, prepare)
 
     def _enter(self, worker: Worker) -> None:
         worker.call(self._entry(), IMPORT_SECONDS)
@@ -336,14 +376,17 @@ class Launcher:
         folders = str(own.root), str(own.top), str(own.other or "")
         return Enter(*folders, own.src_first, self.python.scratch)
 
-    def _preload(self, worker: Worker, framework: str) -> bool:
+    def _preload(self, worker: Worker, framework: Framework) -> bool:
         try:
             return worker.call(
-                Preload(framework, str(self.checkout.top), self.python.probes), IMPORT_SECONDS
+                Preload(
+                    framework.device, str(self.checkout.top), self.python.probes, framework.gpus
+                ),
+                IMPORT_SECONDS,
             )
         except WorkerError as error:
             if error.failure.advice:
                 raise
-            message = f"importing torch for {framework} {error.failure.message}"
+            message = f"importing torch for {framework.device} {error.failure.message}"
             advice = "Install torch and torch_xla in matching versions."
             raise WorkerError(replace(error.failure, message=message, advice=advice)) from None

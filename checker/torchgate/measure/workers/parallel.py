@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
-from torchgate.measure.workers import process
+from torchgate.measure.workers import host_memory, process
 
 K = TypeVar("K")
 T = TypeVar("T")
 MEMORY_FOR_ONE = 3 << 30
 MAX_BY_DEFAULT = 8
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def default() -> int:
     """As many as there are cores and memory for, in a container too."""
     cores = len(os.sched_getaffinity(0))
-    available = re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
-    memory = int(available[0]) << 10 if available else 0
     with suppress(OSError, ValueError):  # There is no limit.
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        quota, period = map(int, (host_memory.CGROUP / "cpu.max").read_text().split())
         cores = min(cores, quota // period)
-    with suppress(OSError, ValueError):
-        memory = min(memory, int((_CGROUP / "memory.max").read_text()))
-    return max(1, min(cores, memory // MEMORY_FOR_ONE, MAX_BY_DEFAULT))
+    return max(1, min(cores, host_memory.available() // MEMORY_FOR_ONE, MAX_BY_DEFAULT))
 
 
 def side_by_side(

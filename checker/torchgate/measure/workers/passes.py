@@ -15,7 +15,7 @@ from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
-from torchgate.model.targets import is_host, is_stand_in
+from torchgate.model.targets import is_host, runs_on_the_cpu
 from torchgate.model.workload import REAL_WORLD, Workload
 
 # Tracing runs Python for every op, and may run the step once more with torch.compile off.
@@ -74,10 +74,13 @@ def measure(
 
     listener.doing("counting")
     try:
-        if not is_host(target):
+        if not (is_host(target) or workload.chip):
             launcher.platform(workload.device, workload.env)
         counted, result = launcher.run(workload, count, reads=listener.reads)
     except WorkerError as error:
+        if error.failure.kind == "chip-full":
+            workload = replace(workload, unlimited_memory=True)
+            return measure(launcher, workload, target, options, scratch, listener)
         return replace(empty, error=_explained(error.failure, workload))
     listener.modules, listener.installed = counted.modules, counted.installed
     if listener.reads:
@@ -111,7 +114,7 @@ def measure(
 
 def _with_later_loops(result: Result, worker: Worker, workload: Workload) -> Result:
     """A script runs no further than it must if it really writes, or holds a chip."""
-    may_run_on = not workload.writes and (is_host(result.target) or is_stand_in(result.target))
+    may_run_on = not workload.writes and runs_on_the_cpu(result.target)
     try:
         found = worker.call(LookAhead(LOOK_AHEAD_SECONDS * may_run_on), LOOK_AHEAD_TIMEOUT)
     except WorkerError:

@@ -18,6 +18,7 @@ from typing import Any, cast
 
 import msgspec
 
+from torchgate.measure.workers import host_memory
 from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
 from torchgate.model.snapshot import Failure, FailureKind, Location
 from torchgate.model.units import amount
@@ -39,6 +40,8 @@ _BUSY = re.compile(
 )
 _PF_EXITING = 0x4
 EXIT_SECONDS = 60
+# More than a process can fill between two looks at it.
+SPARE_MEMORY = 1 << 30
 Echo = Callable[[str], None]
 # Ctrl-C reaches the main thread only. This passes it on to the others.
 cancelled = threading.Event()
@@ -78,6 +81,8 @@ class Worker:
         self.children: set[int] = set()
         # Whether it may hold a TPU's chips, which a killed process releases late.
         self.exits_cleanly = False
+        # Whether to end it before it takes the last of this machine's memory.
+        self.guards_host_memory = False
         self.printed = 0
         self.shown = bytearray()
         self.tail = b""
@@ -216,19 +221,39 @@ class Worker:
                 limit = amount(MAX_OUTPUT, "bytes")
                 advice = "Print less in the set-up and the step."
                 raise WorkerError(Failure(f"flooded its output with more than {limit}", advice))
+            if self.guards_host_memory:
+                self._check_host_memory()
             if self.channel.connection.fileno() in ready:
                 try:
                     return self.channel.next_answer()
                 except (EOFError, OSError, ValueError):
                     raise self._ended() from None
-        # The worker answers this signal with a traceback of where it hangs.
+        self._close_with_traceback()
+        raise self._failure(
+            "timed-out", f"timed out after {timeout:g} s", "If it is only slow, raise its timeout."
+        )
+
+    def _close_with_traceback(self) -> None:
+        """The worker answers this signal with where it is."""
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
             time.sleep(0.2)
         self.close()
-        raise self._failure(
-            "timed-out", f"timed out after {timeout:g} s", "If it is only slow, raise its timeout."
-        )
+
+    def _check_host_memory(self) -> None:
+        if (
+            (left := host_memory.available())
+            < SPARE_MEMORY
+            < (used := host_memory.of_process(self.pid))
+        ):
+            self._close_with_traceback()
+            raise self._failure(
+                "host-full",
+                f"needs more than {amount(used + left, 'bytes')} on the host, which is all that "
+                "this machine has free",
+                "A large tensor on the virtual GPU takes none. Build the model under "
+                '`with torch.device("cuda"):` or on meta, and load less data at once.',
+            )
 
     def _drain(self) -> bool:
         """Read what has been printed, and say whether more can come."""

@@ -11,6 +11,7 @@ from torchgate.worker.backends.accelerator import Accelerator
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.cpu import Cpu
 from torchgate.worker.backends.torchtpu import TorchTpu
+from torchgate.worker.backends.virtual_gpu import VirtualGpu
 from torchgate.worker.backends.xla import Xla
 from torchgate.worker.torch_api import names
 
@@ -36,7 +37,7 @@ def backend_for(device: str) -> Backend:
 
 
 def backend_of(workload: Workload) -> Backend:
-    backend = backend_for(workload.device)
+    backend = VirtualGpu(workload.device) if workload.chip else backend_for(workload.device)
     if workload.script:
         backend.leave_syncs_to_the_script()
     return backend

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from torchgate.worker.backends.eager import Eager
+from torchgate.worker.errors import VIRTUAL_ADVICE, UserError
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.transfers import SyncsAndCopies
 from torchgate.worker.probes.probe import Pass, Probe
@@ -23,3 +24,10 @@ class Accelerator(Eager):
 
     def sync_probes(self, purpose: Pass) -> Sequence[type[Probe]]:
         return [HostReads, SyncsAndCopies]
+
+    @classmethod
+    def cannot_open(cls, device: str, cause: str) -> UserError:
+        error = super().cannot_open(device, cause)
+        if device != "cuda":
+            return error
+        return UserError(error.problem, f"{VIRTUAL_ADVICE} {error.advice}", kind="needs-gpu")

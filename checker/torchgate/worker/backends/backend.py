@@ -67,6 +67,9 @@ class Backend:
         """A value that changes whenever work becomes pending."""
         return None
 
+    def verify(self) -> None:
+        """Raise if what has been measured cannot be trusted."""
+
     def prepare_timing(self) -> None:
         pass
 

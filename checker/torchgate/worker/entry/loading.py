@@ -36,8 +36,10 @@ _WRITING_EVENTS = {
 
 def preload(request: Preload) -> bool:
     global _poisoned
+    os.environ |= request.variables
     frameworks.load("torch", "Install it: pip install torch")
     from torchgate.worker.backends import backend_class, forks_are_poisoned
+    from torchgate.worker.simulate.gpu import native, values
 
     backend_class(request.device).preload()
     if request.probes:
@@ -48,6 +50,8 @@ def preload(request: Preload) -> bool:
         ):
             if importlib.util.find_spec(module):
                 importlib.import_module(module)
+    if native.is_loaded():
+        values.install()
     _poisoned = forks_are_poisoned()
     own = checkout.has_modules_in(request.top)
     environment.mark_preloaded()

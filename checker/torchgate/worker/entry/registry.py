@@ -46,6 +46,7 @@ def workload(
     env: Mapping[str, object] | None = ...,
     ranks: int | None = ...,
     shapes_only: bool = ...,
+    virtual: str | None = ...,
 ) -> Callable[[Setup], Setup]: ...
 def workload(
     setup: Any = None,
@@ -62,6 +63,7 @@ def workload(
     env: Mapping[str, object] | None = None,
     ranks: int | None = None,
     shapes_only: bool = False,
+    virtual: str | None = None,
 ) -> Any:
     """Declare `setup(device, **params)`, which returns the step to measure.
 
@@ -81,15 +83,16 @@ def workload(
                 name=base + suffix if suffix else base,
                 file=module.f_code.co_filename,
                 line=module.f_lineno,
-                device="cpu" if device is None else device,
+                device=("cpu" if virtual is None else "cuda") if device is None else device,
                 warmup=warmup,
                 steps=steps,
                 timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
-                timing=bool(timing) and not shapes_only,
+                timing=bool(timing) and not shapes_only and virtual is None,
                 instructions=bool(instructions),
                 env={key: str(value) for key, value in (env or {}).items()},
                 ranks=ranks,
                 shapes_only=bool(shapes_only),
+                virtual=virtual,
             )
             if isinstance(function, _Script):
                 definition = replace(definition, script=function(**arguments), **function.options)

@@ -88,6 +88,38 @@ def _stored(node: ast.stmt) -> list[ast.expr]:
     return []
 
 
+@cache
+def decides(frame: Frame) -> bool | None:
+    """Whether what a line computes reaches a condition in its function. None if it is returned."""
+    statement, scope = _statement_and_scope(frame)
+    tests = [test for node in scope for part in ast.walk(node) for test in _conditions(part)]
+    if any(test.lineno <= frame[1] <= (test.end_lineno or 0) for test in tests):
+        return True
+    reached = _filled(statement)
+    for node in 2 * scope:  # A loop can lead back to an earlier line.
+        if _is_simple(node) and reached & _names(node, ast.Load):
+            reached |= _filled(node)
+    if any(reached & _names(test, ast.Load) for test in tests):
+        return True
+    returns = (node for node in scope if isinstance(node, ast.Return))
+    return None if any(n is statement or reached & _names(n, ast.Load) for n in returns) else False
+
+
+def _conditions(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert):
+        return [node.test]
+    return node.ifs if isinstance(node, ast.comprehension) else []
+
+
+def _filled(node: ast.AST) -> set[str]:
+    """The variables that a statement assigns, or whose contents it changes."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and _stored(node):
+        return _names(node.value.func, ast.Load)
+    containers = (each for each in ast.walk(node) if isinstance(each, ast.Subscript))
+    stores = [each.value for each in containers if isinstance(each.ctx, ast.Store)]
+    return _names(node, ast.Store).union(*(_names(each, ast.Load) for each in stores))
+
+
 def loop_around(frame: Frame) -> list[Frame]:
     return _header_around(frame, (ast.For, ast.While))
 

@@ -9,16 +9,22 @@ from torchgate.model.workload import Workload
 from torchgate.worker.passes import steady_clock
 from torchgate.worker.process import checkout
 from torchgate.worker.simulate import fake_group, shapes_only, xla_replica
+from torchgate.worker.simulate.gpu import session
 from torchgate.worker.torch_api import compile_caches
 
 
 @contextmanager
-def of(workload: Workload, timed: bool = False) -> Iterator[None]:
+def of(workload: Workload, timed: bool = False, spare_memory: bool = False) -> Iterator[None]:
+    """With `spare_memory`, a virtual chip gives more than it has, as tracing may need."""
     with ExitStack() as cleanup:
         compile_caches.share_compiler_checks(cleanup, checkout.entered().scratch)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup)
-        if workload.ranks and workload.device == "xla":
+        if workload.chip:
+            cleanup.enter_context(
+                session.running(workload, workload.unlimited_memory or spare_memory)
+            )
+        elif workload.ranks and workload.device == "xla":
             xla_replica.set_variables(workload.ranks)
             xla_replica.join(workload.ranks, cleanup)
         elif workload.ranks:

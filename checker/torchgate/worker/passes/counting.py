@@ -51,6 +51,7 @@ def count(request: Count, run: Runner) -> Any:
 def _counted(request: Count, observer: Observer) -> Counted:
     workload, backend = request.workload, observer.backend
     checkout.verify()
+    backend.verify()
     if backend.target() != without_variant(request.target):
         raise UserError(
             f"ran on {backend.target()}, not on {request.target}",
@@ -63,6 +64,8 @@ def _counted(request: Count, observer: Observer) -> Counted:
     result = replace(observer.finish(empty), notes=notes.taken())
     dynamo = observer.find(DynamoSignals)
     hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
+    for probe in list(observer.running.values()):
+        hints = probe.hint(hints)
     traceable = tuple(
         tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
         for own in backend.trace_passes(hints)
@@ -77,6 +80,8 @@ def _counted(request: Count, observer: Observer) -> Counted:
 def trace(request: Trace, find: Callable[[], Runner]) -> Traced:
     """Find what a step costs and which lines are responsible."""
     workload, backend = request.workload, backend_of(request.workload)
+    if request.hints.steps_are_alike:
+        workload = replace(workload, steps=1)
     purpose = backend.trace_passes(request.hints)[request.number]
     backend.prepare_tracing(request.scratch)
     if any(issubclass(each, dispatch.Dispatch) for each in backend.probes(purpose, request.hints)):
@@ -85,7 +90,7 @@ def trace(request: Trace, find: Callable[[], Runner]) -> Traced:
     seed()
     lines = LineCosts.load(request.lines)
     with (
-        conditions.of(workload),
+        conditions.of(workload, spare_memory=not request.hints.meets_memory_limit),
         Observer(
             backend, purpose, workload.watched_warmup, request.hints, request.scratch, lines
         ) as observer,

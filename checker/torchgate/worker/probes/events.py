@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any, ClassVar
 
 from torchgate.worker.lines.frames import Stack
+from torchgate.worker.simulate.gpu.native import Record
 from torchgate.worker.torch_api import ops
 
 
@@ -64,6 +65,26 @@ class SubclassOp(Op):
     """An op on a subclass such as DTensor. It comes after the plain ops that did its work."""
 
     hook = "after_subclass_op"
+
+
+@dataclass(slots=True)
+class ReplayedOp(Op):
+    """An op that a CUDA graph ran again. Its tensors are on meta, and have only their shapes."""
+
+    hook = "after_replayed_op"
+
+    def touches(self, device: str) -> bool:
+        return True
+
+
+@dataclass(slots=True)
+class CudaCalls(Event):
+    """What a virtual GPU has logged since the last such event. A step has too many for one each."""
+
+    hook = "on_cuda_calls"
+    records: list[Record]
+    # The same, by kind.
+    of: dict[int, list[Record]]
 
 
 @dataclass(slots=True)

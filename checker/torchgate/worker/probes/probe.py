@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
-from torchgate.model.snapshot import Clue, Note, Overhead
+from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.probes.events import Event
 
@@ -59,6 +59,8 @@ class Measured:
     notes: tuple[Note, ...] = ()
     earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)
+    fit: Fit | None = None
+    collectives: tuple[Collective, ...] = ()
 
 
 class ObserverView(Protocol):
@@ -69,6 +71,7 @@ class ObserverView(Protocol):
     scratch: str
     lines: LineCosts
     step: Step
+    warmup: int
 
     @property
     def in_users_program(self) -> bool:
@@ -135,6 +138,10 @@ class Probe:
 
     def read(self, reading: Reading) -> None:
         """Add its running totals. They become one series for each figure."""
+
+    def hint(self, hints: Hints) -> Hints:
+        """After counting: add what the tracing passes should know."""
+        return hints
 
     def finish(self, steps: int) -> Measured:
         return Measured()

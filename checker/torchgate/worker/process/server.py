@@ -6,6 +6,7 @@ import atexit
 import faulthandler
 import importlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -17,7 +18,8 @@ from typing import Any
 
 from torchgate.model import messages
 from torchgate.model.snapshot import Failure
-from torchgate.worker.errors import UserError
+from torchgate.virtual.cuda.records import FOLDER_VARIABLE
+from torchgate.worker.errors import VIRTUAL_ADVICE, UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.process import checkout, descendants
 from torchgate.worker.process.channel import Channel
@@ -42,6 +44,13 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.CountInstructions: ("entry.requests", "count_instructions"),
 }
 _GIVEN_THE_CHANNEL = messages.Count, messages.Interleave, messages.ReportFileCalls
+_NO_GPU = re.compile(
+    r"not compiled with CUDA|cuda\.is_available\(\)|torch\._C. has no attribute ._cuda_"
+    r"|\bno (supported |NVIDIA |CUDA )*(driver|GPU|CUDA)|have NCCL built in"
+    r"|(GPU|CUDA)s?( device)? (is |are )?(required|not available|unavailable|not found)"
+    r"|(requires?|needs?|only supported with) (an? )?(NVIDIA )?(GPU|CUDA)|support bf16/gpu",
+    re.IGNORECASE,
+)
 _RESTARTED = "--restarted"
 
 
@@ -123,9 +132,19 @@ def explain(error: BaseException) -> Failure:
         locations=frames.locations(frames.keep_user(reversed(stack)), 3),
         kind="needs-framework" if _needs_xla(error, stack) else "raised",
     )
+    if _needs_gpu(error, summary):
+        return replace(failure, advice=VIRTUAL_ADVICE, kind="needs-gpu")
     if isinstance(error, PermissionError) and error.filename:
         return replace(failure, kind="permission-denied", subject=str(error.filename))
     return failure
+
+
+def _needs_gpu(error: BaseException, summary: traceback.TracebackException) -> bool:
+    """By torch's words, a library's, or those of the program's own check."""
+    if FOLDER_VARIABLE in os.environ or os.path.exists("/dev/nvidiactl"):
+        return False
+    last_line = (summary.stack[-1].line or "") if summary.stack else ""
+    return bool(_NO_GPU.search(f"{error} {last_line if isinstance(error, AssertionError) else ''}"))
 
 
 def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,17 +23,8 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
     dist: Any = torch.distributed
     if not dist.is_available():
         raise UserError("ranks needs torch.distributed, which this build of torch lacks")
-    os.environ.update(
-        RANK="0",
-        LOCAL_RANK="0",
-        GROUP_RANK="0",
-        WORLD_SIZE=str(ranks),
-        LOCAL_WORLD_SIZE=str(ranks if device == "cpu" else 1),
-        MASTER_ADDR="127.0.0.1",
-        MASTER_PORT="29500",
-        TORCHELASTIC_RUN_ID="torchgate",
-    )
-    names.FAKE_BACKEND.get()
+    set_variables(ranks, ranks if device == "cpu" else 1)
+    imitate_peers(cleanup)
     if not dist.is_initialized():
         dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
     elif dist.get_backend() != "fake":
@@ -40,18 +32,46 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
             "its file made a process group on import",
             "Move init_process_group into the workload, or leave it to ranks.",
         )
-    for patch in patches.GROUP_CALLS:
+    for patch in (*patches.JOINING_CALLS, *patches.LEAVING_CALLS, *patches.MONITORED_BARRIERS):
         if patch.exists():  # Not every release imports each function into each module.
             patch.wrap(cleanup, lambda *_, **__: None)
     patches.NEW_GROUP.wrap(cleanup, _new_group)
-    for name in ops.FAKE_UNWRITTEN:
-        patches.collective(name).wrap(cleanup, _echo)
+
+
+def set_variables(ranks: int, local_ranks: int) -> None:
+    os.environ.update(
+        RANK="0",
+        LOCAL_RANK="0",
+        GROUP_RANK="0",
+        WORLD_SIZE=str(ranks),
+        LOCAL_WORLD_SIZE=str(local_ranks),
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT="29500",
+        TORCHELASTIC_RUN_ID="torchgate",
+    )
+
+
+def imitate_peers(cleanup: ExitStack, on_host_only: bool = False) -> None:
+    """Give the collectives of torch's fake backend their results."""
+    names.FAKE_BACKEND.get()
     peer = _Peer()
-    patches.collective(ops.FAKE_SEND).wrap(cleanup, peer.send)
-    for name in ops.FAKE_RECEIVES:
-        patches.collective(name).wrap(cleanup, peer.receive)
-    for name in ops.c10d_ops():
-        patches.collective(name).wrap(cleanup, _completed)
+    imitations: list[tuple[Sequence[str], Callable[..., Any]]] = [
+        (ops.FAKE_UNWRITTEN, _echo),
+        ([ops.FAKE_SEND], peer.send),
+        (ops.FAKE_RECEIVES, peer.receive),
+        (ops.c10d_ops(), _completed),
+    ]
+    for collectives, imitate in imitations:
+        for name in collectives:
+            patches.collective(name).wrap(
+                cleanup, partial(_on_host, imitate) if on_host_only else imitate
+            )
+
+
+def _on_host(imitate: Callable[..., Any], original: Any, *arguments: Any, **keywords: Any) -> Any:
+    if any(each.is_cuda for each in tensors(arguments)):
+        return original(*arguments, **keywords)
+    return imitate(original, *arguments, **keywords)
 
 
 def _new_group(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter, methodcaller
+from typing import Any
 
 from torchgate.worker.torch_api.lookup import Function, Name
 
@@ -21,6 +22,7 @@ HAS_KERNEL = Name("torch:_C._dispatch_has_kernel")
 ALL_OP_NAMES = Name("torch:_C._dispatch_get_all_op_names")
 OP_OVERLOAD = Name("torch._ops:OpOverload")
 FLOP_FORMULAS = Name("torch.utils.flop_counter:flop_registry")
+WITHOUT_FUNCTION_MODES = Name("torch:_C.DisableTorchFunction")
 schema_of = attrgetter("_schema")
 kernel_caller_of = attrgetter("_op_dk")
 unregister = methodcaller("_destroy")
@@ -38,6 +40,10 @@ NEEDS_VALUES = (
     Name("torch._subclasses.fake_tensor:DynamicOutputShapeException"),
 )
 SHARED_STORAGES = Name("torch.multiprocessing.reductions:shared_cache")
+STORAGE_AT = Name("torch:_C._construct_storage_from_data_pointer")
+# Where a tensor's own methods are written, and where it is turned into text.
+TENSOR_FILE = "torch/_tensor.py"
+PRINTING_FILE = "torch/_tensor_str.py"
 version_of = attrgetter("_version")
 is_view = methodcaller("_is_view")
 sparse_values = methodcaller("_values")
@@ -74,6 +80,9 @@ DYNAMO_COUNTERS = Name("torch._dynamo.utils:counters")
 GRAPH_BREAKS = Name("torch._dynamo.utils:graph_break_reasons")
 COMPILED_CALL = Function("torch._dynamo.eval_frame:compile_wrapper")
 UNCOMPILED_CALL = Function("torch._dynamo.eval_frame:_fn")
+SET_FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame.set_code_exec_strategy")
+FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame._FrameExecStrategy")
+SKIP_FRAME = Name("torch:_C._dynamo.eval_frame._FrameAction.SKIP")
 # Dynamo's own frames stand between a call and a function that is kept from being compiled.
 COMPILER_FILES = ("_dynamo", "_compile.py")
 # torch.compile imports these on first use, which takes longer than loading a cached graph.
@@ -86,6 +95,12 @@ ADD_SCRIPT_BUILTIN = Name("torch.jit._builtins:_register_builtin")
 # torch.distributed.
 FAKE_BACKEND = Name("torch.testing._internal.distributed.fake_pg")
 WORK_FROM_FUTURE = Name("torch:_C._distributed_c10d._create_work_from_future")
+
+
+def class_of(boxed: Any) -> str:
+    """Of a process group or a reduction, as one of c10d's ops is given it."""
+    return str(boxed._type().name())
+
 
 # Accelerators. Each of these modules has the function if torch was built for it.
 IS_IN_BAD_FORK = tuple(

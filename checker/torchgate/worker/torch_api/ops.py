@@ -72,6 +72,8 @@ CHANGING_PARTS = _aten(
 FUSED_ATTENTION = re.compile(
     r"(attention|flash_attn|varlen_attn|_transformer_encoder_layer_fwd)(?!.*(backward|bwd))"
 )
+EFFICIENT_ATTENTION = "aten::_scaled_dot_product_efficient_attention"
+CUDNN_ATTENTION = "aten::_scaled_dot_product_cudnn_attention"
 BATCHED_PRODUCTS = _aten("bmm", "baddbmm")
 DROPOUTS = _aten("bernoulli_", "native_dropout")
 # Only scaled_dot_product_attention's unfused path calls this one.
@@ -97,6 +99,34 @@ FAKE_UNWRITTEN = tuple(
 )
 FAKE_RECEIVES = (f"{C10D}recv_", f"{C10D}recv_any_source_")
 FAKE_SEND = f"{C10D}send"
+
+# Values on a virtual GPU.
+WITH_CPU_KERNELS = ("aten::", "prims::", "torchvision::")
+# The modules of the functions that a captured graph calls on sizes and tuples.
+PYTHON_ARITHMETIC = ("_operator", "math")
+SIZE_QUERIES = "aten::sym_"
+OVERWRITING = (
+    *IGNORING_FIRST,
+    *_aten("exponential_", "geometric_", "cauchy_", "log_normal_"),
+)
+# GradScaler's check. It leaves its flag alone while all is finite.
+FIND_INFINITIES = "aten::_amp_foreach_non_finite_check_and_unscale_"
+MULTINOMIAL = "aten::multinomial"
+CHOOSING = (MULTINOMIAL, *_aten("argmax", "argmin", "max", "min", "topk", "sort", "kthvalue"))
+NONZERO = _aten("nonzero")
+UNIQUE = _aten("_unique", "_unique2", "unique_consecutive")
+# Their results' sizes depend on values, though they lack the tag that says so.
+SIZED_UNTAGGED = (*UNIQUE, "torchvision::nms")
+COUNTING = _aten("sum", "count_nonzero")
+EXTREMES = {
+    f"aten::{op}": op.removeprefix("a") if "m" in op else op
+    for op in ("any", "all", "max", "amax", "min", "amin")
+}
+
+
+def example_size(size: Any) -> int:
+    """Of a symbolic size, without adding a guard on it."""
+    return size if isinstance(size, int) else int(size.node.hint or 0)
 
 
 def c10d_ops() -> list[str]:

@@ -79,21 +79,28 @@ INDUCTOR_ALLOCATIONS = {
 # Inductor tries each instruction set in a new Python, which takes seconds in each process.
 INSTRUCTION_SET_CHECK = Patch("torch._inductor.cpu_vec_isa:VecISA.check_build")
 
+# A virtual GPU runs no Triton kernel, and must know which tensors one would have written.
+INDUCTOR_COMPILE = Patch("torch._inductor.compile_fx:fx_codegen_and_compile")
+TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
+# torch takes a new stream from a pool, which CUDA does not hear of.
+NEW_STREAM = Patch("torch.cuda:Stream.__new__")
+
 # shapes_only: a fake tensor has no values to give.
 FAKE_READS = _each("torch._subclasses.fake_tensor:FakeTensor.", "tolist", "numpy")
 
 # ranks: no other process exists to start, to join or to wait for.
 SPAWNS = _each("torch.multiprocessing:", "spawn", "start_processes")
 JOIN_GROUP = Patch("torch.distributed:init_process_group")
-GROUP_CALLS = (
+JOINING_CALLS = (
     JOIN_GROUP,
-    *_each("torch.distributed:", "destroy_process_group", "monitored_barrier").values(),
-    *_each(
-        "torch.distributed.distributed_c10d:",
-        *("init_process_group", "destroy_process_group", "monitored_barrier"),
-    ).values(),
+    Patch("torch.distributed.distributed_c10d:init_process_group"),
     Patch("torch.distributed.device_mesh:init_process_group"),
 )
+LEAVING_CALLS, MONITORED_BARRIERS = (
+    [Patch(f"torch.distributed{module}:{call}") for module in ("", ".distributed_c10d")]
+    for call in ("destroy_process_group", "monitored_barrier")
+)
+MAKE_BACKENDS = Patch("torch.distributed.distributed_c10d:_new_process_group_helper")
 NEW_GROUP = Patch("torch.distributed.distributed_c10d:_new_group_with_tag")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.import_hooks import after_import
@@ -13,6 +13,7 @@ from torchgate.worker.torch_api.lookup import Name
 
 # Takes the original function, and then the arguments of the call.
 Around = Callable[..., Any]
+F = TypeVar("F", bound=Callable[..., Any])
 _DISABLE = Name("torch:compiler.disable")
 _LIBRARY = Name("torch.library:Library")
 # Kept alive, so that no other object gets their ids.
@@ -22,6 +23,20 @@ _builtin_wrappers: list[object] = []
 def hidden_from_dynamo(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
     """torch.compile would otherwise trace into the function."""
     return _DISABLE(function) if from_dynamo else function
+
+
+def never_compiled(function: F) -> F:
+    """Like `hidden_from_dynamo`, but with no wrapper, whose calls would count as the user's."""
+    skip = names.SKIP_FRAME.value
+    names.SET_FRAME_STRATEGY(function.__code__, names.FRAME_STRATEGY(skip, skip))
+    return function
+
+
+def define_op(schema: str, kernel: Callable[..., Any]) -> object:
+    """An op of torchgate's own, for native code to call. It lasts as long as what is returned."""
+    library = _LIBRARY("torchgate", "FRAGMENT")
+    library.impl(library.define(schema), never_compiled(kernel), "CPU")
+    return library
 
 
 class Patch(Name):

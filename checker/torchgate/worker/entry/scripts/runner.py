@@ -138,9 +138,10 @@ class _Run:
     def _check_device(self) -> None:
         wanted, used = self.workload.device, backends.in_use().type
         if used != wanted:
+            other = "Leave out the virtual chip" if self.workload.chip else f'Set device="{used}"'
             raise UserError(
                 f"the script runs on {used}, not on {wanted}",
-                f'Set device="{used}", or give the script the arguments that select {wanted}.',
+                f"{other}, or give the script the arguments that select {wanted}.",
                 frames.user_stack(sys._getframe()),
                 "wrong-device",
                 used,

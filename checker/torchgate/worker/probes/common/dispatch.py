@@ -34,6 +34,7 @@ class Dispatch(Probe):
     decomposes = True
     # A subclass such as DTensor does its work in ops on the plain tensors that it wraps.
     unwraps = True
+    hears_other_threads = True
     # The one that other threads' ops go to.
     current: ClassVar[Dispatch | None] = None
 
@@ -47,21 +48,31 @@ class Dispatch(Probe):
         for name in (names.PUSH_MODE, names.POP_MODE, names.FAKE_TENSOR, names.HAS_KERNEL):
             name.get()
         self.install()
+        if self.observer.hints.first_traced < 0:
+            self.enter()
 
     def install(self) -> None:
         if self.observer.hints.compiled:
             self.cleanup.enter_context(torch.compiler.set_stance("force_eager"))
         follow_threads()
-        Dispatch.current = self
-        self.cleanup.callback(setattr, Dispatch, "current", None)
-        self.enter(Mode(self))
+        self.mode = Mode(self)
 
-    def enter(self, mode: Mode) -> None:
-        self.mode = mode
-        self.cleanup.enter_context(dispatch_modes.entered(mode.torch_mode))
+    def enter(self) -> None:
+        if self.hears_other_threads:
+            Dispatch.current = self
+            self.cleanup.callback(setattr, Dispatch, "current", None)
+        self.cleanup.enter_context(dispatch_modes.entered(self.mode.torch_mode))
 
     def begin(self, step: Step) -> None:
         self.forward.clear()
+        if step.index == self.observer.hints.first_traced:
+            self.enter()
+
+    def end(self, step: Step) -> None:
+        """A step may begin inside one of torch's hooks, which restores the modes afterwards."""
+        is_first = step.index == self.observer.hints.first_traced
+        if is_first and self.mode.torch_mode not in names.ACTIVE_MODES():
+            raise RuntimeError("the step removed the dispatch mode that follows its ops")
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A nested tensor has kernels of its own for many composite ops.
@@ -187,10 +198,11 @@ class DispatchBesideCompile(WholeOps):
     """Leaves torch.compile on, and so sees only the ops that run outside its kernels."""
 
     unwraps = True
+    hears_other_threads = False
 
     def install(self) -> None:
         dynamo_guards.ignore_modes(self.cleanup, self.attempt)
-        self.enter(Mode(self, beside_compile=True))
+        self.mode = Mode(self, beside_compile=True)
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
         return self.observer.attempt(self, action, *arguments)
@@ -198,11 +210,7 @@ class DispatchBesideCompile(WholeOps):
 
 class CompiledDispatch(DispatchBesideCompile):
     decomposes = True
-
-    def install(self) -> None:
-        super().install()
-        Dispatch.current = self
-        self.cleanup.callback(setattr, Dispatch, "current", None)
+    hears_other_threads = True
 
 
 class Mode:

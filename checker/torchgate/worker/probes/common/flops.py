@@ -37,6 +37,8 @@ class Flops(Probe):
         elif flops is None and may_be_heavy(op.name):
             self.uncounted.setdefault(op.name, op.stack)
 
+    after_replayed_op = after_op
+
     def finish(self, steps: int) -> Measured:
         notes = (
             Note("not-counted", f"the FLOPs of {name} are not counted", "", frames.locations(at, 1))

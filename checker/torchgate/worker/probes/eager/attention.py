@@ -23,8 +23,30 @@ class FusedAttention(Probe):
         if self.observer.step.steady and ops.FUSED_ATTENTION.search(op.name):
             self.calls += 1
 
+    after_replayed_op = after_op
+
     def finish(self, steps: int) -> Measured:
         return Measured(cost={"fused_attention": self.calls / steps})
+
+
+class NonFlashAttention(Probe):
+    """Fused calls that a GPU's fastest kernels do not run, as when a mask is given as a tensor."""
+
+    name = "non_flash_attention"
+    figures = {"non_flash_attention": 1}
+    needs = (Dispatch,)
+    calls = 0
+
+    def after_op(self, op: Op) -> None:
+        has_mask = op.name == ops.CUDNN_ATTENTION and op.args[3] is not None
+        if self.observer.step.steady and (has_mask or op.name == ops.EFFICIENT_ATTENTION):
+            self.calls += 1
+            self.observer.lines.add_per_step(op.stack, "non_flash_attention", 1)
+
+    after_replayed_op = after_op
+
+    def finish(self, steps: int) -> Measured:
+        return Measured(cost={"non_flash_attention": self.calls / steps})
 
 
 class UnfusedAttention(Probe):

@@ -67,6 +67,8 @@ class Collectives(_Counting):
             if kind := _kind_of(op.name):
                 self._add(op.stack, kind, [*op.args, *op.kwargs.values(), *results])
 
+    after_replayed_op = after_op
+
 
 class RecordedCollectives(_Counting):
     """Every collective ends in one of c10d's ops, so no other op need be watched."""

@@ -13,6 +13,7 @@ from torchgate.worker.probes.common.dispatch import Dispatch, is_shape_inference
 from torchgate.worker.probes.eager.host_tensors import HostTensors, Source, caller
 from torchgate.worker.probes.events import HostRead, Save
 from torchgate.worker.probes.probe import Probe, Step
+from torchgate.worker.simulate.gpu import native
 from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.tensors import is_fake
 
@@ -46,7 +47,8 @@ class HostReads(Probe):
         on_cpu = self.observer.device == "cpu"
         if on_cpu:
             patches.SAVED_LOCATION.wrap(self.cleanup, self._save)
-        if self.observer.find(Dispatch):
+        # A virtual GPU has a hook of its own there, which gives the value.
+        if self.observer.find(Dispatch) and not native.is_loaded():
             patches.SCALAR_READ.wrap(self.cleanup, self._read_inside)
         if on_cpu and self.observer.find(Dispatch):
             patches.ONE_HOT.wrap(self.cleanup, self._one_hot)

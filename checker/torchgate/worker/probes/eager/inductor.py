@@ -65,6 +65,8 @@ class Inductor(NothingCompiled):
         elif inductor_graphs.in_captured_graph():
             self._add(op.stack, "unfused_ops")
 
+    after_replayed_op = after_op
+
     def finish(self, steps: int) -> Measured:
         return Measured(cost={name: self.totals[name] / steps for name in _FIGURES})
 

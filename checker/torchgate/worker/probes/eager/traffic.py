@@ -30,6 +30,8 @@ class Traffic(Probe):
             self.calls[short_name(op)] += 1
             self.add(op.stack, bytes_moved(op))
 
+    after_replayed_op = after_op
+
     def add(self, stack: Stack, moved: int) -> None:
         self.total += moved
         self.observer.lines.add_per_step(stack, "bytes_moved", moved)

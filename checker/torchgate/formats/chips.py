@@ -1,0 +1,66 @@
+"""Reads the policy's own chips."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torchgate.estimate import chips
+from torchgate.formats import quantities
+from torchgate.formats.document import Document
+from torchgate.model.chips import CHIP_PATTERN, Chip
+
+_MOST_BYTES = 1 << 48
+
+
+def read(document: Document, name: str, entry: dict[str, Any]) -> Chip:
+    place = "chips", name
+    like = document.parse((*place, "like"), partial(_like, name), entry.get("like"))
+    fields = {
+        field: document.parse((*place, field), _FIELDS[field], value)
+        for field, value in entry.items()
+        if field != "like"
+    }
+    return replace(like, name=name, **fields)
+
+
+def _like(name: str, like: str | None) -> Chip:
+    if not re.fullmatch(CHIP_PATTERN, name):
+        raise ValueError("a chip's name has up to 40 small letters, digits, - and _")
+    if like is None and name not in chips.CHIPS:
+        raise ValueError("say which listed chip it is most like, as in `like: h100`")
+    return chips.find(like or name, {})
+
+
+def _label(text: str) -> str:
+    if not (text.strip() and text.isascii() and text.isprintable()):
+        raise ValueError("a label is one line of ASCII")
+    return text.strip()
+
+
+def _capability(value: object) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([7-9]|1\d)(?:\.(\d))?", str(value))):
+        raise ValueError(f"{value} is no compute capability from 7.0 on, such as 8.9")
+    return int(match[1]), int(match[2] or 0)
+
+
+def _bytes(example: str, text: str) -> int:
+    """A bare number would be bytes, which nobody means."""
+    value = text.strip().removesuffix("/s") if example.endswith("/s") else text
+    size = quantities.scaled(value, quantities.BYTES, example)
+    if not (quantities.split(value)[1] and 1 << 10 <= size <= _MOST_BYTES):
+        raise ValueError(f"{text} is out of range, or has no unit; write it like {example}")
+    return round(size)
+
+
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "label": _label,
+    "capability": _capability,
+    "multiprocessors": int,
+    "memory": partial(_bytes, "94 GiB"),
+    "cache": partial(_bytes, "50 MiB"),
+    "bandwidth": partial(_bytes, "2.4 TB/s"),
+}

@@ -1,0 +1,63 @@
+"""The workload needs more memory than its virtual chip has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchgate.model.report import Excuse, Finding
+from torchgate.model.snapshot import Result
+from torchgate.model.units import amount
+from torchgate.rules.rule import Case, Judgement, ResultRule
+
+_FRAGMENTED = (
+    "Whether it runs depends on how its memory is fragmented, which is not certain. "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lowers what is reserved."
+)
+
+
+def _excess(result: Result) -> float:
+    return max(result.fit.needed - result.fit.capacity, 0) if result.fit else 0
+
+
+class DoesNotFit(ResultRule):
+    id = "does-not-fit"
+    advice = (
+        "Lower the batch or the sequence, checkpoint activations, or shard the model. These lines "
+        "held the most at the peak."
+    )
+    acceptable = False
+    warns_in_update = True
+
+    def judge(self, case: Case) -> Iterator[Judgement]:
+        result, severity = case.result, case.settings.severity(self.id) or "fail"
+        if not result.fit or severity == "ignore":
+            return
+        fit, has = result.fit, f"the chip has {amount(result.fit.capacity, 'bytes')}"
+        if _excess(result):
+            had = case.base_can_excuse and case.base and _excess(case.base) >= _excess(result)
+            excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
+            when = (
+                ""
+                if result.cost.get("peak_memory", 0) >= fit.needed
+                else " before its steady steps"
+            )
+            yield Judgement(
+                Finding(
+                    result.name,
+                    result.target,
+                    self.id,
+                    "note" if excuse else "regression",
+                    f"does not fit: it needs {amount(fit.needed, 'bytes')}{when}, and {has}",
+                    "device_memory",
+                    case.baseline.cost.get("device_memory") if case.baseline else None,
+                    fit.needed,
+                    advice=self.advice,
+                    locations=fit.largest or tuple(filter(None, [result.at])),
+                    excuse=excuse,
+                )
+            )
+        elif (reserved := result.cost.get("reserved_memory", 0)) > fit.capacity:
+            message = f"may not fit: the allocator reserves {amount(reserved, 'bytes')}, and {has}"
+            yield Judgement(
+                Finding(result.name, result.target, self.id, "note", message, advice=_FRAGMENTED)
+            )

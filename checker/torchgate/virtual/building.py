@@ -1,0 +1,107 @@
+"""Builds a native library on first use, and keeps it for later runs."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_INSTALL = "Install one, as with `apt-get install g++`, or name it in {}."
+_COMPILERS = {"CC": ("C", "gcc", "cc", "clang"), "CXX": ("C++", "g++", "c++", "clang++")}
+_CHECKSUMS = "sha256"
+
+
+class BuildError(Exception):
+    def __init__(self, problem: str, advice: str, output: str = "") -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.advice = advice
+        self.output = output
+
+
+def cache_folder(environ: Mapping[str, str]) -> Path:
+    home = environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME") or Path.home(), ".cache")
+    return Path(home, "torchgate").absolute()
+
+
+def cached(
+    name: str, inputs: Iterable[bytes], build: Callable[[Path], None], places: Sequence[Path]
+) -> Path:
+    """The folder that `build` fills for these inputs, in the first place that has or takes it.
+
+    A folder gets its name only when it is whole. One that was damaged later is built again.
+    """
+    key = hashlib.sha256(b"\0".join(inputs)).hexdigest()[:20]
+    for place in places:
+        if _is_whole(folder := place / f"{name}-{key}"):
+            return folder
+        with suppress(OSError):
+            place.mkdir(parents=True, exist_ok=True)
+            with open(f"{folder}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not _is_whole(folder):
+                    _replace(folder, build)
+            return folder
+    raise BuildError(
+        f"its library could not be written to {places[0]}",
+        "Set XDG_CACHE_HOME to a folder that can be written.",
+    )
+
+
+def _replace(folder: Path, build: Callable[[Path], None]) -> None:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-") as work:
+        (new := Path(work, "new")).mkdir()
+        build(new)
+        (new / _CHECKSUMS).write_text(_checksums(new))
+        with suppress(FileNotFoundError):
+            folder.rename(Path(work, "old"))
+        new.rename(folder)
+
+
+def _checksums(folder: Path) -> str:
+    files = sorted(each for each in folder.iterdir() if each.name != _CHECKSUMS)
+    return "".join(f"{hashlib.sha256(f.read_bytes()).hexdigest()}  {f.name}\n" for f in files)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return (folder / _CHECKSUMS).read_bytes() == _checksums(folder).encode()
+    except OSError:
+        return False
+
+
+def compiler(variable: str, environ: Mapping[str, str]) -> list[str]:
+    """The command that CC or CXX names, or else a usual one."""
+    language, *usual = _COMPILERS[variable]
+    chosen = shlex.split(environ.get(variable, ""))
+    for command in [chosen] if chosen else [[each] for each in usual]:
+        if found := shutil.which(command[0], path=environ.get("PATH")):
+            return [found, *command[1:]]
+    missing = f"{variable} names {chosen[0]}, which" if chosen else "one"
+    raise BuildError(
+        f"it is built with a {language} compiler, and {missing} was not found",
+        _INSTALL.format(variable),
+    )
+
+
+def run(command: Sequence[object], environ: Mapping[str, str], folder: Path) -> str:
+    words = [os.fspath(each) if isinstance(each, Path) else str(each) for each in command]
+    advice = "It needs gcc 11 or later, or a clang as recent, with binutils."
+    try:
+        done = subprocess.run(
+            words, env=environ, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise BuildError(f"{words[0]} could not be run: {error.strerror}", advice) from None
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        output = "\n".join(errors[:10]) or done.stderr[-2000:]
+        raise BuildError(f"{Path(words[0]).name} failed to build its library", advice, output)
+    return done.stdout

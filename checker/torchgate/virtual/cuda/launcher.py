@@ -1,0 +1,144 @@
+"""Builds the virtual GPU for one Python's torch, and gives the variables that put it in place."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from torchgate.model.chips import Chip
+from torchgate.virtual import building
+from torchgate.virtual.building import BuildError
+from torchgate.virtual.cuda import calls, records
+
+NATIVE = Path(__file__).with_name("native")
+_HEADERS = (
+    *("cuda_runtime_api.h", "cuda.h", "crt/host_defines.h"),
+    *("cublasLt.h", "cufftXt.h", "cudnn.h", "nccl.h"),
+)
+_OTHER_NAMES = ("libcuda.so", "libnvidia-ml.so.1")
+_INSTALL = "Install a CUDA build, as `pip install torch` gives on x86-64 Linux. It needs no GPU."
+# Finds the packages without importing them, which would take seconds.
+_FIND = """
+import importlib.util, json
+specs = {name: importlib.util.find_spec(name) for name in ("torch", "nvidia", "triton")}
+print(json.dumps({n: list(s and s.submodule_search_locations or ()) for n, s in specs.items()}))
+"""
+
+
+@dataclass(frozen=True)
+class _Installation:
+    torch: Path
+    version: str
+    includes: tuple[Path, ...]
+    libraries: tuple[Path, ...]
+
+
+def preloading(
+    python: Sequence[str], environ: Mapping[str, str], root: Path, scratch: str
+) -> dict[str, str]:
+    """The variables under which this Python finds the stand-in wherever it looks for a GPU."""
+    found = _installation(python, environ, root)
+    sources = [*sorted(NATIVE.iterdir()), *sorted(NATIVE.parent.glob("*.py"))]
+    # The hooks are linked to torch by name, so another copy of one build can share them.
+    inputs = [found.version, *(f"{each.name} {each.stat().st_size}" for each in found.libraries)]
+    folder = building.cached(
+        "cuda",
+        [*map(str.encode, inputs), *(each.read_bytes() for each in sources)],
+        partial(_build, found, environ),
+        [
+            place
+            for place in (building.cache_folder(environ), Path(scratch))
+            if ":" not in str(place)
+        ],
+    )
+
+    def first(name: str, value: object) -> str:
+        return ":".join(filter(None, (str(value), environ.get(name))))
+
+    return {
+        records.FOLDER_VARIABLE: str(folder),
+        # By name, since LD_PRELOAD cannot hold a path with a space.
+        "LD_PRELOAD": first("LD_PRELOAD", records.DRIVER),
+        "LD_LIBRARY_PATH": first("LD_LIBRARY_PATH", folder),
+        "TRITON_LIBCUDA_PATH": str(folder),
+        # Asking whether there is a GPU then leaves the process free to fork.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    }
+
+
+def describing(chip: Chip, count: int) -> dict[str, str]:
+    """The variables that say which GPUs it stands in for. They may be set after torch's import."""
+    numbers = (*chip.capability, chip.multiprocessors, chip.memory, chip.cache, chip.bandwidth)
+    return {
+        records.CHIP_VARIABLE: " ".join(map(str, (count, *numbers, chip.label))),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count))),
+    }
+
+
+def _installation(python: Sequence[str], environ: Mapping[str, str], root: Path) -> _Installation:
+    done = subprocess.run([*python, "-c", _FIND], env=environ, cwd=root, capture_output=True)
+    if done.returncode:
+        output = done.stderr.decode(errors="replace")[-2000:]
+        raise BuildError(f"{python[0]} could not be asked where torch is", _INSTALL, output)
+    places = json.loads(done.stdout.splitlines()[-1])
+    torch = root / next(iter(places["torch"]), "")
+    if not (places["torch"] and (torch / "version.py").exists()):
+        raise BuildError(f"torch is not installed in {python[0]}", _INSTALL)
+    version = (torch / "version.py").read_text("utf-8")
+    if not (torch / "lib/libtorch_cuda.so").exists():
+        name = re.findall(r"__version__ = .(.+).", version)[0]
+        raise BuildError(f"it needs a CUDA build of torch, and torch {name} is not one", _INSTALL)
+    toolkits = [each for place in places["nvidia"] for each in sorted(Path(place).iterdir())]
+    toolkits += [Path(place, "backends/nvidia") for place in places["triton"]]
+    toolkits += [Path(environ[name]) for name in ("CUDA_HOME", "CONDA_PREFIX") if environ.get(name)]
+    includes = []
+    for header in _HEADERS:
+        having = [each / "include" for each in toolkits if (each / "include" / header).exists()]
+        if not having:
+            raise BuildError(
+                f"it is built against CUDA's header {header}, which was not found",
+                "Install torch with pip, which brings CUDA's headers, or set CUDA_HOME.",
+            )
+        includes.append(having[0])
+    # Triton's copy of the headers is of another version, and only fills the gaps.
+    includes.sort(key=lambda each: toolkits.index(each.parent))
+    libraries = {
+        file.name: file
+        for each in reversed(toolkits)
+        for file in sorted(each.glob("lib*/lib*.so.*"))
+        if calls.LIBRARIES.fullmatch(file.name)
+    }
+    return _Installation(torch, version, tuple(dict.fromkeys(includes)), tuple(libraries.values()))
+
+
+def _build(found: _Installation, environ: Mapping[str, str], folder: Path) -> None:
+    c, cxx = (building.compiler(variable, environ) for variable in ("CC", "CXX"))
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(1) as pool:
+        run = partial(building.run, environ=environ, folder=Path(work))
+        Path(work, "kinds.h").write_text(records.header())
+        # These need a header that is in no wheel, and only C++ uses their types.
+        for name in ("fp16", "bf16", "fp8"):
+            Path(work, f"cuda_{name}.h").touch()
+        flags = ["-fPIC", "-w", f"-I{work}", f"-I{NATIVE}", *(f"-I{e}" for e in found.includes)]
+        torch = [f"-I{found.torch / 'include'}", "-std=c++20"]
+        hooks = pool.submit(run, [*cxx, *flags, *torch, "-O1", "-c", NATIVE / "ops.cc"])
+        exported = run(["nm", "--dynamic", "--defined-only", *found.libraries])
+        driver = next(each / "cuda.h" for each in found.includes if (each / "cuda.h").exists())
+        declared = re.findall(r"\b(cu[A-Z]\w+)(?:\(|\)?$)", driver.read_text("latin-1"), re.M)
+        names = {*re.findall(r" T (\w+)", exported), *declared}
+        Path(work, "stubs.c").write_text(calls.stubs(filter(calls.FUNCTIONS.fullmatch, names)))
+        run([*c, *flags, "-c", "stubs.c"])
+        library = ["-shared", f"-Wl,-soname,{records.DRIVER}", "-o", folder / records.DRIVER]
+        run([*c, *flags, "-O1", *NATIVE.glob("*.c"), "stubs.o", *library, "-ldl", "-pthread"])
+        hooks.result()
+        linked = [f"-L{found.torch / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+        run([*cxx, "-shared", "ops.o", *linked, "-o", folder / records.HOOKS])
+    for name in _OTHER_NAMES:
+        (folder / name).symlink_to(records.DRIVER)

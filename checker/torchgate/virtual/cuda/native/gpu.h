@@ -1,0 +1,61 @@
+// What the parts of the stand-in share. Python calls the functions that are marked so.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kinds.h"  // Written by the launcher, from records.py.
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// records.py has the same layout, and says what `size` and `detail` hold for each kind.
+struct record {
+  uint32_t kind, graph;
+  uint64_t stream, size, detail;
+  const char *call, *op;
+};
+
+struct chip {
+  int count, major, minor, multiprocessors;
+  size_t memory, cache, bandwidth;
+  char name[128];
+};
+
+// A library's handle or descriptor. Each kind of object uses only a few of the fields.
+struct object {
+  void *stream;
+  int type, mode, dimensions, element_size;
+  int64_t sizes[8], strides[8], workspace;
+};
+
+// The outermost op of torch that this thread is in, and how many kernels and copies it has queued.
+extern __thread const char *gpu_op;
+extern __thread uint64_t gpu_queued;
+// Whether Python wants to see the log now.
+extern int gpu_urgent;
+// The number of the CUDA graph that is being captured, or 0.
+extern uint32_t gpu_capturing;
+// The bytes in torch's live tensors, and a function to call before memory is first reserved.
+extern size_t gpu_allocated;
+extern void (*gpu_on_first_reserve)(void);
+
+const struct chip *gpu_chip(void);
+void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail);
+int gpu_launch(const char *call, const void *stream);
+int gpu_unmodelled(const char *call);
+int gpu_fail(int error);
+int gpu_current_device(void);
+void *gpu_new_handle(void);
+int gpu_new_object(void **object);
+void gpu_allocation_ended(void);
+void gpu_call_python(void);
+
+// For Python.
+void gpu_listen(int (*read_log)(void *), int (*schedule)(int (*)(void *), void *));
+size_t gpu_take_log(struct record **records);
+void gpu_zero(void *start, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif

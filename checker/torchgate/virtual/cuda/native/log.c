@@ -1,0 +1,88 @@
+// The log of what was asked of the GPU, and the calls to Python that empty it.
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "gpu.h"
+
+enum { MOST_RECORDS = 1 << 17, NOT_SUPPORTED = 801 };
+
+__thread const char *gpu_op;
+__thread uint64_t gpu_queued;
+int gpu_urgent;
+// Set by Python: a bit for each kind of record whose line it wants to know, outside and inside an op.
+uint32_t gpu_urgent_kinds[2];
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct log {
+  struct record *records;
+  size_t length, room;
+} filling, taken;
+static int (*read_log)(void *);
+static int (*schedule)(int (*)(void *), void *);
+static int scheduled;
+
+static void acquire(void) { pthread_mutex_lock(&lock); }
+static void release(void) { pthread_mutex_unlock(&lock); }
+
+void gpu_listen(int (*reader)(void *), int (*scheduler)(int (*)(void *), void *)) {
+  read_log = reader, schedule = scheduler;
+  pthread_atfork(acquire, release, release);
+}
+
+void gpu_call_python(void) {
+  if (gpu_urgent && read_log) read_log(NULL);
+}
+
+static int run_scheduled(void *unused) {
+  scheduled = 0;
+  gpu_call_python();
+  return 0;
+}
+
+void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail) {
+  acquire();
+  if (filling.length == filling.room) {
+    filling.room = 2 * filling.room + 1024;
+    if (!(filling.records = realloc(filling.records, filling.room * sizeof(struct record)))) abort();
+  }
+  filling.records[filling.length++] =
+      (struct record){kind, stream ? gpu_capturing : 0, (uintptr_t)stream, size, detail, call, gpu_op};
+  gpu_urgent |= (gpu_urgent_kinds[gpu_op != NULL] >> kind & 1) || filling.length > MOST_RECORDS;
+  // The caller may hold one of torch's locks, so Python runs only once it has returned. Inside an
+  // op that is the hook's job.
+  if (gpu_urgent && !gpu_op && schedule && !scheduled) scheduled = !schedule(run_scheduled, NULL);
+  release();
+}
+
+// The records stay valid until the next call.
+size_t gpu_take_log(struct record **records) {
+  acquire();
+  struct log full = filling;
+  filling = taken, taken = full;
+  filling.length = 0, gpu_urgent = 0;
+  release();
+  *records = full.records;
+  return full.length;
+}
+
+int gpu_launch(const char *call, const void *stream) {
+  gpu_queued++;
+  gpu_record(KERNEL, call, stream, 0, 0);
+  return 0;
+}
+
+int gpu_unmodelled(const char *call) {
+  gpu_record(UNMODELLED, call, NULL, 0, 0);
+  return NOT_SUPPORTED;
+}
+
+// For streams, events and modules, of which only the identity matters.
+void *gpu_new_handle(void) {
+  static uintptr_t last = 0x100;
+  return (void *)__atomic_add_fetch(&last, 0x10, __ATOMIC_RELAXED);
+}
+
+int gpu_new_object(void **object) {
+  if (!(*object = calloc(1, sizeof(struct object)))) abort();
+  return 0;
+}

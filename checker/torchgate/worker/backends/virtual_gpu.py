@@ -1,0 +1,63 @@
+"""torch's CUDA build on a virtual GPU. What it asks of CUDA is observed, not inferred."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from torchgate.model.messages import Hints
+from torchgate.model.targets import VIRTUAL
+from torchgate.worker.backends.eager import Eager
+from torchgate.worker.probes.common.work_growth import WorkGrowth
+from torchgate.worker.probes.cuda.collectives import NcclCalls
+from torchgate.worker.probes.cuda.kernels import KernelLines, Kernels, Replays
+from torchgate.worker.probes.cuda.log import Log, TracedLog
+from torchgate.worker.probes.cuda.made_up_values import MadeUpValues
+from torchgate.worker.probes.cuda.memory import DeviceMemory, MemoryLines
+from torchgate.worker.probes.cuda.repeats import NoGrowth, Repeats
+from torchgate.worker.probes.cuda.stalls import Churn, Transfers
+from torchgate.worker.probes.eager.attention import NonFlashAttention
+from torchgate.worker.probes.eager.growth import Growth
+from torchgate.worker.probes.eager.host_reads import HostReads
+from torchgate.worker.probes.eager.memory import Memory
+from torchgate.worker.probes.earlier_methods import (
+    EarlierFlops,
+    EarlierMemory,
+    EarlierOpCounts,
+    EarlierSyncs,
+)
+from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.simulate.gpu import session
+
+# No release has stored a virtual GPU's figures by an earlier method.
+_EARLIER = (EarlierFlops, EarlierMemory, EarlierOpCounts, EarlierSyncs)
+
+
+class VirtualGpu(Eager):
+    @property
+    def platform(self) -> str:
+        return VIRTUAL
+
+    def identity(self) -> tuple[str, int]:
+        return torch.cuda.get_device_name(0), 1
+
+    def verify(self) -> None:
+        session.verify(needs_room=True)
+
+    def sync_probes(self, purpose: Pass) -> Sequence[type[Probe]]:
+        return [HostReads] if purpose is Pass.OPS else []
+
+    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        shared = super().probes(purpose, hints)
+        if purpose is Pass.COUNT:
+            counts = (Kernels, Transfers, Churn, DeviceMemory, NcclCalls, MadeUpValues, Repeats)
+            return [Log, *counts, *shared]
+        instead: dict[type[Probe], Sequence[type[Probe]]] = {
+            **dict.fromkeys(_EARLIER, ()),
+            Memory: (KernelLines, MemoryLines, NonFlashAttention),
+            **({Growth: (NoGrowth,), WorkGrowth: ()} if hints.steps_are_alike else {}),
+        }
+        # Inductor's probe, which is second, corrects the stack of an op before the log takes it.
+        own = [*shared[:2], TracedLog, Replays, *shared[2:]]
+        return [probe for each in own for probe in instead.get(each, (each,))]

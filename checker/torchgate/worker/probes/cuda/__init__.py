@@ -1,0 +1,1 @@
+"""Probes that read what torch asked of a virtual GPU."""

@@ -1,0 +1,57 @@
+"""Turns the virtual GPU's log into events, each with the line that is to blame."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from torchgate.virtual.cuda.records import Kind
+from torchgate.worker.lines.frames import Stack
+from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.worker.probes.events import CudaCalls, Op
+from torchgate.worker.probes.probe import Probe, Step
+from torchgate.worker.simulate.gpu.native import Record, gpu
+
+_RARE = (Kind.UPLOAD, Kind.DOWNLOAD, Kind.SYNC, Kind.SEARCH, Kind.RELEASE, Kind.COLLECTIVE)
+
+
+class Log(Probe):
+    """Only the rare kinds of record get their own lines, since finding one takes time."""
+
+    name = "cuda"
+
+    def start(self) -> None:
+        gpu().reader = self._read
+        self.cleanup.callback(setattr, gpu(), "reader", None)
+        self.cleanup.callback(gpu().locate, (), ())
+        self.locate()
+
+    def locate(self) -> None:
+        gpu().locate(_RARE, _RARE)
+
+    def start_steady(self) -> None:
+        gpu().read_log(())
+
+    def before_sync(self) -> None:
+        gpu().read_log(())
+
+    def _read(self, stack: Stack, records: list[Record]) -> None:
+        by_kind: dict[int, list[Record]] = defaultdict(list)
+        for record in records:
+            by_kind[record[0]].append(record)
+        self.observer.emit(CudaCalls(stack, records, by_kind))
+
+
+class TracedLog(Log):
+    """Each allocation gets its line, and in a traced step each kernel gets that of its op."""
+
+    needs = (Dispatch,)
+
+    def locate(self) -> None:
+        gpu().locate([Kind.ALLOCATE], [Kind.ALLOCATE])
+
+    def begin(self, step: Step) -> None:
+        if step.index >= self.observer.hints.first_traced:
+            gpu().locate([Kind.KERNEL], ())
+
+    def after_op(self, op: Op) -> None:
+        gpu().read_log(op.stack)

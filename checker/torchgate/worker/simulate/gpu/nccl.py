@@ -1,0 +1,108 @@
+"""`ranks=N` on a virtual GPU: torch's own NCCL backend, as rank 0 of a group of its copies."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from torchgate.model.workload import Workload
+from torchgate.worker.simulate import fake_group
+from torchgate.worker.simulate.gpu import contents
+from torchgate.worker.simulate.gpu.made_up import Value, known
+from torchgate.worker.simulate.gpu.native import Unobserved, gpu
+from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.torch_api.tensors import is_fake, tensors
+
+
+def follow(cleanup: ExitStack) -> None:
+    """In a group of any size, since a script may make one of its own with a single rank."""
+    sent: dict[object, Value] = {}
+    for name in ops.c10d_ops():
+        patches.collective(name).wrap(cleanup, partial(_collective, name, sent))
+
+
+def join(workload: Workload, cleanup: ExitStack) -> None:
+    """A script joins by its own call. A function finds a group, which its own call replaces."""
+    dist: Any = torch.distributed
+    ranks, is_ours = workload.ranks or 1, not workload.script
+    fake_group.set_variables(ranks, workload.local_devices)
+    fake_group.imitate_peers(cleanup, on_host_only=True)
+
+    def initialise(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        nonlocal is_ours
+        if is_ours and dist.is_initialized():
+            is_ours = False
+            dist.destroy_process_group()
+        given = inspect.signature(original).bind(*arguments, **keywords).arguments
+        alone = {"init_method": None, "store": dist.HashStore(), "rank": 0, "world_size": ranks}
+        original(**(given | alone))
+
+    for patch in patches.JOINING_CALLS:
+        if patch.exists():
+            patch.wrap(cleanup, initialise)
+    for patch in patches.MONITORED_BARRIERS:
+        patch.wrap(cleanup, lambda *_, **__: None)
+    patches.MAKE_BACKENDS.wrap(cleanup, _without_gloo)
+    if is_ours:
+        dist.init_process_group("nccl")
+
+
+def _without_gloo(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Gloo would wait for the other ranks to connect."""
+    given = inspect.signature(original).bind(*arguments, **keywords).arguments
+    backend = torch.distributed.Backend(re.sub("gloo|mpi|ucc", "fake", given["backend"]))
+    return original(**(given | {"backend": backend}))
+
+
+def _collective(
+    name: str, sent: dict[object, Value], run: Callable[..., Any], *arguments: Any, **keywords: Any
+) -> Any:
+    with Unobserved():
+        operands = [own for each in arguments if (own := tensors([each]))]
+        on_device = operands and operands[0][0].is_cuda and not is_fake(operands[0][0])
+        objects = {
+            names.class_of(each): each for each in arguments if isinstance(each, torch.ScriptObject)
+        }
+        if on_device:
+            ranks = torch.distributed.ProcessGroup.unbox(objects["ProcessGroup"]).size()
+            gpu().group_size.value = ranks
+    result = run(*arguments, **keywords)
+    if on_device:
+        with Unobserved():
+            sums = "ReduceOp" in objects and objects["ReduceOp"].op() == int(
+                torch.distributed.ReduceOp.SUM
+            )
+            _give_values(name, operands, ranks if sums else 1, sent)
+    return result
+
+
+def _give_values(
+    name: str, operands: list[list[Any]], factor: int, sent: dict[object, Value]
+) -> None:
+    """The results come first, and then any inputs that are apart from them."""
+    for number, tensor in enumerate(operands[0]):
+        key = tensor.shape, tensor.dtype
+        source = contents.load(operands[-1][number % len(operands[-1])])
+        if name == ops.FAKE_SEND:
+            sent[key] = source if source.data is None else known(source.data.clone(), source.real)
+        elif name in ops.FAKE_RECEIVES:
+            contents.store(tensor, sent.get(key, Value(*key)))
+        elif factor > 1 or len(operands) > 1:
+            contents.store(
+                tensor, _repeated(source, Value(tuple(tensor.shape), tensor.dtype), factor)
+            )
+
+
+def _repeated(source: Value, result: Value, factor: int) -> Value:
+    if source.data is None or not (result.is_small and source.count):
+        return result
+    flat = source.data.flatten().repeat(-(-result.count // source.count))[: result.count]
+    return known(
+        (flat * factor if factor > 1 else flat).to(result.dtype).view(result.shape), source.real
+    )

@@ -1,0 +1,67 @@
+"""Sets the virtual GPU up for one pass, and says when that pass cannot be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from torchgate.model.units import amount
+from torchgate.model.workload import Workload
+from torchgate.virtual.cuda.records import Kind
+from torchgate.worker.errors import UserError
+from torchgate.worker.simulate.gpu import compiled, native, nccl
+from torchgate.worker.simulate.gpu.host_weights import HostWeights
+from torchgate.worker.simulate.gpu.native import gpu
+
+
+@contextmanager
+def running(workload: Workload, unlimited_memory: bool) -> Iterator[None]:
+    gpu().unlimited.value = unlimited_memory
+    with ExitStack() as cleanup:
+        # On this thread a backward op has the user's stack, and takes its turn at a fixed time.
+        cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
+        HostWeights(cleanup)
+        compiled.follow(cleanup)
+        nccl.follow(cleanup)
+        if workload.ranks:
+            nccl.join(workload, cleanup)
+        try:
+            yield
+        except (Exception, SystemExit):
+            verify(needs_room=True)
+            raise
+        verify()
+
+
+def verify(needs_room: bool = False) -> None:
+    """Whatever the program made of the errors that it was given.
+
+    With `needs_room`, running out of the chip's memory counts too.
+    """
+    gpu().read_log(())
+    seen = gpu().seen
+    if failure := gpu().failure:
+        raise failure
+    if Kind.UNMODELLED in seen:
+        (*_, call, op), stack = seen[Kind.UNMODELLED]
+        inside = f", which {native.text(op)} calls" if op else ""
+        raise UserError(
+            f"was not measured, since the virtual GPU does not model {native.text(call)}{inside}",
+            'Do this on the host, or measure the workload on a real GPU with device="cuda".',
+            stack,
+            "not-modelled",
+            native.text(call),
+        )
+    if Kind.NO_ADDRESSES in seen:
+        record, stack = seen[Kind.NO_ADDRESSES]
+        raise UserError(
+            f"could not get {amount(record[3], 'bytes')} of address space for the virtual GPU",
+            "It is never touched, so lift `ulimit -v` and `ulimit -d`, and allow overcommitting.",
+            stack,
+        )
+    if needs_room and Kind.OUT_OF_MEMORY in seen and not gpu().unlimited.value:
+        raise UserError(
+            "ran out of the chip's memory", "", seen[Kind.OUT_OF_MEMORY][1], "chip-full"
+        )

@@ -1,0 +1,93 @@
+"""Gives values to what an op has written. The native hook calls it once the op has returned."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from torchgate.worker.simulate.gpu import contents, reads
+from torchgate.worker.simulate.gpu.computing import compute
+from torchgate.worker.simulate.gpu.contents import Region, region_of
+from torchgate.worker.simulate.gpu.made_up import Value
+from torchgate.worker.simulate.gpu.native import Unobserved, gpu
+from torchgate.worker.torch_api import ops, patching
+from torchgate.worker.torch_api.signatures import Signature, leaves, mapped, signature_named
+
+_SCHEMA = "give_values(str op, str overload, Any arguments, Any results, bool nested) -> Any"
+# An op, its arguments with regions for tensors, and the regions that it writes.
+_Call = tuple[Signature, dict[str, Any], list[Region]]
+_captured: dict[int, list[_Call]] = defaultdict(list)
+
+
+@cache
+def install() -> object:
+    """For the rest of the process, which must keep what is returned."""
+    library = patching.define_op(_SCHEMA, _give_values)
+    gpu().hooks.gpu_hook_ops()
+    gpu().on_replay = _replay
+    return library
+
+
+def _give_values(
+    name: str, overload: str, given: Sequence[Any], results: Sequence[Any], nested: bool
+) -> object:
+    """A tuple holds the op's result. Otherwise it says whether an outer op need try no further."""
+    with Unobserved():
+        if name == ops.SCALAR_READ:
+            value = contents.load(given[0])
+            reads.note(value, sys._getframe(), steers=nested)
+            return (value.in_full().item(),)
+        op = signature_named(name, overload)
+        arguments = dict(zip(op.parameters, given, strict=True))
+        written = leaves([arguments[each] for each in op.written], torch.Tensor)
+        written += op.fresh(results)
+        regions = mapped(arguments, torch.Tensor, region_of)
+        targets = leaves(mapped(written, torch.Tensor, region_of), Region)
+        if graph := gpu().capturing.value:
+            _captured[graph].append((op, regions, targets))
+            for each in targets:
+                each.doubt()
+            return True
+        values = _computed(op, regions, targets)
+        if op.sized_by_values and name != ops.INDEX and values and len(written) == len(values):
+            reads.note(values[0], sys._getframe(), steers=True)
+            targets = [_resized(*pair) for pair in zip(written, values, strict=True)]
+        elif name == ops.COPY_IN_PLACE and targets and targets[0].on_host:
+            reads.note(contents.load(given[1]), sys._getframe())
+        _store(op, targets, values)
+        return values is not None or not op.is_torchs_own
+
+
+def _computed(op: Signature, regions: dict[str, Any], targets: list[Region]) -> list[Value] | None:
+    """Another library's op would run the user's code a second time."""
+    if not op.is_torchs_own:
+        return None
+    changed = len(leaves([regions[each] for each in op.written], Region))
+    results = [Value(each.shape, each.dtype) for each in targets[changed:]]
+    return compute(op, mapped(regions, Region, Region.load), results)
+
+
+def _store(op: Signature, targets: list[Region], values: list[Value] | None) -> None:
+    for number, target in enumerate(targets):
+        if not target.on_host or op.name == ops.COPY_IN_PLACE:
+            target.store(values[number] if values else Value(target.shape, target.dtype))
+
+
+def _resized(tensor: Any, value: Value) -> Region:
+    """The kernel read a length of 0 from the device, and sized its result by that."""
+    if tuple(tensor.shape) != value.shape and tensor.dim() == len(value.shape):
+        tensor.resize_(value.shape)
+    region = region_of(tensor)
+    assert region
+    return region
+
+
+def _replay(graph: int) -> None:
+    with Unobserved():
+        for op, regions, targets in _captured[graph]:
+            _store(op, targets, _computed(op, regions, targets))
