@@ -11,7 +11,7 @@ check: .venv/installed
 update: .venv/installed
 	$(BIN)/torchgate update --prune
 
-test: .venv/installed .venv-current/installed .tools/installed
+test: .venv/installed .venv-current/installed .venv-cuda/installed .tools/installed
 	PATH="$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed .tools/bin/actionlint
@@ -29,10 +29,10 @@ schemas: .venv/installed
 	$(BIN)/python -m pip install --quiet -r requirements/xla.txt -r requirements/dev.txt -e .
 	touch $@
 
-# A current torch without torch_xla. torchgate itself is not installed there.
-.venv-current/installed: requirements/current.txt
-	$(PYTHON) -m venv .venv-current
-	.venv-current/bin/python -m pip install --quiet -r requirements/current.txt
+# Without torch_xla or torchgate: a current CPU build of torch, and a current CUDA build.
+.venv-%/installed: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
 
 # System tools for the tests, and the wheels from which the Action installs without a network.

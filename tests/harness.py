@@ -18,6 +18,7 @@ from torchgate.formats.document import schema
 
 ROOT = Path(__file__).parents[1]
 CURRENT_TORCH = str(ROOT / ".venv-current/bin/python")
+CUDA_TORCH = str(ROOT / ".venv-cuda/bin/python")
 XLA_PYTHON = sys.executable
 # Whatever may look for a TPU runs where there is no network.
 OFFLINE = ("unshare", "--net", "--map-root-user")

@@ -23,7 +23,7 @@ NVML = (
 
 # The real ones need no GPU.
 _LEFT_ALONE = (
-    r"(cuda|cudnn|cusparse|nccl)Get(Last)?Error(String|Name)?(?<!cudaGetLastError)",
+    r"(cudnn|cusparse|nccl)Get(Last)?Error(String|Name)?",
     r"(cublas(Lt)?|cudnn|cufft|nccl)Get(Version|CudartVersion|Property|StatusString|StatusName)",
     "cuptiGetResultString",
 )
@@ -31,6 +31,7 @@ _HARMLESS = (
     # Loading code and tuning kernels.
     r"__cuda(Register\w+|UnregisterFatBinary|InitModule)",
     r"cu(da)?FuncSet(Attribute|CacheConfig|SharedMemConfig)|cudaKernelSetAttributeForDevice",
+    r"cuLogs(Unr|R)egisterCallback",
     r"cuInit|cuModuleUnload|cuCtxSet(Current|Limit)|cuTensorMapEncode\w+",
     # Nothing is ever pending, and a handle holds nothing.
     r"cuda(Event|Stream)(Query|Destroy)|cudaGraph(Exec)?Destroy|cudaGraphUpload",

@@ -62,8 +62,17 @@ class Contents(IntEnum):
     REAL = auto()
 
 
+class Caller(IntEnum):
+    """What called an op."""
+
+    PROGRAM = auto()
+    OP = auto()
+    # One that has launched kernels of its own, and so gets its values when it returns.
+    OP_WITH_KERNELS = auto()
+
+
 def header() -> str:
-    groups = {"kind": Kind, "contents": Contents}
+    groups = {"kind": Kind, "contents": Contents, "caller": Caller}
     lines = [
         f"enum {name} {{ {', '.join(f'{each.name} = {each.value}' for each in group)} }};"
         for name, group in groups.items()

@@ -61,7 +61,8 @@ def _counted(request: Count, observer: Observer) -> Counted:
     empty = Result(
         workload.name, request.target, environment=described, shapes_only=workload.shapes_only
     )
-    result = replace(observer.finish(empty), notes=notes.taken())
+    result = observer.finish(empty)
+    result = replace(result, notes=notes.taken() + result.notes)
     dynamo = observer.find(DynamoSignals)
     hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
     for probe in list(observer.running.values()):

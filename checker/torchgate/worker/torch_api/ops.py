@@ -34,7 +34,8 @@ XLA_UPLOADING = {
 FROM_DATA = _aten("lift_fresh", "lift_fresh_copy")
 # Prefixes of bookkeeping that does no work on any device.
 FREE = (*_aten("detach", "alias", "lift_fresh"), XLA_UPDATED, "profiler::", "prim::")
-COMPARING = _aten("equal", "allclose")
+EQUAL = "aten::equal"
+COMPARING = (EQUAL, "aten::allclose")
 
 # These make a tensor for other ops to fill, so it cannot be made once and kept.
 BUFFERS = re.compile(r"::(new_)?(empty|zeros)")

@@ -82,6 +82,7 @@ INSTRUCTION_SET_CHECK = Patch("torch._inductor.cpu_vec_isa:VecISA.check_build")
 # A virtual GPU runs no Triton kernel, and must know which tensors one would have written.
 INDUCTOR_COMPILE = Patch("torch._inductor.compile_fx:fx_codegen_and_compile")
 TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
+TRIANGLE_INDICES = tuple(BuiltinPatch(f"torch:{each}_indices") for each in ("tril", "triu"))
 # torch takes a new stream from a pool, which CUDA does not hear of.
 NEW_STREAM = Patch("torch.cuda:Stream.__new__")
 

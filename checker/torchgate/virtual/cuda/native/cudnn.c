@@ -52,7 +52,7 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-// An engine has no notes and no knobs.
+// An engine has no notes and no knobs, and takes no shared memory.
 cudnnStatus_t cudnnBackendGetAttribute(const cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t wanted, int64_t *count,
                                        void *values) {
@@ -63,6 +63,8 @@ cudnnStatus_t cudnnBackendGetAttribute(const cudnnBackendDescriptor_t descriptor
     if (wanted) (*(struct object **)values)->workspace = self->workspace;
   } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE || name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
     found = 1;
+  } else if (type == CUDNN_TYPE_INT32 && wanted) {
+    found = 1, *(int32_t *)values = 0;
   } else if (type == CUDNN_TYPE_INT64 && wanted) {
     int is_workspace = name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE || name == CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE;
     found = 1;

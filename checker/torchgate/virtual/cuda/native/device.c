@@ -119,6 +119,19 @@ cudaError_t cudaGetLastError(void) {
   return error;
 }
 
+// The real functions would start the driver.
+const char *cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
+const char *cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "an argument is not valid";
+    case cudaErrorInvalidDevice: return "there is no such device";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorStreamCaptureUnsupported: return "this is not allowed while a CUDA graph is captured";
+    default: return "the virtual GPU does not model this call";
+  }
+}
+
 cudaError_t cudaDeviceGetPCIBusId(char *id, int length, int device) {
   snprintf(id, length, "0000:%02x:00.0", device);
   return cudaSuccess;

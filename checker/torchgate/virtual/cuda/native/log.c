@@ -33,9 +33,12 @@ void gpu_call_python(void) {
   if (gpu_urgent && read_log) read_log(NULL);
 }
 
+// No second call is scheduled while one runs. Under a profiler, Python 3.11 would spin on it.
 static int run_scheduled(void *unused) {
-  scheduled = 0;
   gpu_call_python();
+  acquire();
+  scheduled = 0;
+  release();
   return 0;
 }
 

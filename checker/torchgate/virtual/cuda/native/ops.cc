@@ -78,7 +78,7 @@ class Hook : public c10::OperatorKernel {
         elementwise(op.hasTag(at::Tag::pointwise) || name.back() == '_'),
         reads((op.hasTag(at::Tag::dynamic_output_shape) && name != "aten::index") ||
               name == "aten::_local_scalar_dense" ||
-              name == "torchvision::nms"),
+              name == "aten::equal" || name == "torchvision::nms"),
         copies(name == "aten::copy_"),
         draws(name == "aten::uniform_" || name == "aten::normal_") {}
 
@@ -141,13 +141,14 @@ class Hook : public c10::OperatorKernel {
   // An op that only called other ops needs nothing more, unless one of those got no values.
   void run(const c10::OperatorHandle &op, DispatchKeySet keys, c10::Stack *stack, c10::Stack arguments, bool nested) {
     uint64_t outer_work = gpu_queued - settled;
+    int caller = !nested ? PROGRAM : outer_work ? OP_WITH_KERNELS : OP;
     settled = gpu_queued;
     op.redispatchBoxed(keys, stack);
-    bool done = gpu_queued == settled || give_values(op, arguments, stack, nested);
+    bool done = gpu_queued == settled || give_values(op, arguments, stack, caller);
     settled = gpu_queued - outer_work - !done;
   }
 
-  bool give_values(const c10::OperatorHandle &op, const c10::Stack &arguments, c10::Stack *stack, bool nested) {
+  bool give_values(const c10::OperatorHandle &op, const c10::Stack &arguments, c10::Stack *stack, int caller) {
     const c10::FunctionSchema &schema = op.schema();
     auto results = torch::jit::last(*stack, schema.returns().size());
     Tensors read, written;
@@ -161,7 +162,7 @@ class Hook : public c10::OperatorKernel {
         if (tensor->is_cuda()) set_contents(address_of(*tensor), UNKNOWN);
       return true;
     }
-    c10::IValue answer = ask_python(schema, arguments, results, nested);
+    c10::IValue answer = ask_python(schema, arguments, results, caller);
     if (answer.isTuple()) stack->back() = answer.toTupleRef().elements()[0];
     return !answer.isBool() || answer.toBool();
   }
@@ -185,9 +186,9 @@ class Hook : public c10::OperatorKernel {
   }
 
   static c10::IValue ask_python(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> arguments,
-                                c10::ArrayRef<c10::IValue> results, bool nested) {
+                                c10::ArrayRef<c10::IValue> results, int caller) {
     static auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torchgate::give_values", "");
-    c10::Stack stack{schema.name(), schema.overload_name(), as_list(arguments), as_list(results), nested};
+    c10::Stack stack{schema.name(), schema.overload_name(), as_list(arguments), as_list(results), caller};
     op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);
     return stack.back();
   }

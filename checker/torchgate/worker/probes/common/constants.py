@@ -49,6 +49,8 @@ class Constants(Probe):
             data = op.inputs[0]
             readable = data.is_cpu and data.numel() <= MAX_COMPARED and not is_fake(data)
             return hash(repr(names.UNCOUNTED_TOLIST(data))) if readable else None
+        if any(isinstance(each, torch.TypedStorage | torch.UntypedStorage) for each in op.args):
+            return None
         skipped = bool(ops.SHAPED_LIKE.search(op.name))
         if not (op.outputs and all(id(each) in self.recipes for each in op.inputs[skipped:])):
             return None

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 import torch
 
+from torchgate.virtual.cuda.records import MAX_WHOLE_NUMBERS, Caller
 from torchgate.worker.simulate.gpu import contents, reads
 from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.contents import Region, region_of
-from torchgate.worker.simulate.gpu.made_up import Value
+from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api import ops, patching
+from torchgate.worker.torch_api import ops, patches, patching
 from torchgate.worker.torch_api.signatures import Signature, leaves, mapped, signature_named
+from torchgate.worker.torch_api.tensors import is_fake
 
-_SCHEMA = "give_values(str op, str overload, Any arguments, Any results, bool nested) -> Any"
+_SCHEMA = "give_values(str op, str overload, Any arguments, Any results, int caller) -> Any"
 # An op, its arguments with regions for tensors, and the regions that it writes.
 _Call = tuple[Signature, dict[str, Any], list[Region]]
 _captured: dict[int, list[_Call]] = defaultdict(list)
@@ -30,17 +33,30 @@ def install() -> object:
     library = patching.define_op(_SCHEMA, _give_values)
     gpu().hooks.gpu_hook_ops()
     gpu().on_replay = _replay
+    for patch in patches.TRIANGLE_INDICES:
+        patch.wrap(ExitStack(), _also_on_host)
     return library
 
 
+@patching.never_compiled
+def _also_on_host(make: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """For a factory with a kernel of its own, which the native hook cannot get below."""
+    result = make(*arguments, **keywords)
+    with Unobserved():
+        if result.is_cuda and not is_fake(result) and result.numel() <= MAX_WHOLE_NUMBERS:
+            contents.store(result, known(make(*arguments, **keywords | {"device": "cpu"}), True))
+    return result
+
+
 def _give_values(
-    name: str, overload: str, given: Sequence[Any], results: Sequence[Any], nested: bool
+    name: str, overload: str, given: Sequence[Any], results: Sequence[Any], caller: int
 ) -> object:
     """A tuple holds the op's result. Otherwise it says whether an outer op need try no further."""
     with Unobserved():
-        if name == ops.SCALAR_READ:
-            value = contents.load(given[0])
-            reads.note(value, sys._getframe(), steers=nested)
+        if name in (ops.SCALAR_READ, ops.EQUAL):
+            value = contents.load(given[0]) if name == ops.SCALAR_READ else _equal(*given)
+            if caller != Caller.OP_WITH_KERNELS:
+                reads.note(value, sys._getframe(), steers=caller == Caller.OP)
             return (value.in_full().item(),)
         op = signature_named(name, overload)
         arguments = dict(zip(op.parameters, given, strict=True))
@@ -61,6 +77,14 @@ def _give_values(
             reads.note(contents.load(given[1]), sys._getframe())
         _store(op, targets, values)
         return values is not None or not op.is_torchs_own
+
+
+def _equal(first: Any, second: Any) -> Value:
+    """Values that are not known are taken to be equal."""
+    a, b = contents.load(first), contents.load(second)
+    if a.data is None or b.data is None:
+        return Value((), torch.bool)
+    return known(torch.tensor(torch.equal(a.data, b.data)), a.real and b.real)
 
 
 def _computed(op: Signature, regions: dict[str, Any], targets: list[Region]) -> list[Value] | None:

@@ -1,0 +1,159 @@
+"""Public training scripts on a virtual GPU, unedited and at their default sizes.
+
+Each is recorded with `update`, and its `check` is then measured. Their data is made up here.
+"""
+
+import argparse
+import json
+import pickle
+import resource
+import shutil
+import sys
+from pathlib import Path
+
+import numpy
+import yaml
+from common import Project, project
+from PIL import Image
+
+GIB = 2**30
+TRAINER = """
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+tokens = torch.randint(50257, (512, 1024))
+data = [{"input_ids": row, "labels": row} for row in tokens]
+arguments = TrainingArguments("out", bf16=True, report_to=[])
+Trainer(GPT2LMHeadModel(GPT2Config()), arguments, train_dataset=data).train()
+"""
+CHECKPOINT = """
+import torch
+from model import GPT, GPTConfig
+
+sizes = vars(GPTConfig())
+saved = {"model": GPT(GPTConfig()).state_dict(), "model_args": sizes}
+torch.save(saved | {"config": {"dataset": "openwebtext"}}, "out/ckpt.pt")
+"""
+LLAMA = """
+import torch, transformers
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+torch.distributed.init_process_group("nccl")
+config = transformers.LlamaConfig(128256, 4096, 14336, 32, 32, 8, max_position_embeddings=8192)
+with torch.device("meta"):
+    model = transformers.LlamaForCausalLM(config)
+for part in (*model.model.layers, model):
+    fully_shard(part, mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+model.to_empty(device="cuda")
+optimizer = torch.optim.AdamW(model.parameters())
+tokens = torch.randint(128256, (1, 8192), device="cuda")
+while True:
+    model(tokens, labels=tokens, use_cache=False).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+TITAN = (
+    "-m torchtitan.train --job.config_file torchtitan/models/llama3/train_configs/llama3_8b.toml "
+    "--model.hf_assets_path tests/assets/tokenizer --training.dataset c4_test "
+    "--training.dataset_path text"
+)
+# torchtitan's run_train.sh sets this. Its published runs were on H100s with 96 GB.
+TITAN_OPTIONS = {"virtual": "h100-96", "env": {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}}
+POLICY = "chips:\n  h100-96: {like: h100, memory: 95 GiB, bandwidth: 2.4 TB/s}\n"
+PUBLISHED = f"{TITAN} --training.local_batch_size 2"
+# Its checkout, its command and its options.
+PROGRAMS = {
+    "nanoGPT train.py, eager": ("nanogpt", "train.py --compile=False", {"virtual": "a100-40"}),
+    "nanoGPT train.py, compiled": ("nanogpt", "train.py", {"virtual": "h100"}),
+    "nanoGPT sample.py": (
+        "nanogpt",
+        "sample.py",
+        {"virtual": "h100", "step": "model:GPT.generate"},
+    ),
+    "Trainer, GPT-2": ("", "trainer.py", {"virtual": "h100"}),
+    "timm train.py": ("timm", "train.py --data-dir images", {"virtual": "rtx4090"}),
+    "Llama 3 8B, transformers, 64 ranks": ("", "llama.py", {"virtual": "h100", "ranks": 64}),
+    "torchtitan, 8 ranks": ("torchtitan", TITAN, TITAN_OPTIONS | {"ranks": 8}),
+    "torchtitan, 64 ranks": ("torchtitan", TITAN, TITAN_OPTIONS | {"ranks": 64}),
+    **{
+        f"torchtitan, batch 2, {ranks} ranks, {how}": (
+            "torchtitan",
+            PUBLISHED + flag,
+            TITAN_OPTIONS | {"ranks": ranks},
+        )
+        for ranks in (8, 128)
+        for how, flag in (("eager", ""), ("compiled", " --compile.enable"))
+    },
+}
+
+
+def make_data(scratch: Project, checkout: str, command: str, python: str) -> None:
+    random, root = numpy.random.default_rng(0), scratch.root
+    if checkout == "nanogpt":
+        for split in ("train", "val"):
+            random.integers(50257, size=1 << 20, dtype="u2").tofile(
+                root / f"data/openwebtext/{split}.bin"
+            )
+    if command == "sample.py":
+        letters = dict(enumerate(map(chr, range(50304))))
+        table = {"itos": letters, "stoi": {letter: n for n, letter in letters.items()}}
+        (root / "data/openwebtext/meta.pkl").write_bytes(pickle.dumps(table))
+        (root / "out").mkdir()
+        scratch.run(python, "-c", CHECKPOINT)
+    for split, count in (("train", 2048), ("validation", 8)) if checkout == "timm" else ():
+        (folder := root / "images" / split / "grey").mkdir(parents=True)
+        for number in range(count):
+            Image.new("RGB", (256, 256), "grey").save(folder / f"{number}.jpg")
+    if checkout == "torchtitan":
+        words = (" ".join(map(str, random.integers(1000, size=500))) for _ in range(500))
+        scratch.write("text/data.json", "\n".join(json.dumps({"text": each}) for each in words))
+    scratch.write("trainer.py", TRAINER)
+    scratch.write("llama.py", LLAMA)
+    scratch.write("torchgate.yml", POLICY)
+
+
+def cpu_seconds() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def measure(name: str, given: argparse.Namespace) -> str:
+    checkout, command, options = PROGRAMS[name]
+    with project() as scratch:
+        if checkout:
+            ignored = shutil.ignore_patterns(".git")
+            shutil.copytree(
+                getattr(given, checkout), scratch.root, ignore=ignored, dirs_exist_ok=True
+            )
+        make_data(scratch, checkout, command, given.python)
+        declared = f"torchgate.script({command!r}, name='job', **{options!r})"
+        scratch.write("workloads/job.py", f"import torchgate\n{declared}\n")
+        if given.keep:
+            shutil.copytree(scratch.root, given.keep)
+        torchgate = sys.executable, "-m", "torchgate"
+        scratch.run(*torchgate, "update", "--python", given.python)
+        before = cpu_seconds()
+        check = "check", "--format", "json", "--python", given.python
+        report, seconds, memory = scratch.capped(8 * GIB, *torchgate, *check)
+        spent, verdict = cpu_seconds() - before, json.loads(report)["verdict"]
+        baseline = yaml.safe_load(next(scratch.root.glob("baselines/*/job.yaml")).read_text())
+    cost, syncs = baseline["cost"], baseline["counters"]["host_syncs"] / baseline["steps"]
+    return (
+        f"| {name} | {verdict} | {cost['kernels']:,.0f} | {syncs:g} "
+        f"| {cost['device_memory'] / GIB:.2f} | {cost['reserved_memory'] / GIB:.2f} "
+        f"| {spent:.0f} | {seconds:.0f} | {memory / GIB:.2f} |"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for checkout in ("nanogpt", "timm", "torchtitan"):
+        parser.add_argument(f"--{checkout}", type=Path, help="its checkout")
+    parser.add_argument("--python", default=sys.executable, help="has requirements/benchmarks.txt")
+    parser.add_argument("-k", default="", help="only the programs with this in their names")
+    parser.add_argument("--keep", type=Path, help="copy the one program's project here")
+    arguments = parser.parse_args()
+    print("| Program | Check | Kernels | Syncs | Allocated | Reserved | CPU s | s | Host GiB |")
+    for name, (checkout, _, _) in PROGRAMS.items():
+        if arguments.k in name and (not checkout or getattr(arguments, checkout)):
+            print(measure(name, arguments), flush=True)
