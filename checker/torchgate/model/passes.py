@@ -29,8 +29,6 @@ def combined(first: Result, second: Result) -> Result:
         },
         overheads=first.overheads | second.overheads,
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
-        fit=replace(first.fit, largest=second.fit.largest)
-        if first.fit and second.fit
-        else first.fit or second.fit,
+        fit=first.fit or second.fit,
         collectives=first.collectives or second.collectives,
     )

@@ -59,7 +59,8 @@ def measure(
     empty = blank(launcher, workload, target)
 
     def count(worker: Worker) -> tuple[Counted, Result]:
-        counted = worker.call(Count(workload, target, scratch), workload.timeout, listener.echo)
+        request = Count(workload, target, scratch, options.trace)
+        counted = worker.call(request, workload.timeout, listener.echo)
         result = replace(counted.result, at=empty.at, origin=empty.origin)
         if workload.script and workload.device == "xla" and not workload.world_of_one:
             result = replace(result, methods=result.methods | REAL_WORLD)

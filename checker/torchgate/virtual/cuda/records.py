@@ -15,6 +15,7 @@ DRIVER = "libcuda.so.1"
 HOOKS = "libtorchgate_ops.so"
 # Kind, the graph that captured it or 0, stream, size, detail, and the names of its call and its op.
 RECORD = struct.Struct("IIQQQQQ")
+Record = tuple[int, int, int, int, int, int, int]
 
 
 class Kind(IntEnum):
@@ -40,7 +41,8 @@ class Kind(IntEnum):
     # torch's allocator asks the driver. Their detail is what it then holds in all.
     RESERVE = auto()
     RELEASE = auto()
-    # A storage asks torch's allocator. Their detail is the address.
+    # A storage asks torch's allocator. Their detail is the address. An allocation has a call if
+    # the log is read at once, so that it gets its own line.
     ALLOCATE = auto()
     FREE = auto()
     # The error reached the program.

@@ -67,6 +67,10 @@ class Backend:
         """A value that changes whenever work becomes pending."""
         return None
 
+    def take_op_count(self) -> int:
+        """Since the step began or this was last called, where ops are counted without tracing."""
+        return 0
+
     def verify(self) -> None:
         """Raise if what has been measured cannot be trusted."""
 

@@ -9,6 +9,7 @@ import torch
 from torchgate.model.messages import Hints
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.eager import Eager
+from torchgate.worker.probes.common.constants import Constants
 from torchgate.worker.probes.common.work_growth import WorkGrowth
 from torchgate.worker.probes.cuda.collectives import NcclCalls
 from torchgate.worker.probes.cuda.kernels import KernelLines, Kernels, Replays
@@ -29,6 +30,7 @@ from torchgate.worker.probes.earlier_methods import (
 )
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.simulate.gpu import session
+from torchgate.worker.simulate.gpu.native import gpu
 
 # No release has stored a virtual GPU's figures by an earlier method.
 _EARLIER = (EarlierFlops, EarlierMemory, EarlierOpCounts, EarlierSyncs)
@@ -41,6 +43,10 @@ class VirtualGpu(Eager):
 
     def identity(self) -> tuple[str, int]:
         return torch.cuda.get_device_name(0), 1
+
+    def take_op_count(self) -> int:
+        count, gpu().ops.value = gpu().ops.value, 0
+        return count
 
     def verify(self) -> None:
         session.verify(needs_room=True)
@@ -56,7 +62,11 @@ class VirtualGpu(Eager):
         instead: dict[type[Probe], Sequence[type[Probe]]] = {
             **dict.fromkeys(_EARLIER, ()),
             Memory: (KernelLines, MemoryLines, NonFlashAttention),
-            **({Growth: (NoGrowth,), WorkGrowth: ()} if hints.steps_are_alike else {}),
+            **(
+                {Growth: (NoGrowth,), WorkGrowth: (), Constants: ()}
+                if hints.steps_are_alike
+                else {}
+            ),
         }
         # Inductor's probe, which is second, corrects the stack of an op before the log takes it.
         own = [*shared[:2], TracedLog, Replays, *shared[2:]]

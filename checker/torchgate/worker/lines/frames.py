@@ -24,6 +24,13 @@ MAX_DEPTH = 8
 MAX_SOURCE = 200
 IN_LIBRARY = "in the library at"
 _FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
+_USER, _MODULE_CALL, _OPTIMIZER_STEP, _LIBRARY, _CLOSURE = (
+    "user",
+    "call",
+    "step",
+    "library",
+    "closure",
+)
 
 _root = ""
 _tops: tuple[str, ...] = ()
@@ -50,6 +57,7 @@ def set_project(root: str, *folders: str) -> None:
     _root, _tops = root, (root, *folders)
     is_user.cache_clear()
     library_path.cache_clear()
+    _role.cache_clear()
 
 
 def set_original(original: str, copy: str) -> None:
@@ -134,18 +142,32 @@ def user_stack(frame: FrameType | None) -> Stack:
     calls, library, module, in_closure = [], None, "", False
     while frame is not None:
         code = frame.f_code
-        file = code.co_filename
-        in_closure |= code.co_name.endswith("closure")
-        if is_user(file):
-            found.append((file, frame.f_lineno or code.co_firstlineno, code.co_name))
-        elif code.co_name == MODULE_CALL.name:
-            calls.append(frame)
-        elif OPTIMIZER_STEP.has(code) and not in_closure:
-            module = modules.OPTIMIZER
-        elif not (found or library) and library_path(file):
-            library = file, frame.f_lineno or code.co_firstlineno, code.co_name
+        if role := _role(code.co_filename, code.co_name):
+            in_closure |= code.co_name.endswith("closure")
+            if role is _USER:
+                found.append(
+                    (code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
+                )
+            elif role is _MODULE_CALL:
+                calls.append(frame)
+            elif role is _OPTIMIZER_STEP and not in_closure:
+                module = modules.OPTIMIZER
+            elif role is _LIBRARY and not (found or library):
+                library = code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
         frame = frame.f_back
     return detailed(tuple(found[:MAX_DEPTH]), library, modules.running(calls) if calls else module)
+
+
+@cache
+def _role(file: str, function: str) -> str:
+    """Empty for the many frames that say nothing about a stack."""
+    if is_user(file):
+        return _USER
+    if function == MODULE_CALL.name:
+        return _MODULE_CALL
+    if function == OPTIMIZER_STEP.name and file.endswith(OPTIMIZER_STEP.file):
+        return _OPTIMIZER_STEP
+    return _LIBRARY if library_path(file) else _CLOSURE * function.endswith("closure")
 
 
 def relative(file: str) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 
 from torchgate.model.counts import FROM_METRICS
 from torchgate.model.messages import Count, Counted, Hints, Trace, Traced
+from torchgate.model.passes import combined
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import without_variant
 from torchgate.model.workload import Workload
-from torchgate.worker.backends import backend_of
+from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.passes import conditions
@@ -25,6 +26,9 @@ from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.process import checkout, environment
 from torchgate.worker.simulate import notes
 from torchgate.worker.torch_api import names
+
+# Under a dispatch mode, autograd spells a few of its formulas with other ops.
+TRACING_ADDS_OPS = 0.02
 
 
 def count(request: Count, run: Runner) -> Any:
@@ -43,6 +47,11 @@ def count(request: Count, run: Runner) -> Any:
             can_go_on = yield from _plan(workload, observer)
             counted = _counted(request, observer)
             observer.drop(Probe)
+            if request.traced and can_go_on and counted.hints.can_trace_at_once:
+                try:
+                    counted = yield from _with_next_step_traced(counted, workload, backend)
+                except Halted:  # A process of its own will trace it.
+                    can_go_on = False
             return counted, can_go_on
 
         return run(backend.handle, plan())
@@ -76,6 +85,18 @@ def _counted(request: Count, observer: Observer) -> Counted:
     return Counted(
         result, hints, traceable, lines, checkout.own_modules(), ahead, checkout.installed()
     )
+
+
+def _with_next_step_traced(counted: Counted, workload: Workload, backend: Backend) -> Plan[Counted]:
+    """That step may do what the steady ones did not, such as an evaluation, and is then no use."""
+    hints = replace(counted.hints, first_traced=0)
+    usual = backend.take_op_count()
+    with Observer(backend, Pass.OPS, 0, hints, lines=LineCosts.load(counted.lines)) as observer:
+        observer.start()
+        yield from _one_step(observer, bool(workload.script))
+        result = combined(counted.result, observer.finish(Result(workload.name, "")))
+    is_usual = abs(backend.take_op_count() - usual) <= TRACING_ADDS_OPS * usual
+    return replace(counted, result=result, traceable=()) if is_usual else counted
 
 
 def trace(request: Trace, find: Callable[[], Runner]) -> Traced:

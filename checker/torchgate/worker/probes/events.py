@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ClassVar
 
+from torchgate.virtual.cuda.records import Record
 from torchgate.worker.lines.frames import Stack
-from torchgate.worker.simulate.gpu.native import Record
 from torchgate.worker.torch_api import ops
 
 
@@ -42,6 +42,8 @@ class Op(Event):
     inside_subclass: bool
     # For an einsum on XLA: whether it was called by another name than `torch.einsum`.
     aliased: bool
+    # The types of its tensors' devices, once a probe has asked.
+    devices: set[str] | None = field(default=None, init=False)
 
     @property
     def is_free(self) -> bool:
@@ -57,7 +59,10 @@ class Op(Event):
         return [out for out in self.outputs if all(out is not own for own in self.inputs)]
 
     def touches(self, device: str) -> bool:
-        return any(tensor.device.type == device for tensor in (*self.outputs, *self.inputs))
+        if self.devices is None:
+            own = {tensor.device for tensor in (*self.outputs, *self.inputs)}
+            self.devices = {each.type for each in own}
+        return device in self.devices
 
 
 @dataclass(slots=True)

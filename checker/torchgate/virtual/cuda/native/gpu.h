@@ -50,6 +50,7 @@ void *gpu_new_handle(void);
 int gpu_new_object(void **object);
 void gpu_allocation_ended(void);
 void gpu_call_python(void);
+void gpu_hurry(void);
 
 // For Python.
 void gpu_listen(int (*read_log)(void *), int (*schedule)(int (*)(void *), void *));

@@ -50,10 +50,17 @@ void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t s
   }
   filling.records[filling.length++] =
       (struct record){kind, stream ? gpu_capturing : 0, (uintptr_t)stream, size, detail, call, gpu_op};
-  gpu_urgent |= (gpu_urgent_kinds[gpu_op != NULL] >> kind & 1) || filling.length > MOST_RECORDS;
-  // The caller may hold one of torch's locks, so Python runs only once it has returned. Inside an
-  // op that is the hook's job.
-  if (gpu_urgent && !gpu_op && schedule && !scheduled) scheduled = !schedule(run_scheduled, NULL);
+  int is_urgent = (gpu_urgent_kinds[gpu_op != NULL] >> kind & 1) || filling.length > MOST_RECORDS;
+  release();
+  if (is_urgent) gpu_hurry();
+}
+
+// The caller may hold one of torch's locks, so Python runs only once it has returned. Inside an op
+// that is the hook's job.
+void gpu_hurry(void) {
+  acquire();
+  gpu_urgent = 1;
+  if (!gpu_op && schedule && !scheduled) scheduled = !schedule(run_scheduled, NULL);
   release();
 }
 

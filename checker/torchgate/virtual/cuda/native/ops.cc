@@ -15,6 +15,10 @@
 extern "C" {
 // A hash of the ops that the main thread has called, with their shapes, and their number.
 uint64_t gpu_digest, gpu_ops;
+// Whether another thread has called an op on the GPU.
+int gpu_other_threads;
+// Python looks for the line of an op's allocations of one size so many times, and then assumes it.
+uint32_t gpu_most_located;
 }
 
 namespace {
@@ -25,6 +29,8 @@ using Tensors = c10::SmallVector<const at::Tensor *, 8>;
 // By the address of each storage. These outlive every tensor, and so are never destroyed.
 auto &contents = *new std::unordered_map<const void *, int>;
 auto &contents_lock = *new std::mutex;
+// How often each op has asked for each size. The allocator's own lock guards it.
+auto &allocations = *new std::unordered_map<uint64_t, uint32_t>;
 auto &hooked = *new std::unordered_set<c10::OperatorName>;
 auto &registrations = *new std::vector<c10::RegistrationHandleRAII>;
 std::atomic<bool> has_new_ops{true};
@@ -91,6 +97,7 @@ class Hook : public c10::OperatorKernel {
       return torch::jit::drop(*stack, arguments.size() - 1);
     if (keys.highestBackendKey() != c10::BackendComponent::CUDABit) return op.redispatchBoxed(keys, stack);
     if (gpu_op) return run(op, keys, stack, arguments.vec(), true);
+    gpu_other_threads |= !pthread_equal(pthread_self(), main_thread);
     gpu_call_python();
     if (has_new_ops) hook_new_ops();
     settled = gpu_queued;
@@ -234,7 +241,9 @@ void follow_allocator() {
       set_contents((void *)entry.addr_, UNSET);
       gpu_allocated += entry.size_;
       gpu_allocation_ended();
-      gpu_record(ALLOCATE, "", nullptr, entry.size_, entry.addr_);
+      bool is_located = ++allocations[(uintptr_t)gpu_op * 0x9e3779b97f4a7c15 + entry.size_] <= gpu_most_located;
+      gpu_record(ALLOCATE, is_located ? "located" : nullptr, nullptr, entry.size_, entry.addr_);
+      if (is_located) gpu_hurry();
     } else if (entry.action_ == Entry::FREE_REQUESTED) {
       // Pages that held values would add up, as small tensors move about in the cache.
       if (contents_at((void *)entry.addr_) >= MADE_UP) gpu_zero((void *)entry.addr_, entry.size_);

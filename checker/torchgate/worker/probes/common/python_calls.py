@@ -16,7 +16,7 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.patching import hidden_from_dynamo
+from torchgate.worker.torch_api.patching import never_compiled
 
 # The median of so many steps, since a progress bar or a log draws at no fixed step.
 COUNTED_STEPS = 3
@@ -37,7 +37,7 @@ class PythonCalls(Probe):
         self.counting = False
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
-        self.hook = hidden_from_dynamo(self._on_event)
+        self.hook = never_compiled(self._on_event)
         self.cleanup.callback(self._unhook)
         patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
 

@@ -4,29 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from torchgate.virtual.cuda.records import Kind
+from torchgate.virtual.cuda.records import Kind, Record
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import CudaCalls, Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.simulate.gpu.native import Record, gpu
-
-_RARE = (Kind.UPLOAD, Kind.DOWNLOAD, Kind.SYNC, Kind.SEARCH, Kind.RELEASE, Kind.COLLECTIVE)
+from torchgate.worker.simulate.gpu.native import gpu
 
 
 class Log(Probe):
     """Only the rare kinds of record get their own lines, since finding one takes time."""
 
     name = "cuda"
+    located: tuple[Kind, ...] = (Kind.UPLOAD, Kind.DOWNLOAD, Kind.SYNC, Kind.SEARCH, Kind.RELEASE)
 
     def start(self) -> None:
         gpu().reader = self._read
         self.cleanup.callback(setattr, gpu(), "reader", None)
         self.cleanup.callback(gpu().locate, (), ())
-        self.locate()
-
-    def locate(self) -> None:
-        gpu().locate(_RARE, _RARE)
+        gpu().locate(self.located, self.located)
 
     def start_steady(self) -> None:
         gpu().read_log(())
@@ -42,16 +38,15 @@ class Log(Probe):
 
 
 class TracedLog(Log):
-    """Each allocation gets its line, and in a traced step each kernel gets that of its op."""
+    """In a traced step, each kernel and each allocation gets the line of its op."""
 
     needs = (Dispatch,)
-
-    def locate(self) -> None:
-        gpu().locate([Kind.ALLOCATE], [Kind.ALLOCATE])
+    located = ()
 
     def begin(self, step: Step) -> None:
         if step.index >= self.observer.hints.first_traced:
             gpu().locate([Kind.KERNEL], ())
+            gpu().most_located.value = 0
 
     def after_op(self, op: Op) -> None:
         gpu().read_log(op.stack)

@@ -15,6 +15,7 @@ from torchgate.worker.probes.events import CudaCalls
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.simulate.gpu.native import gpu
 from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api.slow_paths import SCOPED_SWITCHES
 
 # A step of fewer ops is quick to trace, and tracing it twice also shows what it could keep.
 MIN_OPS = 2000
@@ -38,13 +39,16 @@ class Repeats(Probe):
         if step.steady and len(self.steps) < 2:
             self.ops, self.seen = gpu().ops.value, self.seen + 1
             nodes = _autograd_nodes() if self.ops >= MIN_OPS else 0
-            self.steps.add((gpu().digest.value, self.kernels, gpu().allocated.value, nodes))
+            self.steps.add((gpu().digest.value, self.kernels, gpu().allocations.live, nodes))
 
     def hint(self, hints: Hints) -> Hints:
         """A CUDA graph's ops can only be seen while it is captured."""
         alike = len(self.steps) == 1 and self.ops >= MIN_OPS and self.seen > 1
         first = -1 if gpu().graphs else self.observer.warmup if alike else 0
-        return replace(hints, steps_are_alike=alike, first_traced=first)
+        # Other threads and the lines that set switches can only be followed from the start.
+        from_start = gpu().other_threads.value or any(on() for on in SCOPED_SWITCHES.values())
+        at_once = alike and not (gpu().graphs or hints.compiled or from_start)
+        return replace(hints, steps_are_alike=alike, first_traced=first, can_trace_at_once=at_once)
 
 
 class NoGrowth(Probe):

@@ -19,6 +19,8 @@ from torchgate.worker.simulate.gpu.native import text
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import never_compiled
 
+_TRANSFERS = {Kind.UPLOAD, Kind.DOWNLOAD, Kind.SYNC}
+
 
 class _Counts(Probe):
     needs = (Log,)
@@ -54,7 +56,7 @@ class Transfers(_Counts):
         if not (calls.of[Kind.SYNC] or calls.of[Kind.UPLOAD] or calls.of[Kind.DOWNLOAD]):
             return
         previous = None
-        for kind, _, _, size, pinned, call, op in calls.records:
+        for kind, _, _, size, pinned, call, op in (r for r in calls.records if r[0] in _TRANSFERS):
             name = text(op or call)
             if kind == Kind.UPLOAD:
                 self.add(

@@ -11,7 +11,7 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.eager.storages import Held, Storages
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.torch_api import names, patches
-from torchgate.worker.torch_api.patching import hidden_from_dynamo
+from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import is_wrapper_subclass
 
 
@@ -41,7 +41,7 @@ class SavedForBackward(Probe):
         self.by_stack: Counter[Stack] = Counter()
         self.live = self.peak = 0
         self.at_peak: dict[Stack, int] | None = {}
-        self.hooks = [hidden_from_dynamo(hook) for hook in (self._pack, lambda saved: saved.tensor)]
+        self.hooks = [never_compiled(hook) for hook in (self._pack, lambda saved: saved.tensor)]
         for name in (names.TOP_SAVING_HOOKS, names.POP_SAVING_HOOKS):
             name.get()
         self.cleanup.callback(self.returned)

@@ -15,7 +15,7 @@ from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import names, patches
+from torchgate.worker.torch_api import names, ops, patches
 from torchgate.worker.torch_api.tensors import storage_of
 
 
@@ -55,7 +55,14 @@ class Storages(Probe):
     def _hold(self, storage: Any, op: Op) -> None:
         if (key := id(storage)) not in self.held:
             reference = weakref.ref(storage, lambda _: self._free(key))
-            self.held[key] = Held(op.stack, self.observer.step.index, reference)
+            # Where the set-up was not followed, a weight is first seen through a view of it.
+            late = self.observer.hints.first_traced >= 0
+            is_old = (
+                late
+                and any(storage_of(each) is storage for each in op.inputs)
+                and op.name not in ops.FROM_DATA
+            )
+            self.held[key] = Held(op.stack, -1 if is_old else self.observer.step.index, reference)
         self._set_size(self.held[key], storage.nbytes())
 
     def _set_size(self, held: Held, size: int) -> None:

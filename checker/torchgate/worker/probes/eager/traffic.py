@@ -15,6 +15,8 @@ from torchgate.worker.probes.probe import Measured, Probe
 from torchgate.worker.torch_api import names, ops
 from torchgate.worker.torch_api.tensors import size, tensors
 
+_does_work: dict[object, bool] = {}
+
 
 class Traffic(Probe):
     name = "traffic"
@@ -48,9 +50,11 @@ def short_name(op: Op) -> str:
 
 
 def does_work(op: Op) -> bool:
-    changes_view = torch.Tag.inplace_view in getattr(op.func, "tags", ())
-    allocates = op.name.partition("::")[2].startswith(ops.ALLOCATING)
-    return not (op.is_free or op.is_view or changes_view or allocates)
+    if (known := _does_work.get(op.func)) is None:
+        changes_view = torch.Tag.inplace_view in getattr(op.func, "tags", ())
+        allocates = op.name.partition("::")[2].startswith(ops.ALLOCATING)
+        known = _does_work[op.func] = not (op.is_free or op.is_view or changes_view or allocates)
+    return known
 
 
 def bytes_moved(op: Op) -> int:

@@ -7,21 +7,22 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
 from torchgate.virtual.cuda import records
-from torchgate.virtual.cuda.records import RECORD, Kind
+from torchgate.virtual.cuda.records import RECORD, Kind, Record
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
+from torchgate.worker.simulate.gpu.allocations import Allocations
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.patching import never_compiled
 
-# As `records.RECORD` lays it out.
-Record = tuple[int, int, int, int, int, int, int]
 Reader = Callable[[Stack, list[Record]], None]
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+# Finding the line of every allocation would take longer than the step itself.
+MOST_LOCATED = 300
 # These are always seen at once, and so with their line.
 _URGENT = frozenset(
     {Kind.CAPTURE, Kind.REPLAY, Kind.OUT_OF_MEMORY, Kind.NO_ADDRESSES, Kind.UNMODELLED}
@@ -49,13 +50,16 @@ class Gpu:
         self.hooks.gpu_set_contents.argtypes = ctypes.c_void_p, ctypes.c_int
         self.unlimited = ctypes.c_int.in_dll(self.driver, "gpu_unlimited")
         self.group_size = ctypes.c_int.in_dll(self.driver, "gpu_group_size")
-        self.allocated = ctypes.c_size_t.in_dll(self.driver, "gpu_allocated")
         self.capturing = ctypes.c_uint32.in_dll(self.driver, "gpu_capturing")
         self.digest = ctypes.c_uint64.in_dll(self.hooks, "gpu_digest")
         self.ops = ctypes.c_uint64.in_dll(self.hooks, "gpu_ops")
+        self.other_threads = ctypes.c_int.in_dll(self.hooks, "gpu_other_threads")
+        self.most_located = ctypes.c_uint32.in_dll(self.hooks, "gpu_most_located")
+        self.most_located.value = MOST_LOCATED
         self.reader: Reader | None = None
-        # What was logged while there was no reader, as when a workload's file is imported.
-        self.unread: list[tuple[Stack, list[Record]]] = []
+        self.allocations = Allocations()
+        self.start = ctypes.c_void_p()
+        self.take_log = partial(self.driver.gpu_take_log, ctypes.byref(self.start))
         self.graphs: dict[int, list[Record]] = defaultdict(list)
         self.on_replay: Callable[[int], None] = lambda graph: None
         # The latest record of each urgent kind, and the first of an unmodelled call.
@@ -76,15 +80,15 @@ class Gpu:
 
     def read_log(self, stack: Stack) -> None:
         """`stack` gets the blame for all that is in it."""
-        if not self.reading.acquire(blocking=False):
+        if not self.reading.acquire(False):
             return
         try:
-            start = ctypes.c_void_p()
-            if count := self.driver.gpu_take_log(ctypes.byref(start)):
-                logged = list(RECORD.iter_unpack(ctypes.string_at(start, count * RECORD.size)))
-                self.unread.append((stack, self._without_captured(logged, stack)))
-            while self.reader and self.unread:
-                self.reader(*self.unread.pop(0))
+            if count := self.take_log():
+                logged = list(RECORD.iter_unpack(ctypes.string_at(self.start, count * RECORD.size)))
+                self.allocations.add(stack, logged, is_exact=not self.most_located.value)
+                logged = self._without_captured(logged, stack)
+                if self.reader:
+                    self.reader(stack, logged)
         finally:
             self.reading.release()
 

@@ -19,6 +19,8 @@ from torchgate.worker.simulate.gpu.native import gpu
 @contextmanager
 def running(workload: Workload, unlimited_memory: bool) -> Iterator[None]:
     gpu().unlimited.value = unlimited_memory
+    if workload.unlimited_memory:  # The lines of its largest allocations must be right.
+        gpu().most_located.value = -1
     with ExitStack() as cleanup:
         # On this thread a backward op has the user's stack, and takes its turn at a fixed time.
         cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
