@@ -55,7 +55,7 @@ while True:
 TITAN = (
     "-m torchtitan.train --job.config_file torchtitan/models/llama3/train_configs/llama3_8b.toml "
     "--model.hf_assets_path tests/assets/tokenizer --training.dataset c4_test "
-    "--training.dataset_path text"
+    "--training.dataset_path corpus"
 )
 # torchtitan's run_train.sh sets this. Its published runs were on H100s with 96 GB.
 TITAN_OPTIONS = {"virtual": "h100-96", "env": {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}}
@@ -106,7 +106,7 @@ def make_data(scratch: Project, checkout: str, command: str, python: str) -> Non
             Image.new("RGB", (256, 256), "grey").save(folder / f"{number}.jpg")
     if checkout == "torchtitan":
         words = (" ".join(map(str, random.integers(1000, size=500))) for _ in range(500))
-        scratch.write("text/data.json", "\n".join(json.dumps({"text": each}) for each in words))
+        scratch.write("corpus/data.json", "\n".join(json.dumps({"text": each}) for each in words))
     scratch.write("trainer.py", TRAINER)
     scratch.write("llama.py", LLAMA)
     scratch.write("torchgate.yml", POLICY)

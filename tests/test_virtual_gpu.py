@@ -90,6 +90,7 @@ COUNTS = {
         "=> with sdpa_kernel(SDPBackend.CUDNN_ATTENTION): F.scaled_dot_product_attention(q, q, q).sum().backward()",
         {"fused_attention": 1, "non_flash_attention": 0},
     ),
+    "rms_norm": ("=> F.rms_norm(x, [2048])", {"kernels": 1, "dispatched_ops": 1}),
     "fft": ("=> torch.fft.rfft(x)", {"kernels": 1, "host_syncs": 0}),
     "lstm": (
         "m = torch.nn.LSTM(2048, 64, 2, bidirectional=True, proj_size=32, dropout=0.1)\n"
@@ -138,8 +139,9 @@ def double(source, target, SIZE: tl.constexpr):
 """
 # Each step asserts its own values. Those of the first kind are all real.
 REAL = {
-    "arithmetic": "=> same(*on_both(lambda a, b: (a @ b).softmax(-1).cumsum(0) + a.max(), (4, 8), (8, 3)))",
+    "arithmetic": "=> same(*on_both(lambda a, b: (a @ b).softmax(-1).cumsum(0) + 2 ** a.max(), (4, 8), (8, 3)))",
     "in place": "=> a = torch.zeros(4); a[1:3] += 2; a.mul_(3); assert a.tolist() == [0, 6, 6, 0]",
+    "filled in place": "=> a = torch.ones(2, 2); assert (a @ a[0]).tolist() == [2, 2] and F.mse_loss(a, 3 * a) == 4",
     "strided": "=> a = torch.empty(2, 3); a.T.copy_(torch.arange(6).view(3, 2)); assert a[1].tolist() == [1, 3, 5]",
     "shapes": """
         =>

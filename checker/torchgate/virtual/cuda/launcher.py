@@ -132,7 +132,7 @@ def _build(found: _Installation, environ: Mapping[str, str], folder: Path) -> No
         exported = run(["nm", "--dynamic", "--defined-only", *found.libraries])
         driver = next(each / "cuda.h" for each in found.includes if (each / "cuda.h").exists())
         declared = re.findall(r"\b(cu[A-Z]\w+)(?:\(|\)?$)", driver.read_text("latin-1"), re.M)
-        names = {*re.findall(r" T (\w+)", exported), *declared}
+        names = {*re.findall(r" [TW] (\w+)", exported), *declared}
         Path(work, "stubs.c").write_text(calls.stubs(filter(calls.FUNCTIONS.fullmatch, names)))
         run([*c, *flags, "-c", "stubs.c"])
         library = ["-shared", f"-Wl,-soname,{records.DRIVER}", "-o", folder / records.DRIVER]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from operator import attrgetter, methodcaller
-from typing import Any
 
 from torchgate.worker.torch_api.lookup import Function, Name
 
@@ -95,12 +94,6 @@ ADD_SCRIPT_BUILTIN = Name("torch.jit._builtins:_register_builtin")
 # torch.distributed.
 FAKE_BACKEND = Name("torch.testing._internal.distributed.fake_pg")
 WORK_FROM_FUTURE = Name("torch:_C._distributed_c10d._create_work_from_future")
-
-
-def class_of(boxed: Any) -> str:
-    """Of a process group or a reduction, as one of c10d's ops is given it."""
-    return str(boxed._type().name())
-
 
 # Accelerators. Each of these modules has the function if torch was built for it.
 IS_IN_BAD_FORK = tuple(

@@ -147,12 +147,13 @@ def schema_of(func: Any) -> Any:
 
 
 @cache
-def is_composite(func: Any) -> bool:
-    """Whether an op has no kernel of its own on cpu, and only calls others."""
+def is_composite(func: Any, device: str) -> bool:
+    """Whether an op has no kernel of its own on the device, and only calls others."""
     keys = names.DISPATCH_KEY.value
     return bool(
         func.namespace == "aten"
         and names.HAS_KERNEL(func.name())
         and func.has_kernel_for_dispatch_key(keys.CompositeImplicitAutograd)
         and not func.has_kernel_for_dispatch_key(keys.CPU)
+        and not (device == "cuda" and func.has_kernel_for_dispatch_key(keys.CUDA))
     )

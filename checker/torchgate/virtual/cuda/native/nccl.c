@@ -6,6 +6,8 @@
 
 // Set by Python before each collective, since a communicator that was split off cannot know it.
 int gpu_group_size = 1;
+// For Python: how many ranks' values the collective has added up.
+int gpu_summed_over;
 
 static __thread int open_groups;
 static __thread int launched;
@@ -21,6 +23,12 @@ static ncclResult_t collective(const char *call, size_t count, ncclDataType_t ty
   return ncclSuccess;
 }
 
+static ncclResult_t reduction(const char *call, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                              cudaStream_t stream) {
+  if (op == ncclSum) gpu_summed_over = gpu_group_size;
+  return collective(call, count, type, stream);
+}
+
 ncclResult_t ncclGroupStart(void) { return open_groups++, 0; }
 ncclResult_t ncclGroupEnd(void) { return launched &= --open_groups > 0, 0; }
 
@@ -33,13 +41,13 @@ ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *ou
 }
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t communicator) {
-  return *op = ncclSum, 0;
+  return *op = ncclAvg, 0;
 }
 
 // The size is that of the whole array: after a gather, and before a scatter.
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return collective(__func__, count, type, stream);
+  return reduction(__func__, count, type, op, stream);
 }
 ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataType_t type, ncclComm_t communicator,
                            cudaStream_t stream) {
@@ -47,7 +55,7 @@ ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataTyp
 }
 ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t communicator, cudaStream_t stream) {
-  return collective(__func__, count * gpu_group_size, type, stream);
+  return reduction(__func__, count * gpu_group_size, type, op, stream);
 }
 ncclResult_t ncclAlltoAll(const void *from, void *to, size_t count, ncclDataType_t type, ncclComm_t communicator,
                           cudaStream_t stream) {
@@ -59,7 +67,7 @@ ncclResult_t ncclGather(const void *from, void *to, size_t count, ncclDataType_t
 }
 ncclResult_t ncclReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                         ncclComm_t communicator, cudaStream_t stream) {
-  return collective(__func__, count, type, stream);
+  return reduction(__func__, count, type, op, stream);
 }
 ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t communicator, cudaStream_t stream) {

@@ -71,7 +71,11 @@ void add_to_digest(uint64_t value) { gpu_digest = (gpu_digest ^ value) * 0x10000
 
 c10::IValue as_list(c10::ArrayRef<c10::IValue> values) {
   c10::impl::GenericList list(c10::AnyType::get());
-  for (const c10::IValue &value : values) list.push_back(value);
+  for (const c10::IValue &value : values) {
+    // torch can give Python such a number only from the host.
+    bool is_number = value.isTensor() && value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+    list.push_back(is_number && value.toTensor().is_cuda() ? value.toTensor().view(c10::IntArrayRef()) : value);
+  }
   return list;
 }
 

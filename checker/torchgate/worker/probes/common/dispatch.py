@@ -78,7 +78,7 @@ class Dispatch(Probe):
         # A nested tensor has kernels of its own for many composite ops.
         if (
             self.decomposes
-            and ops.is_composite(func)
+            and ops.is_composite(func, self.observer.device)
             and not any(t.is_nested for t in tensors(args))
         ):
             names.PUSH_MODE(mode.torch_mode)

@@ -33,14 +33,25 @@ class Region:
     on_host: bool
     conjugate: bool
 
+    @property
+    def contents(self) -> int:
+        return Contents.REAL if self.on_host else int(gpu().hooks.gpu_contents(self.address))
+
     def load(self) -> Value:
-        contents = Contents.REAL if self.on_host else gpu().hooks.gpu_contents(self.address)
+        contents = self.contents
         if contents >= Contents.MADE_UP:
             return made_up.known(self._alias(), contents == Contents.REAL)
         sample = _samples[self.address] if contents == Contents.SAMPLED else None
         return Value(
             self.shape, self.dtype, sample=None if sample is None else sample.to(self.dtype)
         )
+
+    def load_to_change(self) -> Value:
+        """A program that fills an empty tensor in place does not depend on what was in it."""
+        value = self.load()
+        if self.contents == Contents.UNSET and value.is_small:
+            return made_up.known(torch.zeros(self.shape, dtype=self.dtype), True)
+        return value
 
     def store(self, value: Value) -> None:
         count = math.prod(self.shape)
@@ -54,7 +65,7 @@ class Region:
                 self._alias().copy_(value.in_full())
             return
         room = self.storage_bytes // self.dtype.itemsize
-        before = Contents.UNSET if count >= room else gpu().hooks.gpu_contents(self.address)
+        before = Contents.UNSET if count >= room else self.contents
         keeps_bytes = value.data is not None or before >= Contents.MADE_UP
         if keeps_bytes and room <= made_up.most_elements(self.dtype):
             if count < room and before < Contents.MADE_UP:
@@ -72,8 +83,7 @@ class Region:
     def doubt(self) -> None:
         """Code that was not run here may have changed it."""
         if not self.on_host:
-            contents = gpu().hooks.gpu_contents(self.address)
-            self.mark(min(max(contents, Contents.UNKNOWN), Contents.MADE_UP))
+            self.mark(min(max(self.contents, Contents.UNKNOWN), Contents.MADE_UP))
 
     def mark(self, contents: int) -> None:
         gpu().hooks.gpu_set_contents(self.address, contents)

@@ -50,6 +50,7 @@ class Gpu:
         self.hooks.gpu_set_contents.argtypes = ctypes.c_void_p, ctypes.c_int
         self.unlimited = ctypes.c_int.in_dll(self.driver, "gpu_unlimited")
         self.group_size = ctypes.c_int.in_dll(self.driver, "gpu_group_size")
+        self.summed_over = ctypes.c_int.in_dll(self.driver, "gpu_summed_over")
         self.capturing = ctypes.c_uint32.in_dll(self.driver, "gpu_capturing")
         self.digest = ctypes.c_uint64.in_dll(self.hooks, "gpu_digest")
         self.ops = ctypes.c_uint64.in_dll(self.hooks, "gpu_ops")

@@ -16,7 +16,7 @@ from torchgate.worker.simulate import fake_group
 from torchgate.worker.simulate.gpu import contents
 from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.torch_api import ops, patches
 from torchgate.worker.torch_api.tensors import is_fake, tensors
 
 
@@ -66,19 +66,20 @@ def _collective(
     with Unobserved():
         operands = [own for each in arguments if (own := tensors([each]))]
         on_device = operands and operands[0][0].is_cuda and not is_fake(operands[0][0])
-        objects = {
-            names.class_of(each): each for each in arguments if isinstance(each, torch.ScriptObject)
-        }
         if on_device:
-            ranks = torch.distributed.ProcessGroup.unbox(objects["ProcessGroup"]).size()
-            gpu().group_size.value = ranks
+            group = next(each for each in arguments if isinstance(each, torch.ScriptObject))
+            gpu().group_size.value = torch.distributed.ProcessGroup.unbox(group).size()
+            gpu().summed_over.value = 1
+            before = [
+                (own, own.contents) for own in filter(None, map(contents.region_of, operands[0]))
+            ]
     result = run(*arguments, **keywords)
     if on_device:
         with Unobserved():
-            sums = "ReduceOp" in objects and objects["ReduceOp"].op() == int(
-                torch.distributed.ReduceOp.SUM
-            )
-            _give_values(name, operands, ranks if sums else 1, sent)
+            # torch may have filled the results from a buffer that only NCCL would have written.
+            for region, state in before:
+                region.mark(state)
+            _give_values(name, operands, gpu().summed_over.value, sent)
     return result
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from torchgate.virtual.cuda.records import MAX_WHOLE_NUMBERS, Caller
+from torchgate.virtual.cuda.records import MAX_WHOLE_NUMBERS, Caller, Contents
 from torchgate.worker.simulate.gpu import contents, reads
 from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.contents import Region, region_of
@@ -91,9 +91,17 @@ def _computed(op: Signature, regions: dict[str, Any], targets: list[Region]) -> 
     """Another library's op would run the user's code a second time."""
     if not op.is_torchs_own:
         return None
-    changed = len(leaves([regions[each] for each in op.written], Region))
-    results = [Value(each.shape, each.dtype) for each in targets[changed:]]
-    return compute(op, mapped(regions, Region, Region.load), results)
+    changed = leaves([regions[each] for each in op.written], Region)
+    arguments = mapped(regions, Region, Region.load)
+    for name in set(op.written) - op.unread:
+        arguments[name] = mapped(regions[name], Region, Region.load_to_change)
+    taken = {each.address for each in leaves(regions, Region)}
+    for result in targets[len(changed) :]:
+        if not (result.on_host or result.address in taken):
+            result.mark(Contents.UNSET)  # The rest of its storage was the kernel's own.
+    return compute(
+        op, arguments, [Value(each.shape, each.dtype) for each in targets[len(changed) :]]
+    )
 
 
 def _store(op: Signature, targets: list[Region], values: list[Value] | None) -> None:
