@@ -68,7 +68,7 @@ PROGRAMS = {
     "nanoGPT sample.py": (
         "nanogpt",
         "sample.py",
-        {"virtual": "h100", "step": "model:GPT.generate"},
+        {"virtual": "h100", "step": "model:GPT.generate", "warmup": 1, "steps": 2},
     ),
     "Trainer, GPT-2": ("", "trainer.py", {"virtual": "h100"}),
     "timm train.py": ("timm", "train.py --data-dir images", {"virtual": "rtx4090"}),

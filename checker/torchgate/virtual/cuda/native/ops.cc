@@ -26,6 +26,11 @@ using c10::DispatchKey;
 using c10::DispatchKeySet;
 using Tensors = c10::SmallVector<const at::Tensor *, 8>;
 
+// Computing with more floats that were made up would only take time.
+constexpr int FEW_FLOATS = 256;
+// Sizes within a factor of 2 are located so many times as often as one size is.
+constexpr uint32_t ALIKE_SIZES = 10;
+
 // By the address of each storage. These outlive every tensor, and so are never destroyed.
 auto &contents = *new std::unordered_map<const void *, int>;
 auto &contents_lock = *new std::mutex;
@@ -54,6 +59,10 @@ void set_contents(const void *address, int state) {
 const void *address_of(const at::Tensor &tensor) { return tensor.storage().data_ptr().get(); }
 bool is_whole(const at::Tensor &tensor) { return c10::isIntegralType(tensor.scalar_type(), true); }
 bool has_bytes(const at::Tensor &tensor) { return contents_at(address_of(tensor)) >= MADE_UP; }
+bool is_worth_reading(const at::Tensor &tensor) {
+  int state = contents_at(address_of(tensor));
+  return state == REAL || (state == MADE_UP && (is_whole(tensor) || tensor.numel() <= FEW_FLOATS));
+}
 bool is_small(const at::Tensor &tensor) {
   return tensor.storage().nbytes() / tensor.element_size() <= (is_whole(tensor) ? MAX_WHOLE_NUMBERS : MAX_FLOATS);
 }
@@ -89,6 +98,7 @@ class Hook : public c10::OperatorKernel {
         reads((op.hasTag(at::Tag::dynamic_output_shape) && name != "aten::index") ||
               name == "aten::_local_scalar_dense" ||
               name == "aten::equal" || name == "torchvision::nms"),
+        random(op.hasTag(at::Tag::nondeterministic_seeded)),
         copies(name == "aten::copy_"),
         draws(name == "aten::uniform_" || name == "aten::normal_") {}
 
@@ -123,7 +133,7 @@ class Hook : public c10::OperatorKernel {
   const char *const lasting_name = strdup(name.c_str());
   // Whether large whole numbers that it gives are worth a sample, and whether it reads values.
   const bool elementwise, reads;
-  const bool copies, draws;
+  const bool random, copies, draws;
 
   void note(c10::ArrayRef<c10::IValue> arguments) {
     Tensors tensors;
@@ -185,14 +195,16 @@ class Hook : public c10::OperatorKernel {
       if (!tensor->is_cuda()) {
         if (copies) return true;
       } else if (is_small(*tensor)) {
-        if (is_whole(*tensor) || has_bytes(*tensor) || gpu_capturing) return true;
+        // Attention and dropout also give a seed or a mask, which only their backward pass reads.
+        bool steers = is_whole(*tensor) && !(random && !is_whole(*written[0]));
+        if (steers || has_bytes(*tensor) || gpu_capturing) return true;
         has_small |= tensor->numel() > 0;
       } else if (is_whole(*tensor) && elementwise) {
         return true;
       }
     }
     for (const at::Tensor *tensor : read)
-      if (has_small && tensor->is_cuda() && tensor->numel() && !has_bytes(*tensor)) return false;
+      if (has_small && tensor->is_cuda() && tensor->numel() && !is_worth_reading(*tensor)) return false;
     return has_small;
   }
 
@@ -245,7 +257,9 @@ void follow_allocator() {
       set_contents((void *)entry.addr_, UNSET);
       gpu_allocated += entry.size_;
       gpu_allocation_ended();
-      bool is_located = ++allocations[(uintptr_t)gpu_op * 0x9e3779b97f4a7c15 + entry.size_] <= gpu_most_located;
+      uint64_t op = (uintptr_t)gpu_op * 0x9e3779b97f4a7c15;
+      uint32_t same = ++allocations[op + entry.size_], alike = ++allocations[op - __builtin_clzll(entry.size_ | 1) - 1];
+      bool is_located = same <= gpu_most_located && (same == 1 ? gpu_most_located : alike / ALIKE_SIZES < gpu_most_located);
       gpu_record(ALLOCATE, is_located ? "located" : nullptr, nullptr, entry.size_, entry.addr_);
       if (is_located) gpu_hurry();
     } else if (entry.action_ == Entry::FREE_REQUESTED) {
