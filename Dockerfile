@@ -5,7 +5,7 @@ FROM ${BASE}
 ARG PLATFORM=CPU
 
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates git valgrind \
+ && apt-get install -y --no-install-recommends ca-certificates g++ git valgrind \
  && rm -rf /var/lib/apt/lists/*
 
 COPY requirements/xla.txt /tmp/
@@ -28,5 +28,8 @@ RUN useradd --uid 1001 --create-home torchgate \
  && git config --system --add safe.directory '*'
 USER 1001
 ENV PATH=/opt/torch/bin:$PATH PJRT_DEVICE=${PLATFORM}
+# Builds the virtual GPU's library into the user's cache, and shows that it works.
+RUN mkdir /tmp/first && cd /tmp/first \
+ && torchgate init --virtual h100 && torchgate update && rm -rf /tmp/first
 WORKDIR /project
 CMD ["torchgate", "check"]

@@ -9,6 +9,7 @@ import pickle
 import resource
 import shutil
 import sys
+from base64 import b64encode
 from pathlib import Path
 
 import numpy
@@ -57,10 +58,19 @@ TITAN = (
     "--model.hf_assets_path tests/assets/tokenizer --training.dataset c4_test "
     "--training.dataset_path corpus"
 )
-# torchtitan's run_train.sh sets this. Its published runs were on H100s with 96 GB.
-TITAN_OPTIONS = {"virtual": "h100-96", "env": {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}}
+# The published runs were of December 2024's code, on H100s with 96 GB.
+PUBLISHED = (
+    "train.py --job.config_file train_configs/llama3_8b.toml --model.tokenizer_path tokens "
+    "--training.dataset c4_test --training.dataset_path corpus --training.batch_size 2"
+)
 POLICY = "chips:\n  h100-96: {like: h100, memory: 95 GiB, bandwidth: 2.4 TB/s}\n"
-PUBLISHED = f"{TITAN} --training.local_batch_size 2"
+
+
+def titan(ranks: int, variable: str = "PYTORCH_ALLOC_CONF") -> dict[str, object]:
+    """Each version's own shell script sets this variable."""
+    return {"virtual": "h100-96", "ranks": ranks, "env": {variable: "expandable_segments:True"}}
+
+
 # Its checkout, its command and its options.
 PROGRAMS = {
     "nanoGPT train.py, eager": ("nanogpt", "train.py --compile=False", {"virtual": "a100-40"}),
@@ -73,16 +83,21 @@ PROGRAMS = {
     "Trainer, GPT-2": ("", "trainer.py", {"virtual": "h100"}),
     "timm train.py": ("timm", "train.py --data-dir images", {"virtual": "rtx4090"}),
     "Llama 3 8B, transformers, 64 ranks": ("", "llama.py", {"virtual": "h100", "ranks": 64}),
-    "torchtitan, 8 ranks": ("torchtitan", TITAN, TITAN_OPTIONS | {"ranks": 8}),
-    "torchtitan, 64 ranks": ("torchtitan", TITAN, TITAN_OPTIONS | {"ranks": 64}),
+    "torchtitan, 8 ranks": ("torchtitan", TITAN, titan(8)),
+    "torchtitan, 64 ranks": ("torchtitan", TITAN, titan(64)),
+    "torchtitan, batch 2, 8 ranks": (
+        "torchtitan",
+        f"{TITAN} --training.local_batch_size 2",
+        titan(8),
+    ),
     **{
-        f"torchtitan, batch 2, {ranks} ranks, {how}": (
-            "torchtitan",
+        f"torchtitan of 2024, {ranks} ranks, {how}": (
+            "published",
             PUBLISHED + flag,
-            TITAN_OPTIONS | {"ranks": ranks},
+            titan(ranks, "PYTORCH_CUDA_ALLOC_CONF"),
         )
         for ranks in (8, 128)
-        for how, flag in (("eager", ""), ("compiled", " --compile.enable"))
+        for how, flag in (("eager", ""), ("compiled", " --training.compile"))
     },
 }
 
@@ -104,7 +119,12 @@ def make_data(scratch: Project, checkout: str, command: str, python: str) -> Non
         (folder := root / "images" / split / "grey").mkdir(parents=True)
         for number in range(count):
             Image.new("RGB", (256, 256), "grey").save(folder / f"{number}.jpg")
-    if checkout == "torchtitan":
+    if checkout == "published":  # The tokenizer gives the size of the vocabulary.
+        tokens = (n.to_bytes(1 if n < 256 else 3, "big") for n in range(128_000))
+        scratch.write(
+            "tokens", "".join(f"{b64encode(t).decode()} {n}\n" for n, t in enumerate(tokens))
+        )
+    if checkout in ("torchtitan", "published"):
         words = (" ".join(map(str, random.integers(1000, size=500))) for _ in range(500))
         scratch.write("corpus/data.json", "\n".join(json.dumps({"text": each}) for each in words))
     scratch.write("trainer.py", TRAINER)
@@ -149,6 +169,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for checkout in ("nanogpt", "timm", "torchtitan"):
         parser.add_argument(f"--{checkout}", type=Path, help="its checkout")
+    parser.add_argument("--published", type=Path, help="a checkout of torchtitan at 3f20451")
     parser.add_argument("--python", default=sys.executable, help="has requirements/benchmarks.txt")
     parser.add_argument("-k", default="", help="only the programs with this in their names")
     parser.add_argument("--keep", type=Path, help="copy the one program's project here")

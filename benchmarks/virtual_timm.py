@@ -19,7 +19,7 @@ def declare(name, size, batch):
     @workload(name=name, virtual="rtx4090", warmup=1, steps=1, timeout=120)
     def infer(device):
         torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-        model = timm.create_model(name, global_pool="fast").to(device).eval()
+        model = timm.create_model(name).to(device).eval()
         images = torch.randn(batch, 3, size, size, device=device)
 
         def step():

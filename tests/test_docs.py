@@ -70,11 +70,16 @@ def test_every_rule_metric_and_option_is_documented():
 
 def write_side(project, sign):
     for rule, diff in DIFFS.items():
-        device = "cpu" if "```diff cpu" in SECTIONS[rule] else "xla"
+        device = BLOCK.search(SECTIONS[rule])[2].strip() or "xla"
+        where = "virtual='h100'" if device == "cuda" else f"device={device!r}"
         body = "\n".join(line[1:] for line in diff.splitlines() if line[:1] in (" ", sign))
         env = {"CPU_NUM_DEVICES": 4} if "xs." in diff else {}
         head = "import collections, copy, itertools, logging, torch_xla, torchvision\nimport torch_xla.distributed.spmd as xs\n"
-        head += f"@workload(device={device!r}, name={rule!r}, timing=False, env={env})\ndef example(device):\n"
+        if device == "cuda":
+            head = "import itertools\n"
+        head += (
+            f"@workload({where}, name={rule!r}, timing=False, env={env})\ndef example(device):\n"
+        )
         if not env:
             head += "    x, w = torch.randn(64, 64).to(device), torch.randn(64, 64).to(device)\n"
         head += "    steps = itertools.count(1)\n"

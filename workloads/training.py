@@ -1,4 +1,4 @@
-"""Training steps: a small classifier and a small transformer."""
+"""Training steps: a small classifier, a small transformer, and one at full size for a GPU."""
 
 import torch
 from torch import nn
@@ -34,3 +34,16 @@ def transformer(device):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     tokens = torch.randint(100, (4, 17))
     return trainer(model, optimizer, tokens[:, :-1].to(device), tokens[:, 1:].to(device))
+
+
+@workload(virtual="h100")
+def transformer_gpu(device):
+    """300 million weights, which take no memory here."""
+    with device:
+        layers = [nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(16)]
+        model = nn.Sequential(nn.Embedding(50304, 1024), *layers, nn.Linear(1024, 50304))
+        tokens = torch.randint(50304, (16, 1025))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    return trainer(
+        torch.autocast("cuda", torch.bfloat16)(model), optimizer, tokens[:, :-1], tokens[:, 1:]
+    )

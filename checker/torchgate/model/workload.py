@@ -117,6 +117,8 @@ class Workload:
         return self.warmup - bool(self.script)
 
     def closest(self, declared: Iterable[Workload]) -> Workload | None:
-        """The one with this name and device."""
+        """The one with this name and device. Several may differ in their virtual chips."""
         alike = (w for w in declared if (w.name, w.device) == (self.name, self.device))
-        return next(alike, None)
+        return min(
+            alike, key=lambda w: (w.virtual != self.virtual, w.line != self.line), default=None
+        )

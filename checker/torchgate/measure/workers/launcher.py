@@ -213,7 +213,8 @@ class Launcher:
             with self.lock:
                 return self._libraries(env, framework, imports, variables, access).fork(own.root)
 
-        name = uuid.uuid5(uuid.UUID(self.code), f"{workload.device} {workload.name}").hex[:16]
+        label = f"{workload.device} {workload.virtual} {workload.name}"
+        name = uuid.uuid5(uuid.UUID(self.code), label).hex[:16]
         on_read = partial(reads.note, may_write=access.allows) if reads else None
         worker, view = self.views.start(fork, self._entry(), access, name, on_read)
         with ExitStack() as on_failure:

@@ -141,7 +141,7 @@ def explain(error: BaseException) -> Failure:
 
 def _needs_gpu(error: BaseException, summary: traceback.TracebackException) -> bool:
     """By torch's words, a library's, or those of the program's own check."""
-    if FOLDER_VARIABLE in os.environ or os.path.exists("/dev/nvidiactl"):
+    if FOLDER_VARIABLE in os.environ:
         return False
     last_line = (summary.stack[-1].line or "") if summary.stack else ""
     return bool(_NO_GPU.search(f"{error} {last_line if isinstance(error, AssertionError) else ''}"))

@@ -79,7 +79,6 @@ DYNAMO_COUNTERS = Name("torch._dynamo.utils:counters")
 GRAPH_BREAKS = Name("torch._dynamo.utils:graph_break_reasons")
 COMPILED_CALL = Function("torch._dynamo.eval_frame:compile_wrapper")
 UNCOMPILED_CALL = Function("torch._dynamo.eval_frame:_fn")
-SET_FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame.set_code_exec_strategy")
 FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame._FrameExecStrategy")
 SKIP_FRAME = Name("torch:_C._dynamo.eval_frame._FrameAction.SKIP")
 # Dynamo's own frames stand between a call and a function that is kept from being compiled.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api import names, versions
 from torchgate.worker.torch_api.import_hooks import after_import
 from torchgate.worker.torch_api.lookup import Name
 
@@ -27,8 +27,10 @@ def hidden_from_dynamo(function: Callable[..., Any], from_dynamo: bool = True) -
 
 def never_compiled(function: F) -> F:
     """Like `hidden_from_dynamo`, but with no wrapper, whose calls would count as the user's."""
+    if not versions.SET_FRAME_STRATEGY.exists():
+        return cast(F, hidden_from_dynamo(function))
     skip = names.SKIP_FRAME.value
-    names.SET_FRAME_STRATEGY(function.__code__, names.FRAME_STRATEGY(skip, skip))
+    versions.SET_FRAME_STRATEGY(function.__code__, names.FRAME_STRATEGY(skip, skip))
     return function
 
 

@@ -11,3 +11,5 @@ GUARDS_IGNORE_MODES = Name(
 )
 # Without a tag, the processes that time different code could share Inductor's cache entries.
 CACHE_KEY_TAG = Name("torch.compiler.config:cache_key_tag")
+# From 2.7 on, Dynamo can be told to skip a function's code with all that it calls.
+SET_FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame.set_code_exec_strategy")

@@ -37,7 +37,7 @@ class Allocations:
             if kind == _FREE:
                 if self.copied is None:
                     self.copied = dict(by_stack)
-                by_stack[owners.pop(detail)] -= size
+                by_stack[owners.pop(detail, ())] -= size
                 live -= size
             elif kind == _ALLOCATE:
                 if is_located or is_exact:
