@@ -22,7 +22,7 @@ TRAIN = """
 import torch
 assert torch.cuda.is_available()
 with torch.device("cuda"):
-    model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(300)))
+    model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(150)))
     batch, total = torch.randn(4096, 1024), 0
 optimizer = torch.optim.SGD(model.parameters())
 for number in range(1000):
@@ -39,19 +39,20 @@ def test_a_script_is_gated_from_init_to_a_regression_against_its_base(project):
     project.write("train.py", TRAIN)
     failed = project.torchgate("profile", "--", "train.py", expect=3)
     assert "--virtual" in failed.out and "train.py:3" in failed.out
-    project.torchgate("init", "--virtual", "RTX 4090", "train.py", expect=0)
+    project.torchgate("init", "--virtual", "RTX 4090", "--steps", "3", "train.py", expect=0)
     assert 'virtual="rtx4090"' in (project.root / "workloads/train_script.py").read_text()
     project.torchgate("update", expect=0)
     cost = project.baseline("cuda-virtual.rtx4090", "train")["cost"]
-    assert cost["flops"] == 2 * (3 * 300 - 1) * 2 * 4096 * 1024**2
-    assert cost["saved_bytes"] == 300 * 4096 * 1024 * 4
+    assert cost["flops"] == 2 * (3 * 150 - 1) * 2 * 4096 * 1024**2
+    assert cost["saved_bytes"] == 150 * 4096 * 1024 * 4
+    assert cost["dispatched_ops"] > 2000
     project.commit()
-    for edit, rule in (
-        ("total = total + loss", "leak"),
-        ("if number % 3 == 0: print(loss.item())", "host-sync"),
+    for edit, rule, options in (
+        ("total = total + loss", "leak", ()),
+        ("if number % 3 == 0: print(loss.item())", "host-sync", ("--against", "HEAD")),
     ):
         project.write("train.py", TRAIN.replace("# edit", edit))
-        [finding] = project.check("--against", "HEAD", expect=1).findings("train", "regression")
+        [finding] = project.check(*options, expect=1).findings("train", "regression")
         assert (finding["rule"], sources(finding)[0]) == (rule, edit)
 
 

@@ -40,7 +40,7 @@ class Region:
     def load(self) -> Value:
         contents = self.contents
         if contents >= Contents.MADE_UP:
-            return made_up.known(self._alias(), contents == Contents.REAL)
+            return made_up.known(self.alias(), contents == Contents.REAL)
         sample = _samples[self.address] if contents == Contents.SAMPLED else None
         return Value(
             self.shape, self.dtype, sample=None if sample is None else sample.to(self.dtype)
@@ -62,7 +62,7 @@ class Region:
         if self.on_host:
             # A larger download stays the zeros that the stand-in left, which take no memory.
             if value.data is not None or count <= MAX_WHOLE_NUMBERS:
-                self._alias().copy_(value.in_full())
+                self.alias().copy_(value.in_full())
             return
         room = self.storage_bytes // self.dtype.itemsize
         before = Contents.UNSET if count >= room else self.contents
@@ -70,7 +70,7 @@ class Region:
         if keeps_bytes and room <= made_up.most_elements(self.dtype):
             if count < room and before < Contents.MADE_UP:
                 self._fill_the_rest(room, before)
-            self._alias().copy_(value.in_full())
+            self.alias().copy_(value.in_full())
             real = value.real and before in (Contents.UNSET, Contents.REAL)
             self.mark(Contents.REAL if real else Contents.MADE_UP)
         elif value.is_whole and (value.data is not None or value.sample is not None):
@@ -93,9 +93,9 @@ class Region:
         if before == Contents.UNSET:
             gpu().driver.gpu_zero(self.address, self.storage_bytes)
         else:
-            whole._alias().copy_(whole.load().in_full())
+            whole.alias().copy_(whole.load().in_full())
 
-    def _alias(self) -> Any:
+    def alias(self) -> Any:
         storage = names.STORAGE_AT(self.address, _HOST, self.storage_bytes)
         alias = torch.empty(0, dtype=self.dtype).set_(storage, self.offset, self.shape, self.stride)
         return alias.conj() if self.conjugate else alias
