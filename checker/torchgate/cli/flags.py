@@ -47,7 +47,7 @@ project = group(
 virtual = click.option(
     "--virtual",
     metavar="CHIP",
-    help="Measure a script, or each cuda workload, on this virtual GPU.",
+    help="Measure a script, or each workload of its device, on this virtual GPU or TPU.",
 )
 selection = group(
     click.option(

@@ -18,9 +18,11 @@ from torchgate.cli.console import emit
 from torchgate.cli.project import Project
 from torchgate.formats import files
 from torchgate.measure.repo import device_guess, requirements
+from torchgate.model.chips import device_of_chip
 from torchgate.model.errors import InputError
 from torchgate.model.policy import POLICY_FILES
 from torchgate.model.workload import DEFAULT_FOLDER, Workload
+from torchgate.virtual.xla import launcher as virtual_tpu
 
 _PACKAGES = {"cpu": "torch", "xla": "torch==2.9.0 torch_xla==2.9.0", "tpu": "torch torch_tpu"}
 _FRAMEWORKS = {"cpu": ["torch"], "xla": ["torch", "torch_xla"], "tpu": ["torch", "torch_tpu"]}
@@ -68,12 +70,15 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         unknown = requirements.not_installed(*place)
     else:
         script.refuse_options(given)
-        device = "cpu" if given["virtual"] else device or device_guess.of_project(Path.cwd())
+        device = device_of_chip(given["virtual"]) if given["virtual"] else device
+        device = device or device_guess.of_project(Path.cwd())
         first = f"{DEFAULT_FOLDER}/train_step.py", "workload.txt"
         arguments = _listed(
             {"virtual": given["virtual"]} if given["virtual"] else {"device": device}
         )
-        packages, unknown = _PACKAGES[device], []
+        packages, unknown = _PACKAGES.get(device, "torch"), []
+    if given["virtual"] and device == "xla":
+        packages += f" {virtual_tpu.PACKAGES}"
     values = {"packages": packages, "action": action, "arguments": arguments}
     _create(*first, values)
     _create(POLICY_FILES[0], "policy.yml", values)

@@ -13,6 +13,7 @@ from torchgate.cli import flags
 from torchgate.measure.repo import device_guess
 from torchgate.measure.workers import libraries
 from torchgate.model import scripts
+from torchgate.model.chips import device_of_chip
 from torchgate.model.errors import InputError
 from torchgate.model.workload import Workload
 
@@ -61,7 +62,7 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
         if words[0] != "-m" and not Path(words[0]).exists():
             raise ValueError(f"{words[0]}: no such file")
         virtual = given["virtual"] or None
-        guessed = "cuda" if virtual else device_guess.of_script(root, words)
+        guessed = device_of_chip(virtual) if virtual else device_guess.of_script(root, words)
         device = given["devices"][0] if given["devices"] else guessed
         file = libraries.script_file(root, words)
         name = os.path.relpath(file, root) if file else scripts.program_of(words)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from torchgate.model.chips import Chip
+from torchgate.model.chips import Chip, Slice, device_of_chip
 
 _MIB = 1 << 20
 _GB = 10**9
@@ -22,10 +23,40 @@ _GPUS = (
     ("rtx4090", "NVIDIA GeForce RTX 4090", (8, 9), 128, 24_564, 72, 1008),
     ("rtx5090", "NVIDIA GeForce RTX 5090", (12, 0), 170, 32_607, 96, 1792),
 )
-CHIPS = {
-    name: Chip(name, label, capability, cores, memory * _MIB, cache * _MIB, bandwidth * _GB)
-    for name, label, capability, cores, memory, cache, bandwidth in _GPUS
+# From Google's page for each generation: its kind, MiB that a program can use, GB/s, TFLOPS in
+# bfloat16, GHz, cores, the matrix unit's width, its gain with int8, and GB/s of one link one way.
+_TPUS = {
+    "v4": ("TPU v4", 32 * 1024 - 1283, 1200, 275, 1.05, 2, 128, 1, 50),
+    "v5e": ("TPU v5 lite", 16 * 1024 - 258, 819, 197, 1.5, 1, 128, 2, 50),
+    "v5p": ("TPU v5", 96 * 1024 - 263, 2765, 459, 1.75, 2, 128, 2, 100),
+    "v6e": ("TPU v6 lite", 32_256 - 260, 1638, 918, 1.75, 1, 256, 2, 100),
 }
+# The generations with two cores have an interconnect of three axes, and count cores in a name.
+_TOPOLOGIES = {
+    1: ((1, 1), (2, 1), (2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16)),
+    2: (
+        *((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4)),
+        *((4, 4, 4), (4, 4, 8), (4, 4, 12), (4, 8, 8)),
+    ),
+}
+_SMALLEST_TORUS = {1: 256, 2: 64}
+
+
+def _slices(generation: str) -> Iterator[Chip]:
+    label, memory, bandwidth, flops, clock, cores, width, int8, link = _TPUS[generation]
+    for topology in _TOPOLOGIES[cores]:
+        count = math.prod(topology)
+        name = f"{generation}-{count * cores}"
+        rates = flops * 1e12, clock * 1e9, cores, width, int8, link * _GB
+        is_torus = count >= _SMALLEST_TORUS[cores]
+        tpu = Slice(name.replace("v5e", "v5litepod"), topology, is_torus, *rates)
+        yield Chip(name, label, memory * _MIB, bandwidth * _GB, tpu=tpu)
+
+
+CHIPS = {
+    name: Chip(name, label, memory * _MIB, bandwidth * _GB, capability, cores, cache * _MIB)
+    for name, label, capability, cores, memory, cache, bandwidth in _GPUS
+} | {chip.name: chip for generation in _TPUS for chip in _slices(generation)}
 
 
 def named(name: str, own: Mapping[str, Chip]) -> Chip | None:
@@ -38,12 +69,17 @@ def named(name: str, own: Mapping[str, Chip]) -> Chip | None:
 def find(name: str, own: Mapping[str, Chip]) -> Chip:
     if chip := named(name, own):
         return chip
-    known = {_letters(each): each for each in (*CHIPS, *own)}
+    known = {
+        _letters(each): each
+        for each in (*CHIPS, *own)
+        if device_of_chip(each) == device_of_chip(name)
+    }
     nearest = [known[each] for each in difflib.get_close_matches(_letters(name), known, 3, 0.5)]
+    gpus = (each for each in (*CHIPS, *own) if device_of_chip(each) == "cuda")
     hint = (
         f"the nearest are {', '.join(nearest)}"
         if nearest[1:]
-        else f"the chips are {', '.join(known.values())}"
+        else f"the chips are {', '.join((*gpus, *(f'{each}-N' for each in _TPUS)))}"
     )
     raise ValueError(
         f"there is no chip {name[:60]!r}; {hint}, and chips: in the policy adds others"
@@ -51,4 +87,4 @@ def find(name: str, own: Mapping[str, Chip]) -> Chip:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"[\W_]", "", name.lower().replace("litepod", "e"))

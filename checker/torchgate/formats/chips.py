@@ -11,7 +11,7 @@ from typing import Any
 from torchgate.estimate import chips
 from torchgate.formats import quantities
 from torchgate.formats.document import Document
-from torchgate.model.chips import CHIP_PATTERN, Chip
+from torchgate.model.chips import CHIP_PATTERN, Chip, device_of_chip
 
 _MOST_BYTES = 1 << 48
 
@@ -32,7 +32,12 @@ def _like(name: str, like: str | None) -> Chip:
         raise ValueError("a chip's name has up to 40 small letters, digits, - and _")
     if like is None and name not in chips.CHIPS:
         raise ValueError("say which listed chip it is most like, as in `like: h100`")
-    return chips.find(like or name, {})
+    chip = chips.find(like or name, {})
+    if chip.device != device_of_chip(name):
+        raise ValueError(
+            f"the names of TPUs, and no others, start as in {chip.name if chip.tpu else 'v6e'}-own"
+        )
+    return chip
 
 
 def _label(text: str) -> str:

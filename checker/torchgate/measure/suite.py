@@ -70,10 +70,10 @@ def on_its_chip(workload: Workload, options: Options) -> Workload:
             options.virtual
             and (chosen := chips.find(options.virtual, options.chips)).device == workload.device
         ):
-            chip, workload = chosen, replace(workload, shapes_only=False)
+            chip, workload = chosen, replace(workload, shapes_only=False, instructions=False)
+        return replace(workload, virtual=chip.name, chip=chip, timing=False) if chip else workload
     except ValueError as error:
         raise InputError(f"{workload.file}:{workload.line}: {error}") from None
-    return replace(workload, virtual=chip.name, chip=chip, timing=False) if chip else workload
 
 
 def target_for(workload: Workload, platform: str, variant: str) -> str:
@@ -99,13 +99,14 @@ def discover(launcher: Launcher, options: Options, progress: Progress) -> Suite:
             declared += launcher.declared(file, options, progress.echo(file))
         except WorkerError as error:
             broken.append(Result(file, "", error=error.failure))
+    declared = [on_its_chip(each, options) for each in declared]
     platform = launcher.python.environ.get("PJRT_DEVICE", "")
-    if not platform and any(each.device == "xla" for each in declared):
+    if not platform and any(each.device == "xla" and not each.chip for each in declared):
         platform = "CPU"
         with suppress(WorkerError):  # Reported for each workload that needs the device.
             platform = launcher.platform("xla", {})
     workloads: dict[Key, Workload] = {}
-    for workload in (on_its_chip(each, options) for each in declared):
+    for workload in declared:
         key = target_for(workload, platform, options.variant), workload.name
         if first := workloads.get(key):
             raise InputError(

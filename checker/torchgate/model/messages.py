@@ -31,6 +31,8 @@ class Hints:
     first_traced: int = -1
     # Whether the steady steps all did the same, so that one stands for all.
     steps_are_alike: bool = False
+    # How many steady steps the traced one then stands for, in the lines' counts.
+    repeats: int = 1
     # Whether the process that counted can trace its next step, which saves a second set-up.
     can_trace_at_once: bool = False
     # Whether it ran out of a virtual chip's memory and went on, as to find its batch size.

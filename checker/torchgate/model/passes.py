@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchgate.model.snapshot import Result
+from torchgate.model.snapshot import Fit, Result
 
 
 def combined(first: Result, second: Result) -> Result:
@@ -29,6 +29,11 @@ def combined(first: Result, second: Result) -> Result:
         },
         overheads=first.overheads | second.overheads,
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
-        fit=first.fit or second.fit,
+        fit=_fit(first.fit, second.fit),
         collectives=first.collectives or second.collectives,
     )
+
+
+def _fit(first: Fit | None, second: Fit | None) -> Fit | None:
+    """On a TPU only tracing finds the lines."""
+    return replace(first, largest=first.largest or second.largest) if first and second else first

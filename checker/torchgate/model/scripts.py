@@ -46,7 +46,7 @@ def variables_for(workload: Workload) -> dict[str, str]:
         variables["USE_TORCH_XLA"] = "0"
     if workload.device == "cpu":
         variables |= {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
-    if workload.device == "cpu" or workload.chip:
+    if workload.device == "cpu" or (workload.chip and not workload.chip.tpu):
         # Lightning has torch_xla count the chips, which needs a type even where there are none.
         variables |= {"TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v4-8"}
     return {name: value for name, value in variables.items() if name not in workload.env}

@@ -56,3 +56,8 @@ def ratio(timing: Comparison) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def rounded(figure: str, value: float) -> float:
+    """As it is stored. A figure in seconds, and its parts, have names such as `device_time`."""
+    return float(f"{value:.4g}") if figure.partition(".")[0].endswith("_time") else round(value, 2)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from torchgate.model.chips import MAX_GPUS_IN_A_HOST, Chip
+from torchgate.model.chips import MAX_GPUS_IN_A_HOST, Chip, device_of_chip
 from torchgate.model.targets import TPU_DEVICES
 
 MAX_NAME = 200
@@ -101,8 +101,15 @@ class Workload:
     def _check_virtual(self) -> None:
         if not isinstance(self.virtual, str):
             raise ValueError(f'virtual must name a chip such as "h100", not {self.virtual!r}')
-        if self.device != "cuda":
-            raise ValueError(f"a virtual GPU is the device cuda, not {self.device}")
+        if self.device != (device := device_of_chip(self.virtual)):
+            kind = "TPU" if device == "xla" else "GPU"
+            raise ValueError(f"a virtual {kind} is the device {device}, not {self.device}")
+        if self.instructions:
+            raise ValueError("instructions cannot be counted on a virtual chip")
+        if self.chip and self.chip.tpu and self.ranks not in (None, self.chip.tpu.chips):
+            raise ValueError(
+                f"{self.virtual} has a rank for each chip, so ranks must be {self.chip.tpu.chips}"
+            )
         if self.shapes_only:
             raise ValueError("leave out shapes_only, since a virtual chip holds no large tensor")
 

@@ -43,7 +43,9 @@ from torchgate.rules.recompile import Recompile
 from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
 from torchgate.rules.saved import Saved
+from torchgate.rules.sharding import Sharding
 from torchgate.rules.slow_warning import SlowWarning
+from torchgate.rules.step_time import StepTime
 from torchgate.rules.streams import Streams
 from torchgate.rules.timing import Timing
 from torchgate.rules.upload import Upload
@@ -71,6 +73,7 @@ _DECLARING: tuple[FigureRule, ...] = (
     Upload(),
     Download(),
     Execution(),
+    Sharding(),
     Collectives(),
     Optimizer(),
     InductorFallback(),
@@ -87,6 +90,7 @@ _DECLARING: tuple[FigureRule, ...] = (
     GraphSize(),
     Memory(),
     BytesMoved(),
+    StepTime(),
     PythonOverhead(),
     Warmup(),
 )

@@ -8,9 +8,9 @@ from dataclasses import replace
 from torchgate.model.policy import Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import TPU_DEVICES, device_of
-from torchgate.model.units import KIB, amount
+from torchgate.model.units import KIB
 from torchgate.rules.figure import BeforeAfter, Change, Figure
-from torchgate.rules.rule import Evidence, FigureRule, Kind
+from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
 
 _EAGER_ADVICE = (
     "Every rank waits here. With DDP, no_sync() must cover the forward pass too. With FSDP, check "
@@ -49,14 +49,8 @@ class Collectives(FigureRule):
         return self.advice if device_of(result.target) in TPU_DEVICES else _EAGER_ADVICE
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        name, unit = change.figure.name, change.figure.unit
         sides = evidence.baseline.cost, evidence.result.cost
-        moves = [
-            f"{part.partition('.')[2]} {' → '.join(amount(s.get(part, 0), unit) for s in sides)}"
-            for part in sorted({*sides[0], *sides[1]})
-            if part.startswith(f"{name}.") and sides[0].get(part) != sides[1].get(part)
-        ]
-        said = [f"By kind: {', '.join(moves)}."] if moves else []
+        said = moved_parts("By kind", change.figure, evidence)
         before, after = (each.get("flops", 0) for each in sides)
         if before and change.before and after / before - 1 > change.size / change.before / 2:
             said.append("FLOPs rose with them, so the model itself may have grown.")

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchgate.model.report import Excuse, Finding
 from torchgate.model.snapshot import Result
+from torchgate.model.targets import device_of
 from torchgate.model.units import amount
 from torchgate.rules.rule import Case, Judgement, ResultRule
 
 _FRAGMENTED = (
     "Whether it runs depends on how its memory is fragmented, which is not certain. "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lowers what is reserved."
+)
+_ESTIMATED = (
+    "Its temporaries are our estimate. The TPU compiler may recompute some of them to fit, which "
+    "takes time. These lines hold the most."
 )
 
 
@@ -33,21 +39,20 @@ class DoesNotFit(ResultRule):
         if not result.fit or severity == "ignore":
             return
         fit, has = result.fit, f"the chip has {amount(result.fit.capacity, 'bytes')}"
+        is_tpu = device_of(result.target) == "xla"
         if _excess(result):
             had = case.base_can_excuse and case.base and _excess(case.base) >= _excess(result)
             excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
-            when = (
-                ""
-                if result.cost.get("peak_memory", 0) >= fit.needed
-                else " before its steady steps"
-            )
+            steady = result.cost.get("peak_memory", result.cost.get("device_memory", 0))
+            when = "" if steady >= fit.needed else " before its steady steps"
+            least = "at least " * is_tpu
             yield Judgement(
                 Finding(
                     result.name,
                     result.target,
                     self.id,
                     "note" if excuse else "regression",
-                    f"does not fit: it needs {amount(fit.needed, 'bytes')}{when}, and {has}",
+                    f"does not fit: it needs {least}{amount(fit.needed, 'bytes')}{when}, and {has}",
                     "device_memory",
                     case.baseline.cost.get("device_memory") if case.baseline else None,
                     fit.needed,
@@ -56,6 +61,10 @@ class DoesNotFit(ResultRule):
                     excuse=excuse,
                 )
             )
+        elif is_tpu and (peak := result.cost.get("device_memory", 0)) > fit.capacity:
+            message = f"may not fit: it needs an estimated {amount(peak, 'bytes')}, and {has}"
+            finding = Finding(result.name, result.target, self.id, "note", message)
+            yield Judgement(replace(finding, advice=_ESTIMATED, locations=fit.largest))
         elif (reserved := result.cost.get("reserved_memory", 0)) > fit.capacity:
             message = f"may not fit: the allocator reserves {amount(reserved, 'bytes')}, and {has}"
             yield Judgement(

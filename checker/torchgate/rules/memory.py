@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from torchgate.model.policy import Tolerance
 from torchgate.model.snapshot import Result
-from torchgate.model.units import KIB
+from torchgate.model.units import KIB, amount
 from torchgate.rules import op_changes
 from torchgate.rules.figure import Change, Figure
 from torchgate.rules.rule import (
     Evidence,
     FigureRule,
     Kind,
+    moved_parts,
 )
 
 _LOOSE = Tolerance(0.15, 4 * KIB)
@@ -45,12 +46,30 @@ class Memory(FigureRule):
             incidental=True,
         ),
     )
+    reads = ("barriers",)
     kind = Kind.SIZE
     explains = frozenset({Kind.SIZE})
     names_cause = False
 
     def headline(self, change: Change, result: Result) -> str:
-        return f"{'more' if change.worse else 'less'} {change.figure.label}"
+        said = f"{'more' if change.worse else 'less'} {change.figure.label}"
+        fit = result.fit
+        if (
+            fit
+            and change.figure.name == "device_memory"
+            and change.after > fit.capacity >= change.before
+        ):
+            return f"may no longer fit in {amount(fit.capacity, 'bytes')}: {said}"
+        return said
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        return op_changes.describe(evidence)
+        said = moved_parts("By kind", change.figure, evidence)
+        before, after = (
+            each.cost.get("barriers", 0) for each in (evidence.baseline, evidence.result)
+        )
+        if after < before:
+            said.append(
+                f"Less is rematerialised: the optimization barriers with which checkpointing "
+                f"recomputes activations went from {amount(before)} to {amount(after)}."
+            )
+        return [*said, *op_changes.describe(evidence)]

@@ -67,6 +67,19 @@ class Evidence(Protocol):
     def lines_with_share(self, figure: Figure) -> list[Suspect]: ...
 
 
+def moved_parts(words: str, figure: Figure, evidence: Evidence) -> list[str]:
+    """A sentence on those parts of a figure that changed, such as `collectives.all-gather`."""
+    sides = evidence.baseline.cost, evidence.result.cost
+    moves = []
+    for part in sorted(
+        each for each in {*sides[0], *sides[1]} if each.startswith(f"{figure.name}.")
+    ):
+        before, after = (amount(side.get(part, 0), figure.unit) for side in sides)
+        if before != after:
+            moves.append(f"{part.partition('.')[2]} {before} → {after}")
+    return [f"{words}: {', '.join(moves)}."] if moves else []
+
+
 @dataclass(frozen=True)
 class Case:
     """One rank of one workload, with all that it is judged against."""

@@ -1,14 +1,16 @@
-"""Builds a native library on first use, and keeps it for later runs."""
+"""Builds a native library or a program on first use, and keeps it for later runs."""
 
 from __future__ import annotations
 
 import fcntl
 import hashlib
+import json
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +18,14 @@ from pathlib import Path
 _INSTALL = "Install one, as with `apt-get install g++`, or name it in {}."
 _COMPILERS = {"CC": ("C", "gcc", "cc", "clang"), "CXX": ("C++", "g++", "c++", "clang++")}
 _CHECKSUMS = "sha256"
+# Finds packages without importing them, which would take seconds.
+_FIND = """
+import importlib.util, json, sys
+specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
+print(json.dumps({n: list(s and s.submodule_search_locations or ()) for n, s in specs.items()}))
+"""
+# Another check may still read what was used so many seconds ago.
+_IN_USE = 6 * 3600
 
 
 class BuildError(Exception):
@@ -41,6 +51,8 @@ def cached(
     key = hashlib.sha256(b"\0".join(inputs)).hexdigest()[:20]
     for place in places:
         if _is_whole(folder := place / f"{name}-{key}"):
+            with suppress(OSError):
+                os.utime(folder)
             return folder
         with suppress(OSError):
             place.mkdir(parents=True, exist_ok=True)
@@ -50,9 +62,20 @@ def cached(
                     _replace(folder, build)
             return folder
     raise BuildError(
-        f"its library could not be written to {places[0]}",
+        f"it could not write to {places[0]}",
         "Set XDG_CACHE_HOME to a folder that can be written.",
     )
+
+
+def prune(place: Path, most_bytes: int) -> None:
+    """Delete the folders that were used longest ago, until the rest are within a size."""
+    with suppress(OSError):
+        used = {each: each.stat().st_mtime for each in place.iterdir() if each.is_dir()}
+        for folder in sorted(used, key=lambda each: -used[each]):
+            most_bytes -= sum(each.stat().st_size for each in folder.iterdir())
+            if most_bytes < 0 and used[folder] < time.time() - _IN_USE:
+                shutil.rmtree(folder)
+                Path(f"{folder}.lock").unlink(missing_ok=True)
 
 
 def _replace(folder: Path, build: Callable[[Path], None]) -> None:
@@ -75,6 +98,18 @@ def _is_whole(folder: Path) -> bool:
         return (folder / _CHECKSUMS).read_bytes() == _checksums(folder).encode()
     except OSError:
         return False
+
+
+def packages(
+    python: Sequence[str], environ: Mapping[str, str], root: Path, names: Sequence[str], advice: str
+) -> dict[str, list[str]]:
+    """The folders of each package in that Python. One that it lacks has none."""
+    command = [*python, "-c", _FIND, *names]
+    done = subprocess.run(command, env=environ, cwd=root, capture_output=True)
+    if done.returncode:
+        output = done.stderr.decode(errors="replace")[-2000:]
+        raise BuildError(f"{python[0]} could not be asked where {names[0]} is", advice, output)
+    return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
 def compiler(variable: str, environ: Mapping[str, str]) -> list[str]:

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 from torchgate.estimate import chips
 from torchgate.measure.options import Options
-from torchgate.model.chips import Chip
+from torchgate.model.chips import Chip, device_of_chip
 from torchgate.model.targets import framework_of
 from torchgate.model.workload import Workload
-from torchgate.virtual.cuda import launcher
 
 
 @dataclass(frozen=True)
 class Framework:
     # The device whose packages are imported.
     device: str = "cpu"
-    # The variables that describe the virtual GPUs, if there are any.
-    gpus: tuple[tuple[str, str], ...] = ()
+    # The virtual chip, if there is one, and how many GPUs of that kind the host has.
+    chip: Chip | None = None
+    gpus: int = 0
 
     @staticmethod
     def of(workload: Workload) -> Framework:
@@ -28,7 +28,7 @@ class Framework:
 
     @staticmethod
     def on(chip: Chip, count: int = 1) -> Framework:
-        return Framework("cuda", tuple(launcher.describing(chip, count).items()))
+        return Framework(chip.device, chip, 0 if chip.tpu else count)
 
 
 TORCH = Framework()
@@ -40,8 +40,12 @@ def likely(text: str, options: Options) -> list[Framework]:
     A wrong guess only costs time, unless the file uses its device as it is imported.
     """
     quoted = re.findall(r"""(?=["']([\w -]{2,40})["'])""", text) if "virtual" in text else []
-    found = (chips.named(name, options.chips) for name in (options.virtual, *quoted) if name)
-    gpus = [Framework.on(chip) for chip in filter(None, found)][:1]
+    chosen = options.virtual if "xla" in text or device_of_chip(options.virtual) != "xla" else ""
+    found = (chips.named(name, options.chips) for name in (chosen, *quoted) if name)
+    named = [Framework.on(chip) for chip in filter(None, found)]
+    gpus = [each for each in named if each.gpus][:1]
+    if tpus := [each for each in named if not each.gpus][:1]:
+        return [*tpus, *gpus]
     if "xla" in text:
         return [Framework("xla"), *gpus]
     return gpus if gpus and ("virtual" in text or "cuda" in text) else [TORCH, *gpus]

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from torchgate.measure.workers.files.supervisor import Handler, supervise
 from torchgate.measure.workers.files.view import Views
 from torchgate.measure.workers.fork_parents import Parents
 from torchgate.measure.workers.frameworks import TORCH, Framework
-from torchgate.measure.workers.process import Echo, Worker, WorkerError
+from torchgate.measure.workers.process import BOOT, Echo, Worker, WorkerError
 from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries, Restart
 from torchgate.model.scripts import variables_for
 from torchgate.model.snapshot import Failure
@@ -34,6 +34,7 @@ from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.model.write_access import WriteAccess
 from torchgate.virtual.building import BuildError
 from torchgate.virtual.cuda import launcher as virtual_gpu
+from torchgate.virtual.xla import launcher as virtual_tpu
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
@@ -182,7 +183,7 @@ class Launcher:
         else:
             worker = self._function_job(workload, env, ahead, reads)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
-        worker.exits_cleanly = known.get((env, workload.device)) == "TPU"
+        worker.exits_cleanly = not workload.chip and known.get((env, workload.device)) == "TPU"
         worker.guards_host_memory = workload.chip is not None
         return worker
 
@@ -332,7 +333,10 @@ class Launcher:
         def start() -> Worker:
             environ = {**self.python.environ, **dict(env)}
             if virtual:
-                environ |= self._virtual_gpu(environ)
+                with _explaining("GPU"):
+                    environ |= virtual_gpu.preloading(
+                        self.python.command, environ, self.checkout.root, self.python.scratch
+                    )
             command = *self.python.wrapper, *self.python.command
             return Worker.start(command, environ, self.checkout.root)
 
@@ -342,15 +346,14 @@ class Launcher:
 
         return self._stage((env, virtual), start, prepare)
 
-    def _virtual_gpu(self, environ: Mapping[str, str]) -> dict[str, str]:
-        python = self.python
-        try:
-            return virtual_gpu.preloading(
-                python.command, environ, self.checkout.root, python.scratch
+    def _chip_variables(self, framework: Framework) -> dict[str, str]:
+        python, chip = self.python, framework.chip
+        if not (chip and chip.tpu):
+            return virtual_gpu.describing(chip, framework.gpus) if chip else {}
+        with _explaining("TPU"):
+            return virtual_tpu.variables(
+                chip, python.command, str(BOOT), python.environ, self.checkout.root, python.scratch
             )
-        except BuildError as error:
-            message = f"the virtual GPU cannot start: {error.problem}"
-            raise WorkerError(Failure(message, error.advice, error.output)) from None
 
     def _framework(self, env: Env, framework: Framework) -> Worker:
         def start() -> Worker:
@@ -378,16 +381,22 @@ class Launcher:
         return Enter(*folders, own.src_first, self.python.scratch)
 
     def _preload(self, worker: Worker, framework: Framework) -> bool:
+        variables = tuple(self._chip_variables(framework).items())
+        request = Preload(framework.device, str(self.checkout.top), self.python.probes, variables)
         try:
-            return worker.call(
-                Preload(
-                    framework.device, str(self.checkout.top), self.python.probes, framework.gpus
-                ),
-                IMPORT_SECONDS,
-            )
+            return worker.call(request, IMPORT_SECONDS)
         except WorkerError as error:
             if error.failure.advice:
                 raise
             message = f"importing torch for {framework.device} {error.failure.message}"
             advice = "Install torch and torch_xla in matching versions."
             raise WorkerError(replace(error.failure, message=message, advice=advice)) from None
+
+
+@contextmanager
+def _explaining(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except BuildError as error:
+        message = f"the virtual {kind} cannot start: {error.problem}"
+        raise WorkerError(Failure(message, error.advice, error.output)) from None

@@ -251,8 +251,8 @@ class Worker:
                 "host-full",
                 f"needs more than {amount(used + left, 'bytes')} on the host, which is all that "
                 "this machine has free",
-                "A large tensor on the virtual GPU takes none. Build the model under "
-                '`with torch.device("cuda"):` or on meta, and load less data at once.',
+                "A large tensor on a virtual chip takes none. Build the model under "
+                "`with torch.device(device):` or on meta, and load less data at once.",
             )
 
     def _drain(self) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,12 +23,6 @@ _HEADERS = (
 )
 _OTHER_NAMES = ("libcuda.so", "libnvidia-ml.so.1")
 _INSTALL = "Install a CUDA build, as `pip install torch` gives on x86-64 Linux. It needs no GPU."
-# Finds the packages without importing them, which would take seconds.
-_FIND = """
-import importlib.util, json
-specs = {name: importlib.util.find_spec(name) for name in ("torch", "nvidia", "triton")}
-print(json.dumps({n: list(s and s.submodule_search_locations or ()) for n, s in specs.items()}))
-"""
 
 
 @dataclass(frozen=True)
@@ -88,11 +80,7 @@ def describing(chip: Chip, count: int) -> dict[str, str]:
 
 
 def _installation(python: Sequence[str], environ: Mapping[str, str], root: Path) -> _Installation:
-    done = subprocess.run([*python, "-c", _FIND], env=environ, cwd=root, capture_output=True)
-    if done.returncode:
-        output = done.stderr.decode(errors="replace")[-2000:]
-        raise BuildError(f"{python[0]} could not be asked where torch is", _INSTALL, output)
-    places = json.loads(done.stdout.splitlines()[-1])
+    places = building.packages(python, environ, root, ("torch", "nvidia", "triton"), _INSTALL)
     torch = root / next(iter(places["torch"]), "")
     if not (places["torch"] and (torch / "version.py").exists()):
         raise BuildError(f"torch is not installed in {python[0]}", _INSTALL)

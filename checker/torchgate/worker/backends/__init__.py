@@ -12,6 +12,7 @@ from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.cpu import Cpu
 from torchgate.worker.backends.torchtpu import TorchTpu
 from torchgate.worker.backends.virtual_gpu import VirtualGpu
+from torchgate.worker.backends.virtual_tpu import VirtualTpu
 from torchgate.worker.backends.xla import Xla
 from torchgate.worker.torch_api import names
 
@@ -26,6 +27,7 @@ __all__ = [
 ]
 
 _BACKENDS: dict[str, type[Backend]] = {"cpu": Cpu, "xla": Xla, "tpu": TorchTpu}
+_VIRTUAL: dict[str, type[Backend]] = {"cuda": VirtualGpu, "xla": VirtualTpu}
 
 
 def backend_class(device: str) -> type[Backend]:
@@ -37,7 +39,7 @@ def backend_for(device: str) -> Backend:
 
 
 def backend_of(workload: Workload) -> Backend:
-    backend = VirtualGpu(workload.device) if workload.chip else backend_for(workload.device)
+    backend = (_VIRTUAL[workload.device] if workload.chip else backend_for)(workload.device)
     if workload.script:
         backend.leave_syncs_to_the_script()
     return backend

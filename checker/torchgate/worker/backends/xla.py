@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from torchgate.model.messages import Hints
+from torchgate.virtual.xla import settings
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
@@ -35,6 +36,7 @@ from torchgate.worker.probes.xla.graphs import Graphs, dump_compiled
 from torchgate.worker.probes.xla.recompiles import Recompiles
 from torchgate.worker.probes.xla.xla_counters import CounterSource, LeanCounters, XlaCounters
 from torchgate.worker.process import frameworks
+from torchgate.worker.simulate.tpu import host
 from torchgate.worker.torch_api import names, ops, patches, xla_loaders
 
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
@@ -60,6 +62,8 @@ class Xla(Backend):
     def preload(cls) -> None:
         frameworks.load("torch_xla", _INSTALL)
         patches.XLA_CACHE.replace(None, lambda *_, **__: None)
+        if settings.is_virtual():
+            host.install()
 
     @classmethod
     def imported(cls) -> bool:

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, TypeVar, overload
 
 from torchgate.model import scripts
+from torchgate.model.chips import device_of_chip
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 from torchgate.worker.passes.stepping import Plan, Runner, follow
 
@@ -83,7 +84,9 @@ def workload(
                 name=base + suffix if suffix else base,
                 file=module.f_code.co_filename,
                 line=module.f_lineno,
-                device=("cpu" if virtual is None else "cuda") if device is None else device,
+                device=("cpu" if virtual is None else device_of_chip(virtual))
+                if device is None
+                else device,
                 warmup=warmup,
                 steps=steps,
                 timeout=DEFAULT_TIMEOUT if timeout is None else timeout,

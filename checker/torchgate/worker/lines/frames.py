@@ -6,12 +6,14 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from types import FrameType
 
 from torchgate.model.snapshot import Location
+from torchgate.model.units import amount
 from torchgate.model.write_access import inside
 from torchgate.worker.lines import modules
 from torchgate.worker.torch_api.names import MODULE_CALL, OPTIMIZER_STEP
@@ -203,3 +205,14 @@ def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
     unique = list({frame[:2]: frame for frame in stack}.values())[:most]
     own = (location(frame, "called from" if n else "") for n, frame in enumerate(unique))
     return (*own, *map(library_location, filter(None, details(stack)[:1])))
+
+
+def largest(held: Mapping[Stack, int], most: int = 5) -> tuple[Location, ...]:
+    """The lines that hold the most bytes."""
+    by_line: Counter[Frame] = Counter()
+    for stack, size in held.items():
+        by_line.update(dict.fromkeys(stack[:1], size))
+    return tuple(
+        location(frame, f"{amount(size, 'bytes')} allocated at")
+        for frame, size in (+by_line).most_common(most)
+    )

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import LibraryLine, Location, Site
+from torchgate.model.units import rounded
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Frame, Stack
 
@@ -133,7 +134,7 @@ class LineCosts:
 
     def _figures(self, entry: Entry, steps: int) -> dict[str, Number]:
         return {
-            figure: round(amount / steps, 2) if figure in self.per_step else amount
+            figure: rounded(figure, amount / steps) if figure in self.per_step else amount
             for figure, amount in sorted(entry.figures.items())
         }
 

@@ -76,6 +76,8 @@ def _counted(request: Count, observer: Observer) -> Counted:
     hints = _hints(result, compiled=workload.shapes_only or dynamo is None or dynamo.frames > 0)
     for probe in list(observer.running.values()):
         hints = probe.hint(hints)
+    if hints.repeats > 1 and any(len(set(each)) > 1 for each in result.steady.counts.values()):
+        hints = replace(hints, steps_are_alike=False, repeats=1)
     traceable = tuple(
         tuple(figure for probe in backend.probes(own, hints) for figure in probe.figures)
         for own in backend.trace_passes(hints)

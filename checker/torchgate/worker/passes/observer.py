@@ -15,7 +15,7 @@ from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
 from torchgate.model.passes import combined
 from torchgate.model.snapshot import Result, Window
-from torchgate.rules import FIGURES
+from torchgate.model.units import rounded
 from torchgate.worker.backends import Backend
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.passes.downsampling import EvenSample
@@ -254,8 +254,4 @@ class Observer:
 
 
 def _rounded(figures: dict[str, Number]) -> dict[str, Number]:
-    times = {name for name, figure in FIGURES.items() if figure.unit == "seconds"}
-    return {
-        name: float(f"{value:.4g}") if name in times else round(value, 2)
-        for name, value in figures.items()
-    }
+    return {name: rounded(name, value) for name, value in figures.items()}

@@ -22,9 +22,14 @@ if __name__ in ("__main__", "__mp_main__"):
     sys.modules["torchgate"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
 
+    from torchgate.virtual.xla.settings import COMPILER_ARGUMENT
     from torchgate.worker.process import server, spawned
 
-    if __name__ == "__main__":
+    if sys.argv[1:] == [COMPILER_ARGUMENT]:
+        from torchgate.virtual.xla import compiler
+
+        compiler.main()
+    elif __name__ == "__main__":
         server.main(int(sys.argv.pop()))
     else:
         spawned.resume()

@@ -60,6 +60,10 @@ def _refuse_spmd(*_: Any, **__: Any) -> None:
 
 
 def _init_process_group(original: Original, backend: Any = "xla", *_: Any, **__: Any) -> None:
+    join_group(original, backend, _replicas)
+
+
+def join_group(original: Original, backend: Any, count: int) -> None:
     """No other process will come to the rendezvous."""
     if str(backend) == "xla":
         importlib.import_module("torch_xla.distributed.xla_backend")
@@ -67,7 +71,7 @@ def _init_process_group(original: Original, backend: Any = "xla", *_: Any, **__:
         names.FAKE_BACKEND.get()
         backend = "fake"
     if not torch.distributed.is_initialized():
-        original(backend, store=torch.distributed.HashStore(), rank=0, world_size=_replicas)
+        original(backend, store=torch.distributed.HashStore(), rank=0, world_size=count)
 
 
 def _rendezvous(original: Original, *arguments: Any, **keywords: Any) -> list[bytes]:

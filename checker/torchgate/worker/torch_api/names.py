@@ -110,3 +110,17 @@ XLA_COUNTER_VALUE = Name("torch_xla:_XLAC._xla_counter_value")
 XLA_PREPARE_TO_EXIT = Name("torch_xla:_prepare_to_exit")
 XLA_TPU_DEVICES = Name("torch_xla._internal.tpu:num_available_devices")
 XLA_COMPILED_CALL = Function("torch_xla._dynamo.dynamo_bridge:optimized_mod")
+XLA_START_REPLICA = Name("torch_xla._internal.pjrt:initialize_multiprocess")
+XLA_CACHE_WORLD = Name("torch_xla.runtime:_init_world_size_ordinal")
+# It gives its prefix to a tensor's node, and to all the nodes before it that have none.
+XLA_NAME_OPS = Name("torch_xla:_XLAC._set_xla_custom_op_name_prefix")
+XLA_SET_IR_DEBUG = Name("torch_xla:_XLAC._set_ir_debug")
+
+# JAX, through which torch_xla traces Pallas kernels.
+JAX_REGISTER_LOWERING = Name("jax._src.interpreters.mlir:register_lowering")
+PALLAS_CALL = Name("jax._src.pallas.pallas_call:pallas_call_p")
+PALLAS_COST = Name("jax._src.pallas.core:CostEstimate")
+PALLAS_LOWERING = Name("jax._src.pallas.pallas_call:_pallas_call_lowering")
+PALLAS_TPU_LOWERING = Name(
+    "jax._src.pallas.mosaic.pallas_call_registration:pallas_call_tpu_lowering_rule"
+)

@@ -34,6 +34,7 @@ XLA_UPLOADING = {
 FROM_DATA = _aten("lift_fresh", "lift_fresh_copy")
 # Prefixes of bookkeeping that does no work on any device.
 FREE = (*_aten("detach", "alias", "lift_fresh"), XLA_UPDATED, "profiler::", "prim::")
+XLA_SHARING = _aten("clone", "copy", "copy_", "_to_copy", "_copy_from", "detach_copy", "alias_copy")
 EQUAL = "aten::equal"
 COMPARING = (EQUAL, "aten::allclose")
 

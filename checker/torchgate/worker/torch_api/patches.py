@@ -144,6 +144,15 @@ XLA_COLLECTIVES = _each(
     ),
 )
 
+# A virtual TPU is on no PCI bus, and must use no network.
+TPU_CHIP_COUNT = Patch("torch_xla._internal.tpu:num_available_chips")
+TPU_METADATA = Patch("torch_xla._internal.tpu:_get_metadata")
+XLA_PROFILER = _each("torch_xla:_XLAC.profiler.", "start_server", "trace")
+# These add to a graph without dispatching an op.
+XLA_CUSTOM_CALLS = _each(
+    "torch_xla:_XLAC._xla_", "tpu_custom_call", "custom_call", "user_computation"
+)
+
 
 def allow_swapping(cleanup: ExitStack) -> None:
     """`Module.to` swaps subclass parameters, but refuses any that a probe refers to weakly."""

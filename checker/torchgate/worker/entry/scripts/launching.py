@@ -12,6 +12,7 @@ from typing import Any
 from torchgate.model.workload import Workload
 from torchgate.worker.errors import UserError
 from torchgate.worker.simulate import notes, xla_replica
+from torchgate.worker.simulate.tpu import replica
 from torchgate.worker.torch_api import names, patches
 
 
@@ -35,6 +36,9 @@ def _first_replica(
     **more: Any,
 ) -> Any:
     """torch_xla starts one replica for each device, unless `nprocs` is 1."""
+    if nprocs is None and workload.chip:
+        replica.join()
+        return fn(0, *(rest[1] if rest[1:] else more.get("args", ())))
     if nprocs is None and not workload.ranks:
         runtime: Any = importlib.import_module("torch_xla.runtime")
         on_tpu = runtime.device_type() == "TPU"

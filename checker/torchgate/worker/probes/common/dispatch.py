@@ -144,6 +144,10 @@ class Dispatch(Probe):
             aliased=aliased,
         )
 
+    def here(self) -> Stack:
+        """The stack that an op would get now."""
+        return self.place(self.mode)[0]
+
     def place(self, mode: Mode) -> Place:
         """For a backward op, that of its forward op. Each thread numbers its own nodes."""
         node = self.current_node()

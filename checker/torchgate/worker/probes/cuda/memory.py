@@ -9,8 +9,7 @@ import torch
 
 from torchgate.model.messages import Hints
 from torchgate.model.samples import peaks
-from torchgate.model.snapshot import Fit, Location
-from torchgate.model.units import amount
+from torchgate.model.snapshot import Fit
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
@@ -19,8 +18,6 @@ from torchgate.worker.probes.cuda.log import Log
 from torchgate.worker.probes.events import CudaCalls
 from torchgate.worker.probes.probe import Measured, Probe, Step
 from torchgate.worker.simulate.gpu.native import gpu
-
-MAX_LARGEST = 5
 
 
 class DeviceMemory(Probe):
@@ -58,7 +55,7 @@ class DeviceMemory(Probe):
         capacity = torch.cuda.get_device_properties(0).total_memory
         return Measured(
             cost={name: self.cost[name] for name in self.figures},
-            fit=Fit(capacity, self.highest[0], _largest(self.highest[1])),
+            fit=Fit(capacity, self.highest[0], frames.largest(self.highest[1])),
         )
 
 
@@ -93,13 +90,3 @@ class MemoryLines(Probe):
                 self.observer.lines.add(stack, "peak_memory", held)
                 self.observer.lines.name(stack, "set-up", Naming.SET_UP)
         return Measured(memory=self.timeline)
-
-
-def _largest(by_stack: dict[Stack, int]) -> tuple[Location, ...]:
-    by_line: Counter[frames.Frame] = Counter()
-    for stack, held in by_stack.items():
-        by_line.update(dict.fromkeys(stack[:1], held))
-    return tuple(
-        frames.location(frame, f"{amount(held, 'bytes')} allocated at")
-        for frame, held in (+by_line).most_common(MAX_LARGEST)
-    )

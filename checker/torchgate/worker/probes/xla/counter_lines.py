@@ -99,7 +99,8 @@ class CounterLines(Probe):
         stack, values = stack or self.current, self._read()
         changes = {name: round(value - self.values.get(name, 0)) for name, value in values.items()}
         self.values = values
-        changes = {name: change for name, change in changes.items() if change > 0}
+        repeats = self.observer.hints.repeats
+        changes = {name: repeats * change for name, change in changes.items() if change > 0}
         self._note_overhead(changes)
         # The graphs themselves tell which lines ran them.
         changes.pop("executions", None)

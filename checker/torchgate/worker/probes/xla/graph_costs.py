@@ -34,9 +34,9 @@ class GraphCosts(Probe):
             functions = [frame[2] for frame in stack]
             start = functions.index(COMPILED_CALL.name) if COMPILED_CALL.name in functions else 0
             user = frames.keep_user(stack[start:])
-            self.observer.lines.add(user, "executions", 1)
+            self.observer.lines.add(user, "executions", self.observer.hints.repeats)
             if functions[:1] == [XLA_COMPILED_CALL.name]:
-                self.observer.lines.add(user, DYNAMO_INPUT_SYNC, 1)
+                self.observer.lines.add(user, DYNAMO_INPUT_SYNC, self.observer.hints.repeats)
 
     def finish(self, steps: int) -> Measured:
         runs = self.graphs.steady_runs()

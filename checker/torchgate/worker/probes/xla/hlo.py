@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-_INSTRUCTION = re.compile(r"\s+(ROOT )?%?([\w.-]+) = (\(.*?\)|\S+) ([a-z][\w-]*)\((.*)")
-_ARRAY = re.compile(r"\b(pred|[a-z]+\d+\w*)\[([\d,<=]*)\]")
-_NAME = re.compile(r"%[\w.-]+")
+from torchgate.model.hlo import ARRAY, INSTRUCTION, NAME, arrays_in, numbers_in
+
 _METADATA = re.compile(r", metadata=\{.*")
 _COLLECTIVE = re.compile(
     r"(all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute|collective-broadcast)"
@@ -55,7 +54,7 @@ def read_traced(lines: Iterable[str]) -> Graph:
     entry = False
     digest = hashlib.sha256()
     for line in lines:
-        match = _INSTRUCTION.match(line)
+        match = INSTRUCTION.match(line)
         if not match:
             if line.rstrip().endswith("{"):
                 entry = line.startswith("ENTRY")
@@ -63,7 +62,7 @@ def read_traced(lines: Iterable[str]) -> Graph:
             continue
         root, name, shape, opcode, rest = match.groups()
         rest = _METADATA.sub("", rest)
-        operands = _NAME.sub(lambda m, known=numbers: known.get(m[0], _stem(m[0])), rest)  # type: ignore[misc]
+        operands = NAME.sub(lambda m, known=numbers: known.get(m[0], _stem(m[0])), rest)  # type: ignore[misc]
         key = hash((shape, opcode, operands))
         digest.update(f"{shape} {opcode} {operands}".encode())
         if key not in values:
@@ -99,7 +98,7 @@ def read_compiled(graph: Graph, lines: Iterable[str]) -> None:
         if line.startswith("HloModule"):
             indices = re.findall(r"\{(\d*)\}: \(\d+, \{[\d,]*\}, (?:may|must)-alias\)", line)
             graph.aliased = [graph.outputs[int(index or 0)] for index in indices]
-        elif (match := _INSTRUCTION.match(line)) and _COLLECTIVE.fullmatch(match[4]):
+        elif (match := INSTRUCTION.match(line)) and _COLLECTIVE.fullmatch(match[4]):
             graph.collectives += 1
 
 
@@ -107,28 +106,21 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def _dims(text: str) -> list[int]:
-    return [int(dim) for dim in re.findall(r"\d+", text)]
-
-
 def _sizes(text: str) -> list[int]:
-    return [_bytes(*array) for array in _ARRAY.findall(text)]
-
-
-def _bytes(dtype: str, dims: str) -> int:
-    bits = re.search(r"\d+", dtype)
-    return math.ceil(math.prod(_dims(dims)) * (int(bits[0]) if bits else 8) / 8)
+    return [array.size for array in arrays_in(text) if array.bits]
 
 
 def _flops(opcode: str, shape: str, rest: str) -> tuple[str, int]:
-    (dtype, left), (_, right) = _ARRAY.findall(rest)[:2]
-    outputs = math.prod(_dims(_ARRAY.findall(shape)[0][1]))
+    (dtype, left), (_, right) = ARRAY.findall(rest)[:2]
+    outputs = math.prod(numbers_in(ARRAY.findall(shape)[0][1]))
     if opcode == "dot":
         contracted = re.search(r"lhs_contracting_dims=\{([\d,]*)\}", rest)
-        axes = _dims(contracted[1]) if contracted else []
-        return dtype, 2 * outputs * math.prod(_dims(left)[axis] for axis in axes)
+        axes = numbers_in(contracted[1]) if contracted else []
+        return dtype, 2 * outputs * math.prod(numbers_in(left)[axis] for axis in axes)
     labels = re.findall(r"dim_labels=\w+_(\w+)->", rest)[0]
-    kernel = math.prod(n for n, label in zip(_dims(right), labels, strict=True) if label != "o")
+    kernel = math.prod(
+        n for n, label in zip(numbers_in(right), labels, strict=True) if label != "o"
+    )
     # A transposed convolution spreads its input with zeros, which cost nothing.
     dilation = re.search(r"lhs_dilate=([\dx]+)", rest)
-    return dtype, 2 * outputs * kernel // (math.prod(_dims(dilation[1])) if dilation else 1)
+    return dtype, 2 * outputs * kernel // (math.prod(numbers_in(dilation[1])) if dilation else 1)

@@ -1,0 +1,1 @@
+"""The virtual TPU: a PJRT plugin that executes nothing, and the compiler process behind it."""

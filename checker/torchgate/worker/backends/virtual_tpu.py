@@ -1,0 +1,42 @@
+"""torch_xla on a virtual TPU. Its costs come from the partitioned programs that it executes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from torchgate.model.messages import Hints
+from torchgate.model.targets import VIRTUAL
+from torchgate.worker.backends.xla import Xla
+from torchgate.worker.probes.earlier_methods import EarlierOpCounts, EarlierTracedFlops
+from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
+from torchgate.worker.probes.tpu.executions import Executions
+from torchgate.worker.probes.tpu.lines import ProgramLines
+from torchgate.worker.probes.xla.graph_costs import CompiledCosts
+from torchgate.worker.probes.xla.graphs import dump_folder
+from torchgate.worker.simulate.tpu import session
+
+# No release has stored a virtual TPU's figures by an earlier method.
+_LEFT_OUT = (CompiledCosts, EarlierOpCounts, EarlierTracedFlops)
+
+
+class VirtualTpu(Xla):
+    @property
+    def platform(self) -> str:
+        opened = super().platform
+        return VIRTUAL if opened == "TPU" else opened
+
+    def identity(self) -> tuple[str, int]:
+        return session.chip().label, self.runtime.global_runtime_device_count()
+
+    def prepare_tracing(self, scratch: str) -> None:
+        dump_folder(scratch)
+        # Not through os.environ, where it would count as a switch that the user turned on.
+        os.putenv("XLA_HLO_DEBUG", "1")
+
+    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        shared = [each for each in super().probes(purpose, hints) if each not in _LEFT_OUT]
+        if purpose is Pass.COUNT:
+            return [*shared, Executions, ProgramCosts, Aliases]
+        return [*shared, Executions, ProgramLines] if purpose is Pass.OPS else shared

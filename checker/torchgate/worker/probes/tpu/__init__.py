@@ -1,0 +1,1 @@
+"""Probes for a virtual TPU, which read its plugin's log."""

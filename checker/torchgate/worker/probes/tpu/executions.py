@@ -1,0 +1,99 @@
+"""The programs that each steady step executes, and the buffers that are alive meanwhile."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from torchgate.estimate.tpu import program
+from torchgate.estimate.tpu.program import Estimate
+from torchgate.estimate.tpu.tiles import padded_size
+from torchgate.model.messages import Hints
+from torchgate.virtual.xla import log
+from torchgate.worker.probes.probe import Probe, Step
+from torchgate.worker.simulate.tpu import session
+
+# A step of fewer kernels is quick to trace many times.
+MIN_KERNELS = 500
+
+
+@dataclass(frozen=True)
+class Execution:
+    compiled: log.Compiled
+    estimate: Estimate
+    # The bytes of all live buffers as it starts, its arguments among them.
+    buffers: int
+
+    @property
+    def peak(self) -> int:
+        return self.buffers + max(self.estimate.schedule.levels)
+
+
+class Executions(Probe):
+    name = "virtual_tpu"
+
+    def start(self) -> None:
+        self.programs: dict[int, log.Compiled] = {}
+        self.estimates: dict[str, Estimate] = {}
+        self.sizes: dict[int, int] = {}
+        self.steps: list[list[Execution]] = []
+
+    def begin(self, step: Step) -> None:
+        if not step.index:
+            self._take()
+
+    def end(self, step: Step) -> None:
+        executed, sizes = self._take()
+        if step.steady:
+            levels = self._levels(executed, sizes)
+            self.steps.append(list(map(self._execution, executed, levels)))
+
+    def counted(self) -> list[tuple[Execution, int]]:
+        """One execution of each program, with the number of them in all the steady steps."""
+        every = [each for step in self.steps for each in step]
+        one = {each.compiled.program: each for each in every}
+        counts = Counter(each.compiled.program for each in every)
+        return [(one[number], count) for number, count in counts.items()]
+
+    def highest(self) -> Execution | None:
+        return max((e for step in self.steps for e in step), key=lambda e: e.peak, default=None)
+
+    def hint(self, hints: Hints) -> Hints:
+        kinds = {tuple((e.compiled.program, e.buffers) for e in step) for step in self.steps}
+        is_large = sum(len(each.estimate.work) for each in self.steps[0]) >= MIN_KERNELS
+        if len(kinds) == 1 and is_large:
+            return replace(hints, steps_are_alike=True, repeats=len(self.steps))
+        return hints
+
+    def _take(self) -> tuple[list[log.Executed], dict[int, int]]:
+        """The executions since the last call, and every buffer that has been alive since."""
+        executed, sizes = [], dict(self.sizes)
+        for entry in log.take():
+            if isinstance(entry, log.Made):
+                sizes[entry.buffer] = self.sizes[entry.buffer] = padded_size(entry.array)
+            elif isinstance(entry, log.Freed):
+                del self.sizes[entry.buffer]
+            elif isinstance(entry, log.Executed):
+                executed.append(entry)
+            else:
+                self.programs[entry.program] = entry
+        return executed, sizes
+
+    def _levels(self, executed: list[log.Executed], sizes: dict[int, int]) -> list[int]:
+        """Buffers are freed on several threads at no fixed moment. So one counts as alive until
+        it is last an argument, or to the step's end if it outlives the step."""
+        alive, levels = set(self.sizes), []
+        total = sum(self.sizes.values())
+        for each in reversed(executed):
+            total -= sum(sizes[buffer] for buffer in alive.intersection(each.results))
+            alive.difference_update(each.results)
+            total += sum(sizes.get(buffer, 0) for buffer in set(each.arguments) - alive)
+            alive.update(each.arguments)
+            levels.append(total)
+        return levels[::-1]
+
+    def _execution(self, executed: log.Executed, buffers: int) -> Execution:
+        compiled = self.programs[executed.program]
+        if compiled.folder not in self.estimates:
+            self.estimates[compiled.folder] = program.estimate(compiled.module(), session.chip())
+        return Execution(compiled, self.estimates[compiled.folder], buffers)
