@@ -69,7 +69,7 @@ def examples(given: argparse.Namespace) -> None:
         if given.k not in command:
             continue
         with project() as scratch:
-            shutil.copytree(folder, scratch.root, dirs_exist_ok=True)
+            shutil.copytree(folder, scratch.root, symlinks=True, dirs_exist_ok=True)
             options = {"name": "job", "virtual": given.chip, **OPTIONS.get(command, {})}
             scratch.write(
                 "workloads/job.py",
@@ -78,7 +78,7 @@ def examples(given: argparse.Namespace) -> None:
             forget_programs()
             _, took = measured(scratch, "run", "-o", "snapshot.json")
             result = json.loads((scratch.root / "snapshot.json").read_text())["workloads"][0]
-        if problem := result.get("error", {}).get("message") or result.get("unavailable"):
+        if problem := (result["error"] or {}).get("message") or result.get("unavailable"):
             row(command, problem)
             continue
         cost = result["cost"]

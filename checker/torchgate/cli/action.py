@@ -167,7 +167,7 @@ def judge(step: Step) -> None:
     try:
         from torchgate.cli import page
 
-        files.write(html, page.render(report, joined, project))
+        files.write(html, page.render(report, joined, baselines, project))
     except Exception as error:  # The verdict and the comment do not need the page.
         _warn(f"The HTML report could not be drawn: {rescue.describe(error)}")
     else:

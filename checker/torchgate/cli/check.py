@@ -75,7 +75,7 @@ def _check(given: Mapping[str, Any], format: str, output: Path | None, commit: s
     if format == "html":
         from torchgate.cli import page
 
-        emit(page.render(report, run, project), output)
+        emit(page.render(report, run, baselines, project), output)
     elif format == "json" and "cache" in given:
         emit(results.encode_report(report, indent=None), output)
     else:

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torchgate.cli.project import Project
 from torchgate.judge.merge import Run
 from torchgate.measure.repo import history
 from torchgate.measure.repo.git import Repository
+from torchgate.model.baseline import Baseline, Key
 from torchgate.model.profile import Profile
 from torchgate.model.report import Finding, Report
-from torchgate.model.summary import slowest
+from torchgate.model.summary import slowest, summarise
 from torchgate.report import html
 
 MAX_EXHIBITS = 30
 CONTEXT = 2
 
 
-def render(report: Report, run: Run, project: Project) -> str:
+def render(report: Report, run: Run, baselines: Mapping[Key, Baseline], project: Project) -> str:
     repository = Repository.find(project.root)
     notable = [(each.target, each.workload) for each in report.findings if each.status != "note"]
     keys = [key for key in dict.fromkeys([*notable, *run.results]) if key in run.results]
     exhibits = [
         html.Exhibit(
-            result, history.versions(repository, project.store.path(key)) if repository else []
+            result,
+            history.versions(repository, project.store.path(key)) if repository else [],
+            summarise(result.base.result)
+            if result.base and result.base.result
+            else baselines.get(key),
         )
         for key in keys[:MAX_EXHIBITS]
         if not (result := slowest(run.results[key])).error
@@ -32,8 +37,9 @@ def render(report: Report, run: Run, project: Project) -> str:
     return html.render(report, exhibits, _excerpts(report.findings, project))
 
 
-def render_profile(found: Profile, project: Project) -> str:
-    return html.render_profile(found, _excerpts(found.findings, project))
+def render_profile(found: Profile, run: Run, project: Project) -> str:
+    measured = {key: summarise(slowest(ranks)) for key, ranks in run.results.items()}
+    return html.render_profile(found, measured, _excerpts(found.findings, project))
 
 
 def _excerpts(findings: Sequence[Finding], project: Project) -> html.Excerpts:

@@ -20,7 +20,8 @@ from torchgate.model.errors import InputError
 from torchgate.model.profile import Profile
 from torchgate.model.report import EXIT_CODES, REPORT_VERSION, Report, Row, verdict_of
 from torchgate.model.snapshot import Snapshot
-from torchgate.report import junit
+from torchgate.model.summary import slowest
+from torchgate.report import junit, trace
 from torchgate.report import profile as layout
 
 _ABOUT_A_BASE = ("against", "against_python", "base_setup", "base")
@@ -60,7 +61,7 @@ class _Command(click.Command):
     "inputs", nargs=-1, type=click.Path(path_type=Path), metavar="[SNAPSHOT]... [-- SCRIPT ARGS...]"
 )
 @click.option(
-    "--format", type=click.Choice([*_RENDERERS, "html"]), default="text", show_default=True
+    "--format", type=click.Choice([*_RENDERERS, "html", "trace"]), default="text", show_default=True
 )
 @click.option("-o", "--output", type=flags.FILE, help="Write the profile to this file.")
 @script.options
@@ -81,7 +82,7 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
         files.check_writable(output)
     if any(given[name] for name in _ABOUT_A_BASE):
         say("a profile compares with nothing, so no base is measured")
-    given |= dict.fromkeys(_ABOUT_A_BASE)
+    given |= {**dict.fromkeys(_ABOUT_A_BASE), "whole_timeline": format == "trace"}
     source = click.get_current_context().get_parameter_source("timing")
     given["timing"] &= source is not ParameterSource.DEFAULT
     if not words and len(given["inputs"]) == 1 and script.is_one(given["inputs"][0]):
@@ -96,10 +97,21 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
     if format == "html":
         from torchgate.cli import page
 
-        emit(page.render_profile(found, project), output)
+        emit(page.render_profile(found, run, project), output)
+    elif format == "trace":
+        _emit_trace(found, run, output)
     else:
         emit(_RENDERERS[format](found), output)
     raise click.exceptions.Exit(EXIT_CODES["pass" if found.complete else "error"])
+
+
+def _emit_trace(found: Profile, run: merge.Run, output: Path | None) -> None:
+    if not found.complete:
+        say(click.unstyle(layout.render(found)))
+    if estimated := [each for ranks in run.results.values() if (each := slowest(ranks)).timeline]:
+        emit(trace.render(estimated), output)
+    elif found.complete:
+        raise InputError("only a virtual chip has a timeline; give one, as in --virtual h100")
 
 
 def _measure_script(project: Project, words: Sequence[str], given: Mapping[str, Any]) -> Snapshot:

@@ -1,1 +1,5 @@
-"""What is known of chips without running on one. Pure, and the standard library only."""
+"""Estimates a step's time on a chip without running on one. Pure, and the standard library only."""
+
+# The revision of the figures in seconds. Raise it with any change to a cost or a rate: a baseline's
+# estimates from another revision are then left unjudged, so that unchanged code does not fail.
+REVISION = 1

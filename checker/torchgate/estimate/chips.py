@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from torchgate.model.chips import Chip, Slice, device_of_chip
+from torchgate.model.chips import Chip, Rates, Slice, device_of_chip
 
 _MIB = 1 << 20
 _GB = 10**9
@@ -23,6 +23,20 @@ _GPUS = (
     ("rtx4090", "NVIDIA GeForce RTX 4090", (8, 9), 128, 24_564, 72, 1008),
     ("rtx5090", "NVIDIA GeForce RTX 5090", (12, 0), 170, 32_607, 96, 1792),
 )
+# The fields of `Rates`, in TFLOPS and GB/s. The network is a DGX server's, or else 100 Gb/s.
+# One H100 SXM of ours reached 798 of its 989 TFLOPS. The other server chips are taken to be alike.
+_SERVER = 798 / 989
+_RATES = {
+    "a100-40": (312, 156, 312, 19.5, 19.5, 32, 300, 25, _SERVER),
+    "a100": (312, 156, 312, 19.5, 19.5, 32, 300, 25, _SERVER),
+    "h100": (989, 495, 1979, 67, 67, 64, 450, 50, _SERVER),
+    "h200": (989, 495, 1979, 67, 67, 64, 450, 50, _SERVER),
+    "b200": (2250, 1100, 4500, 75, 37, 64, 900, 50, _SERVER),
+    "l4": (121, 60, 242, 30.3, 0.47, 32, 32, 12.5, _SERVER),
+    "rtx3090": (71, 35.6, 71, 35.6, 0.56, 32, 32, 12.5, 1),
+    "rtx4090": (165.2, 82.6, 330.3, 82.6, 1.29, 32, 32, 12.5, 1),
+    "rtx5090": (209.5, 104.8, 419, 104.8, 1.64, 64, 64, 12.5, 1),
+}
 # From Google's page for each generation: its kind, MiB that a program can use, GB/s, TFLOPS in
 # bfloat16, GHz, cores, the matrix unit's width, its gain with int8, and GB/s of one link one way.
 _TPUS = {
@@ -53,10 +67,15 @@ def _slices(generation: str) -> Iterator[Chip]:
         yield Chip(name, label, memory * _MIB, bandwidth * _GB, tpu=tpu)
 
 
-CHIPS = {
-    name: Chip(name, label, memory * _MIB, bandwidth * _GB, capability, cores, cache * _MIB)
-    for name, label, capability, cores, memory, cache, bandwidth in _GPUS
-} | {chip.name: chip for generation in _TPUS for chip in _slices(generation)}
+def _gpus() -> Iterator[Chip]:
+    for name, label, capability, cores, memory, cache, bandwidth in _GPUS:
+        scales = *[1e12] * 5, *[_GB] * 3, 1
+        rates = Rates(*(rate * scale for rate, scale in zip(_RATES[name], scales, strict=True)))
+        sizes = memory * _MIB, bandwidth * _GB
+        yield Chip(name, label, *sizes, capability, cores, cache * _MIB, rates)
+
+
+CHIPS = {chip.name: chip for chips in (_gpus(), *map(_slices, _TPUS)) for chip in chips}
 
 
 def named(name: str, own: Mapping[str, Chip]) -> Chip | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -65,7 +66,8 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
         cost=top.get("cost", {}),
         methods={name: int(revision) for name, revision in top.get("methods", {}).items()},
         ops=top.get("ops", {}),
-        code={file: lines for file, _, lines in (e.rpartition(" ") for e in top.get("code", ()))},
+        code=_by_name(top.get("code", ())),
+        timeline=_by_name(top.get("timeline", ())),
         graphs=tuple(top.get("graphs", ())),
         sites=tuple(
             document.parse(("sites", n), _site, text) for n, text in enumerate(top.get("sites", ()))
@@ -82,6 +84,10 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
             for entry in ([accepted] if isinstance(accepted, dict) else accepted)
         ),
     )
+
+
+def _by_name(entries: Iterable[str]) -> dict[str, str]:
+    return {name: digits for name, _, digits in (each.rpartition(" ") for each in entries)}
 
 
 def _build(entry: dict[str, Any]) -> Build:
@@ -135,6 +141,7 @@ def encode(baseline: Baseline) -> str:
         "methods": _Flow(sorted(baseline.methods.items())),
         "ops": _Flow(_numbers(baseline.ops)),
         "code": [f"{file} {lines}" for file, lines in sorted(baseline.code.items())],
+        "timeline": [f"{track} {digits}" for track, digits in baseline.timeline.items()],
         "graphs": list(baseline.graphs),
         "sites": sorted(map(_site_text, baseline.sites)),
         "timing": [_timing_fields(each) for each in baseline.timing],

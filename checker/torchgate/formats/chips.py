@@ -14,17 +14,45 @@ from torchgate.formats.document import Document
 from torchgate.model.chips import CHIP_PATTERN, Chip, device_of_chip
 
 _MOST_BYTES = 1 << 48
+_RATES = ("flops", "link", "network", "bus")
+_GPU_ONLY = {"capability", "multiprocessors", "cache", "network", "bus"}
 
 
 def read(document: Document, name: str, entry: dict[str, Any]) -> Chip:
     place = "chips", name
     like = document.parse((*place, "like"), partial(_like, name), entry.get("like"))
+    for field in entry.keys() & _GPU_ONLY if like.tpu else ():
+        document.parse((*place, field), _refuse_on_tpu, field)
     fields = {
         field: document.parse((*place, field), _FIELDS[field], value)
         for field, value in entry.items()
         if field != "like"
     }
-    return replace(like, name=name, **fields)
+    rates = {field: fields.pop(field) for field in _RATES if field in fields}
+    return replace(_with_rates(like, rates), name=name, **fields)
+
+
+def _refuse_on_tpu(field: str) -> None:
+    raise ValueError(f"only a GPU has a {field}")
+
+
+def _with_rates(chip: Chip, given: dict[str, Any]) -> Chip:
+    if chip.tpu:
+        flops, link = given.get("flops", chip.flops), given.get("link", chip.tpu.link_bandwidth)
+        return replace(chip, tpu=replace(chip.tpu, flops=flops, link_bandwidth=link))
+    assert chip.rates
+    scale = given.pop("flops", chip.flops) / chip.flops
+    precisions = "bfloat16", "tf32", "float8", "float32", "float64"
+    scaled = {name: getattr(chip.rates, name) * scale for name in precisions}
+    return replace(chip, rates=replace(chip.rates, **scaled, **given))
+
+
+def _flops(text: str) -> float:
+    if not (
+        match := re.fullmatch(r"\s*(\d{1,6}(?:\.\d+)?)\s*TFLOP(S|/s)\s*", text, re.IGNORECASE)
+    ) or not float(match[1]):
+        raise ValueError(f"{text} is no rate; write it like 835 TFLOPS")
+    return float(match[1]) * 1e12
 
 
 def _like(name: str, like: str | None) -> Chip:
@@ -68,4 +96,6 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "memory": partial(_bytes, "94 GiB"),
     "cache": partial(_bytes, "50 MiB"),
     "bandwidth": partial(_bytes, "2.4 TB/s"),
+    "flops": _flops,
+    **dict.fromkeys(("link", "network", "bus"), partial(_bytes, "50 GB/s")),
 }

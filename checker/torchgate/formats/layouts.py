@@ -76,6 +76,10 @@ class BaselineFile(_Versioned, total=False):
     methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")]
     ops: Annotated[dict[str, Amount], doc("Each op's calls in a step. Not judged.")]
     code: Annotated[list[str], doc("FILE, then a digest of its lines. Not judged.")]
+    timeline: Annotated[
+        list[Annotated[str, limits(pattern=r"^.{1,40} [0-9]{1,200}$")]],
+        doc("A track, then how busy it is through the step. Not judged."),
+    ]
     graphs: list[Scalar]
     sites: Annotated[list[str], doc("FILE:FUNCTION OP, then any KEY=VALUE.")]
     timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]
@@ -113,6 +117,10 @@ class ChipEntry(TypedDict, total=False):
     memory: Annotated[str, doc("Such as 94 GiB.")]
     cache: Annotated[str, doc("The L2 cache, such as 50 MiB.")]
     bandwidth: Annotated[str, doc("Of its memory, such as 2.4 TB/s.")]
+    flops: Annotated[str, doc("In bfloat16, such as 835 TFLOPS. Other precisions scale with it.")]
+    link: Annotated[str, doc("To another chip in one direction, such as 300 GB/s.")]
+    network: Annotated[str, doc("From one GPU to other hosts, such as 50 GB/s.")]
+    bus: Annotated[str, doc("Between a GPU and its host, such as 32 GB/s.")]
 
 
 class PolicyFile(SettingsEntry, total=False):

@@ -44,7 +44,7 @@ def check(
     ]
     findings += _not_measured(run, policy)
     findings += typos.unmatched(run, baselines, policy)
-    findings.sort(key=lambda finding: STATUSES.index(finding.status))
+    findings = sorted(workload.by_seconds(findings), key=lambda each: STATUSES.index(each.status))
     # Another version of a package may explain all the rest, so it is said first.
     findings[:0] = _package_notes(run, baselines)
     final = tuple(with_command(finding, update) for finding in findings)

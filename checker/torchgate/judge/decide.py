@@ -11,9 +11,11 @@ from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Number, Severity
 from torchgate.model.policy import EPSILON
 from torchgate.model.summary import summarise
-from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF
+from torchgate.model.targets import is_virtual
+from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF, prices
 from torchgate.rules.builds import fresh_acceptances
 from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.prices import STEP_TIME, Price
 from torchgate.rules.rule import Case, FigureRule
 
 
@@ -23,6 +25,8 @@ class Status(Enum):
     INHERITED = auto()
     # Beyond its tolerance, with a severity of note.
     NOTED = auto()
+    # Beyond its tolerance, but estimated to cost almost nothing.
+    NEGLIGIBLE = auto()
     # Beyond its tolerance, by no more than a change that passed can bring.
     COVERED = auto()
     # Within its tolerance, or ignored by the policy.
@@ -40,6 +44,9 @@ class Decision:
     covered_by: str = ""
     # Whether the change is from the base, because the baseline would have let it pass.
     from_base: bool = False
+    # On a virtual chip: what it costs, and the seconds of the step that it is a change from.
+    price: Price | None = None
+    step: Number = 0
 
 
 @dataclass(frozen=True)
@@ -95,14 +102,25 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
     decisions: dict[str, Decision] = {}
     allowed: dict[str, Number] = defaultdict(int)
     allowed_by: dict[str, str] = {}
+    excused: dict[str, Number] = defaultdict(int)
     for rule in FIGURE_RULES:
         for change in rule.changes(sides):
             name = change.figure.name
             own = change.size - (allowed[name] if change.worse else 0)
-            status = _status(change, own)
-            decisions[name] = Decision(rule, change, status, own, allowed_by.get(name, ""))
+            status, names = _status(change, own), (name, rule.id)
+            price = prices.price_of(change, sides) if is_virtual(sides.result.target) else None
+            if status is Status.FAILED and price and prices.is_negligible(price, names, sides):
+                status = Status.NEGLIGIBLE
+            step = sides.before.get(STEP_TIME, 0)
+            by = allowed_by.get(name, "")
+            decisions[name] = Decision(rule, change, status, own, by, price=price, step=step)
             if status is not Status.FAILED and own > 0:
-                for other, most in rule.allowed_effects(change, own, sides).items():
+                effects = dict(rule.allowed_effects(change, own, sides))
+                # What the policy lets rise may also take its time.
+                if price and change.worse and sides.settings.mentions(*names):
+                    effects[STEP_TIME] = max(price.seconds - excused[price.source], 0)
+                    excused[price.source] += effects[STEP_TIME]
+                for other, most in effects.items():
                     allowed[other] += most
                     if most:
                         allowed_by.setdefault(other, name)

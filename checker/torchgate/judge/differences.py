@@ -41,7 +41,7 @@ def _judged(baseline: Baseline) -> dict[str, str]:
     shown = {"steps": str(baseline.steps)}
     shown |= {op: amount(count) for op, count in baseline.fallback_ops.items()}
     for name, value in (baseline.counters | baseline.cost).items():
-        if family(name) in FIGURES:
+        if family(name) in FIGURES and not name.startswith("step_time."):
             shown[name] = amount(value, FIGURES[family(name)].unit)
     shown |= {f"method of {name}": str(n) for name, n in baseline.methods.items()}
     for rank, counts in baseline.ranks.items():

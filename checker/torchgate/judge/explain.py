@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from torchgate.judge import constants
+from torchgate.judge import constants, seconds
 from torchgate.judge.decide import Decided, Decision, Status, compare
 from torchgate.judge.locate import FEW_EDITS, Locator, unique
 from torchgate.model.report import Effect, Excuse, Finding
 from torchgate.model.snapshot import Location
-from torchgate.model.units import amount
+from torchgate.model.targets import is_virtual
+from torchgate.model.units import amount, rounded, share
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.prices import STEP_TIME
 from torchgate.rules.rule import COSTS, Kind, Reach
 
 # A rise of more than this share is worth a note, even within its tolerance.
@@ -29,34 +31,61 @@ _FROM_BASE = "Compared with the base, which does better than the baseline."
 class _Group:
     cause: Decision
     effects: list[Decision] = field(default_factory=list)
+    seconds: float = 0.0
 
 
 def explain(decided: Decided) -> Iterator[Finding]:
     def having(*statuses: Status) -> list[Decision]:
-        return [each for each in decided.decisions.values() if each.status in statuses]
+        return [each for each in counts if each.status in statuses]
 
+    step = decided.decisions.get(STEP_TIME)
+    counts = [each for each in decided.decisions.values() if each is not step]
     sides = decided.aligned.sides
     stored = Locator(sides.result, sides.old)
-    for group in _groups(having(Status.INHERITED), sides, stored):
+    inherited = _groups(having(Status.INHERITED), sides, stored)
+    for group in _weighed(inherited, step, Status.INHERITED):
         yield _finding(group, stored)
     # Lines that the base added are not this change's.
     locator = Locator(sides.result, decided.base) if decided.base else stored
-    groups = _groups(having(Status.FAILED, Status.NOTED), sides, locator)
+    groups = _groups(having(Status.FAILED, Status.NOTED, Status.NEGLIGIBLE), sides, locator)
     groups = _largest_first(groups, sides.new.steps)
     for group in groups:
         name = group.cause.change.figure.name
         group.effects += [each for each in having(Status.COVERED) if each.covered_by == name]
+    groups = _weighed(groups, step, Status.FAILED, Status.NOTED, Status.COVERED)
     better = having(Status.IMPROVED)
+    is_faster = step and not step.change.worse
+    better += [step] if step and step.status is Status.IMPROVED else []
     if failing := [group for group in groups if group.cause.status is Status.FAILED]:
         failing[0].effects += better
     elif better:
-        groups.append(_Group(better[0], better[1:]))
+        groups.append(_Group(better[0], better[1:], -step.change.size if step and is_faster else 0))
     yield from (_finding(group, locator) for group in groups)
     large = [each for each in having(Status.TOLERATED) if is_large(each.change)]
     if large and not failing:
         large.sort(key=lambda each: -_growth(each, sides.new.steps))
-        note = _finding(_Group(large[0], large[1:]), locator)
+        cost = large[0].price.seconds if large[0].price else 0
+        note = _finding(_Group(large[0], large[1:], max(cost, 0)), locator)
         yield replace(note, message=f"{note.message}, within its tolerance", advice="")
+
+
+def _weighed(groups: list[_Group], step: Decision | None, *statuses: Status) -> list[_Group]:
+    """Give each its seconds. A step with one of `statuses` is an effect if they account for it."""
+    step = step if step and step.status in statuses else None
+    members = [(group.cause, *group.effects) for group in groups]
+    found = seconds.shares(members, step)
+    for group, own in zip(groups, found, strict=True):
+        group.seconds = own
+    if step is None:
+        return groups
+    rest = seconds.unexplained(step, members, found)
+    causes = [g for g in groups if step.status in (g.cause.status, Status.COVERED) and g.seconds]
+    if causes and (rest <= step.change.tolerated or step.status is Status.COVERED):
+        max(causes, key=lambda group: group.seconds).effects.insert(0, step)
+    elif step.status is not Status.COVERED:
+        others = sum(group.seconds for group in groups if group.cause.status is Status.NEGLIGIBLE)
+        groups = [*groups, _Group(step, [], max(rest - others, 0))]
+    return groups
 
 
 def with_rises(finding: Finding, sides: BeforeAfter) -> Finding:
@@ -184,6 +213,9 @@ def _finding(group: _Group, locator: Locator) -> Finding:
     advice = figure.advice or rule.advice_for(result) if change.worse else ""
     if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
         advice = constants.ADVICE
+    if cause.status is Status.NEGLIGIBLE:
+        places, details, advice = places[:1], (), ""
+    cost = _cost(group) if is_virtual(result.target) and change.worse else ""
     return Finding(
         result.name,
         result.target,
@@ -193,7 +225,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         else "note"
         if change.worse
         else "improvement",
-        f"{rule.headline(change, result)}, {_movement(change)}{rule.extent(figure, result)}",
+        f"{rule.headline(change, result)}, {_movement(change)}{rule.extent(figure, result)}{cost}",
         figure.name,
         change.before,
         change.after,
@@ -202,7 +234,17 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         details=details,
         effects=tuple(_effect(each.change) for each in group.effects),
         excuse=excuse,
+        seconds=rounded(STEP_TIME, group.seconds) if is_virtual(result.target) else None,
     )
+
+
+def _cost(group: _Group) -> str:
+    step, is_negligible = group.cause.step, group.cause.status is Status.NEGLIGIBLE
+    if group.cause.change.figure.name == STEP_TIME or not (
+        step and (group.seconds or is_negligible)
+    ):
+        return ""
+    return f", an estimated {share(group.seconds / step)} of a step"
 
 
 def _effect(change: Change) -> Effect:

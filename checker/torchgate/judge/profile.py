@@ -19,10 +19,11 @@ from torchgate.model.profile import (
     ModuleShare,
     Profile,
     Ranking,
+    StepEstimate,
 )
 from torchgate.model.report import STATUSES, Finding
 from torchgate.model.snapshot import Result, Site
-from torchgate.model.summary import slowest
+from torchgate.model.summary import slowest, unmodelled_share
 from torchgate.model.units import Unit
 from torchgate.rules import RESULT_RULES, WORST_FIRST
 
@@ -41,6 +42,10 @@ class _Cost:
 
 # Of each group, the first that was measured.
 _COSTS = (
+    [
+        _Cost("step_time", "estimated step time", "seconds"),
+        _Cost("device_time", "estimated device time", "seconds"),
+    ],
     [_Cost("flops", "FLOPs", "flops")],
     [_Cost("bytes_moved", "bytes moved", "bytes"), _Cost("result_bytes", "bytes made", "bytes")],
     [_Cost("kernels", "kernels", "count")],
@@ -61,7 +66,8 @@ def profile(run: Run, policy: Policy) -> Profile:
             findings += _findings(ranks, policy)
             breakdowns.append(_breakdown(slowest(ranks)))
     order = {rule.id: number for number, rule in enumerate(WORST_FIRST)}
-    findings.sort(key=lambda each: (STATUSES.index(each.status), order.get(each.rule, 0)))
+    findings.sort(key=lambda each: order.get(each.rule, 0))
+    findings = sorted(workload.by_seconds(findings), key=lambda each: STATUSES.index(each.status))
     return Profile(PROFILE_VERSION, tuple(findings), tuple(breakdowns), run.commit)
 
 
@@ -96,6 +102,23 @@ def _breakdown(result: Result) -> Breakdown:
         result.cost.get("kernels"),
         result.cost.get("device_memory"),
         result.fit.capacity if result.fit else None,
+        _estimate(result),
+    )
+
+
+def _estimate(result: Result) -> StepEstimate | None:
+    cost = result.cost
+    if not (result.timeline and cost.get("step_time")):
+        return None
+    parts = sorted((name for name in cost if name.startswith("step_time.")), key=lambda n: -cost[n])
+    most = result.timeline.peak_flops * cost["step_time"]
+    return StepEstimate(
+        cost["step_time"],
+        cost.get("device_time", 0),
+        cost.get("host_time", 0),
+        {name.partition(".")[2]: cost[name] for name in parts},
+        round(cost["flops"] / most, 4) if most and "flops" in cost else None,
+        unmodelled_share(cost),
     )
 
 

@@ -10,9 +10,11 @@ from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Settings
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Location, Result
+from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount
 from torchgate.rules import WORST_FIRST
 from torchgate.rules.figure import Figure, SlowPattern
+from torchgate.rules.prices import saving
 
 MAX_LINES = 8
 MAX_CLUES = 3
@@ -36,6 +38,7 @@ def findings(result: Result, settings: Settings) -> Iterator[Finding]:
                 advice=pattern.figure.advice or rule.advice_for(result),
                 locations=_locations(pattern, locator),
                 details=tuple(dict.fromkeys(c.text for c in locator.clues(name)))[:MAX_CLUES],
+                seconds=saving(name, pattern.amount, result) if is_virtual(result.target) else None,
             )
 
 

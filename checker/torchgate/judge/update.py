@@ -65,9 +65,12 @@ def as_judged(new: Baseline, old: Baseline, drifted: Collection[str]) -> Baselin
 
     Lines, ops and graphs only explain a finding, so they are renewed with the next judged change.
     """
+    kept = {*drifted, *(read for name in drifted for read in RULE_OF[name].reads)}
     return replace(
         new,
-        cost=new.cost | {name: old.cost[name] for name in drifted},
+        cost={k: n for k, n in new.cost.items() if family(k) not in kept}
+        | {k: n for k, n in old.cost.items() if family(k) in kept},
+        timeline=old.timeline or new.timeline,
         sites=old.sites or new.sites,
         ops=old.ops or new.ops,
         code=old.code or new.code,
@@ -163,6 +166,7 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
         cost={name: n for name, n in old.cost.items() if family(name) in gone} | new.cost,
         methods={name: n for name, n in old.methods.items() if name in lost} | new.methods,
         ops=new.ops or (old.ops if lost else {}),
+        timeline=new.timeline or (old.timeline if lost else {}),
         graphs=new.graphs or (old.graphs if lost else ()),
         sites=old.sites if lost and not (result.ops or result.graphs) else new.sites,
         timing=old.timing,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from torchgate.judge import gaps
@@ -14,9 +14,10 @@ from torchgate.judge.locate import Locator
 from torchgate.judge.methods import align
 from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Policy
-from torchgate.model.report import Finding, Row
+from torchgate.model.report import Estimated, Finding, Row
 from torchgate.model.snapshot import Failure, Result
-from torchgate.model.summary import for_rank, slowest, summarise
+from torchgate.model.summary import for_rank, slowest, summarise, unmodelled_share
+from torchgate.model.targets import is_virtual
 from torchgate.rules import RESULT_RULES
 from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.rule import Case, ResultRule
@@ -38,6 +39,8 @@ def judge(
         row = rule.show(whole, row)
     if problem := blocking_error(ranks, baseline):
         return [problem], row
+    if is_virtual(result.target):
+        row = replace(row, estimate=_estimated(whole))
     findings = list(_about_base(result))
     if baseline is None:
         places = (result.at,) if result.at else ()
@@ -48,8 +51,29 @@ def judge(
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
     findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
-    findings.sort(key=lambda finding: finding.rule != DoesNotFit.id)
     return fold_times(findings), row
+
+
+def _estimated(case: Case) -> Estimated:
+    result, old = case.result, summarise(case.base) if case.base else case.baseline
+    before = align(old, summarise(result), case).sides.before if old else {}
+    return Estimated(
+        result.cost.get("step_time"),
+        before.get("step_time"),
+        result.cost.get("device_memory"),
+        before.get("device_memory"),
+        result.fit.capacity if result.fit else None,
+        unmodelled_share(result.cost),
+    )
+
+
+def by_seconds(findings: Iterable[Finding]) -> list[Finding]:
+    """Each on a virtual chip gets its seconds. The costliest follow what does not fit."""
+    weighed = (
+        replace(each, seconds=each.seconds or 0) if is_virtual(each.target) else each
+        for each in findings
+    )
+    return sorted(weighed, key=lambda each: (each.rule != DoesNotFit.id, -abs(each.seconds or 0)))
 
 
 def judgements(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:

@@ -40,5 +40,6 @@ class Options:
     # The chip for every workload of its device, and the policy's own chips.
     virtual: str = ""
     chips: Mapping[str, Chip] = field(default_factory=dict)
+    whole_timeline: bool = False
     # Measured instead of the workloads that files declare.
     script: Workload | None = None

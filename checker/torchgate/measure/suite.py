@@ -71,9 +71,12 @@ def on_its_chip(workload: Workload, options: Options) -> Workload:
             and (chosen := chips.find(options.virtual, options.chips)).device == workload.device
         ):
             chip, workload = chosen, replace(workload, shapes_only=False, instructions=False)
-        return replace(workload, virtual=chip.name, chip=chip, timing=False) if chip else workload
     except ValueError as error:
         raise InputError(f"{workload.file}:{workload.line}: {error}") from None
+    if not chip:
+        return workload
+    whole = options.whole_timeline
+    return replace(workload, virtual=chip.name, chip=chip, timing=False, whole_timeline=whole)
 
 
 def target_for(workload: Workload, platform: str, variant: str) -> str:

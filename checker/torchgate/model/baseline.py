@@ -90,6 +90,7 @@ class Baseline:
     accepted: tuple[Acceptance, ...] = ()
     ops: dict[str, Number] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
+    timeline: dict[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> Key:

@@ -34,6 +34,25 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """A GPU's FLOPs a second without sparsity, and its bytes a second in one direction."""
+
+    # On the tensor cores, with sums in float32.
+    bfloat16: float
+    tf32: float
+    float8: float
+    # On the ordinary cores, unless the tensor cores are faster.
+    float32: float
+    float64: float
+    # To the host, to the other GPUs in it, and to other hosts.
+    bus: float
+    link: float
+    network: float
+    # The share of its matmul rate that it keeps up within its power limit.
+    sustained: float = 1.0
+
+
+@dataclass(frozen=True)
 class Chip:
     name: str
     # What `torch.cuda.get_device_name()` or `xla_device_kind()` gives.
@@ -45,7 +64,13 @@ class Chip:
     capability: tuple[int, int] = (0, 0)
     multiprocessors: int = 0
     cache: int = 0
+    rates: Rates | None = None
     tpu: Slice | None = None
+
+    @property
+    def flops(self) -> float:
+        """In bfloat16, by the data sheet."""
+        return self.tpu.flops if self.tpu else self.rates.bfloat16 if self.rates else 0.0
 
     @property
     def device(self) -> str:

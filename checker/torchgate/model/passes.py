@@ -31,9 +31,12 @@ def combined(first: Result, second: Result) -> Result:
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
         fit=_fit(first.fit, second.fit),
         collectives=first.collectives or second.collectives,
+        timeline=first.timeline or second.timeline,
     )
 
 
 def _fit(first: Fit | None, second: Fit | None) -> Fit | None:
     """On a TPU only tracing finds the lines."""
-    return replace(first, largest=first.largest or second.largest) if first and second else first
+    if first and second:
+        return replace(first, largest=first.largest or second.largest)
+    return first or second

@@ -49,6 +49,9 @@ class Settings:
     def severity(self, *names: str) -> Severity | None:
         return _last_match(self.severities, names)
 
+    def mentions(self, *names: str) -> bool:
+        return bool(self.tolerance(*names) or self.severity(*names))
+
     def overlay(self, other: Settings) -> Settings:
         return Settings(
             _append(self.tolerances, other.tolerances),

@@ -39,6 +39,18 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class StepEstimate:
+    """Seconds for one step on a virtual chip."""
+
+    step_time: Amount
+    device_time: Amount
+    host_time: Amount
+    bounds: Annotated[dict[str, Amount], doc("The step by what limits it, largest first.")]
+    utilisation: Annotated[Amount | None, doc("Its FLOPs as a share of the chip's in bfloat16.")]
+    unmodelled: Annotated[Amount, doc("The share of the device's time that has no model.")]
+
+
+@dataclass(frozen=True)
 class Breakdown:
     workload: str
     target: str
@@ -50,6 +62,7 @@ class Breakdown:
     kernels: Annotated[Amount | None, doc("In one step on a virtual chip.")] = None
     device_memory: Annotated[Amount | None, doc("Peak allocated bytes on a virtual chip.")] = None
     capacity: Annotated[Amount | None, doc("That chip's memory.")] = None
+    estimate: StepEstimate | None = None
 
 
 @dataclass(frozen=True)

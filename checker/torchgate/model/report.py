@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from torchgate.model.fields import Count, NonNegative, Positive, SignedAmount, Version, doc
+from torchgate.model.fields import Amount, Count, NonNegative, Positive, SignedAmount, Version, doc
 from torchgate.model.snapshot import Location
 
 REPORT_VERSION = 1
@@ -68,6 +68,24 @@ class Finding:
     timing: Comparison | None = None
     excuse: Annotated[Excuse, doc("Why a slowdown is only a note.")] = ""
     accept: Annotated[str, doc("The command that accepts it.")] = ""
+    seconds: Annotated[
+        SignedAmount | None,
+        doc(
+            "On a virtual chip: its estimated share of the change in a step, or what it would save."
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """A step on a virtual chip, in seconds and bytes, beside the base's or else the baseline's."""
+
+    step_time: Amount | None = None
+    step_time_before: Amount | None = None
+    device_memory: Amount | None = None
+    device_memory_before: Amount | None = None
+    capacity: Amount | None = None
+    unmodelled: Annotated[Amount, doc("The share of the device's time that has no model.")] = 0
 
 
 @dataclass(frozen=True)
@@ -77,6 +95,7 @@ class Row:
     workload: str
     target: str
     timing: Comparison | None = None
+    estimate: Estimated | None = None
 
 
 @dataclass(frozen=True)

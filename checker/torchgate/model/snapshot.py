@@ -165,6 +165,25 @@ class Collective:
 
 
 @dataclass(frozen=True)
+class Span:
+    """A kernel, or what the host does, in seconds from the step's start."""
+
+    name: str
+    bound: Annotated[str, doc("What limits it, such as compute or memory.")]
+    start: NonNegative
+    seconds: NonNegative
+    at: Annotated[str, doc("FILE:LINE")] = ""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """An estimate of one step on an idle virtual chip. Short spans may have been joined."""
+
+    tracks: Annotated[dict[str, tuple[Span, ...]], doc("The host, and each stream.")]
+    peak_flops: Annotated[Amount, doc("In a second, of the chips that share the step's FLOPs.")]
+
+
+@dataclass(frozen=True)
 class Round:
     """Seconds per step from one process, and per pass of the reference loop between them."""
 
@@ -297,6 +316,7 @@ class Result:
     notes: tuple[Note, ...] = ()
     fit: Fit | None = None
     collectives: tuple[Collective, ...] = ()
+    timeline: Timeline | None = None
 
     @property
     def key(self) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from torchgate.model.baseline import (
 from torchgate.model.counts import FROM_METRICS
 from torchgate.model.fields import Number
 from torchgate.model.names import canonical, fold
+from torchgate.model.outline import outline
 from torchgate.model.samples import LOW, quantile
 from torchgate.model.snapshot import Clue, Instructions, Location, Result, Site, Timing
 
@@ -70,6 +71,7 @@ def summarise(result: Result) -> Baseline:
         ops=result.ops,
         code=result.code,
         graphs=result.graphs,
+        timeline=outline(result),
         sites=(*map(stored_site, sites), *library_sites(result.sites)),
     )
 
@@ -81,6 +83,11 @@ def figures_of(summary: Baseline, renames: Mapping[str, str]) -> dict[str, Numbe
         if source in figures:
             figures.setdefault(count, figures[source])
     return figures
+
+
+def unmodelled_share(cost: Mapping[str, Number]) -> float:
+    """Of the device's estimated time."""
+    return round(cost.get("device_time.unmodelled", 0) / (cost.get("device_time") or 1), 4)
 
 
 def family(name: str) -> str:

@@ -40,6 +40,11 @@ def amount(value: Number, unit: Unit = "count") -> str:
     return f"{text} B" if unit == "bytes" else text
 
 
+def share(value: float) -> str:
+    """To two digits, down to a hundredth of a percent."""
+    return f"{value:,.{0 if value >= 0.1 else 1 if value >= 0.01 else 2}%}"
+
+
 def spread(median: float, iqr: float) -> str:
     return f"{duration(median, iqr)} (IQR {duration(iqr, digits=2)})"
 

@@ -62,6 +62,8 @@ class Workload:
     chip: Chip | None = None
     # Whether the chip gives whatever is asked for, to learn how much a job that does not fit needs.
     unlimited_memory: bool = False
+    # Whether its timeline keeps each kernel apart, however short.
+    whole_timeline: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name)

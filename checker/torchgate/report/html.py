@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import jinja2
 
 from torchgate.model import units
-from torchgate.model.baseline import Baseline
+from torchgate.model.baseline import Baseline, Key
 from torchgate.model.fields import Number
 from torchgate.model.profile import Profile, Ranking
 from torchgate.model.report import Comparison, Report
 from torchgate.model.snapshot import Result
-from torchgate.report import charts, profile
+from torchgate.model.summary import summarise
+from torchgate.report import charts, estimates, profile, timeline
 from torchgate.report.outline import headline, invitation, sections
 from torchgate.rules import FIGURES
 
@@ -27,6 +28,8 @@ class Exhibit:
 
     result: Result
     history: Sequence[tuple[str, Baseline]]
+    # What it was compared with.
+    before: Baseline | None = None
 
 
 def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> str:
@@ -37,15 +40,19 @@ def render(report: Report, exhibits: Sequence[Exhibit], excerpts: Excerpts) -> s
         sections=sections(report),
         excerpts=excerpts,
         metrics=FIGURES,
+        estimates=list(estimates.rows(report)),
         exhibits=[(each, list(_charts(each, timings.get(each.result.key)))) for each in exhibits],
     )
 
 
-def render_profile(found: Profile, excerpts: Excerpts) -> str:
+def render_profile(found: Profile, measured: Mapping[Key, Baseline], excerpts: Excerpts) -> str:
     return _template("profile.html").render(
         profile=found,
         headline=profile.headline(found),
         excerpts=excerpts,
+        findings=profile.with_savings(found),
+        lead=profile.lead,
+        timelines={key: timeline.chart({"": own}) for key, own in measured.items() if own.timeline},
         summary=profile.summary,
         share=profile.share,
         memory_chart=charts.memory,
@@ -75,6 +82,10 @@ def _modules(ranking: Ranking) -> str:
 
 def _charts(exhibit: Exhibit, timing: Comparison | None) -> Iterator[tuple[str, str]]:
     result = exhibit.result
+    if (now := summarise(result)).timeline:
+        before = {"before": exhibit.before} if exhibit.before and exhibit.before.timeline else {}
+        label = "after" if before else ""
+        yield "estimated timeline and memory over one step", timeline.chart({**before, label: now})
     moving = [m for m in FIGURES.values() if any(result.steady.counts.get(m.name, ()))]
     for metric in moving[:MAX_CHARTS]:
         series = result.warmup.counts.get(metric.name, ()), result.steady.counts[metric.name]

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from torchgate.model import units
 from torchgate.model.report import FAILING, Finding, Report
 from torchgate.model.snapshot import Location
-from torchgate.report import escape
+from torchgate.report import escape, estimates
 from torchgate.report.outline import Entry, Section, headline, invitation, sections
 from torchgate.report.overview import ChangedWorkload, changed_workloads
 
@@ -21,6 +21,7 @@ _FOOTER_ROOM = 1000
 _OPEN_ROWS = 15
 _MAX_CELL = 120
 _OVERVIEW = "| Workload | Verdict | Cause | Figure | Before | After |\n|---|---|---|---|--:|--:|"
+_ESTIMATES = "| Workload | Estimated step | Memory |\n|---|--:|--:|"
 _TABLE = "| Workload | Base | Head | Ratio |\n|---|---|---|---|"
 
 
@@ -28,9 +29,10 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
     """Locations link to `blob_url`, the project's folder at one commit."""
     parts = [f"### {'✅' if report.verdict == 'pass' else '❌'} {headline(report)}"]
     room = limit - _FOOTER_ROOM - len(footer.encode())
-    overview = _overview(changed_workloads(report), room // 8)
-    parts.append(overview)
-    room -= len(overview.encode(errors="replace"))
+    overview = _table(_OVERVIEW, list(map(_overview_row, changed_workloads(report))), room // 8)
+    estimated = _table(_ESTIMATES, list(map(_estimate_row, estimates.rows(report))), room // 8)
+    parts += overview, estimated
+    room -= len((overview + estimated).encode(errors="replace"))
     found = sections(report)
     # Edits to the gate keep some room, so that a flood of findings cannot hide them.
     reserved = room // 8 if any(section.key == "edit" for section in found) else 0
@@ -57,19 +59,22 @@ def render(report: Report, blob_url: str = "", limit: int = SUMMARY_LIMIT, foote
     return "\n\n".join(filter(None, [*parts, footer])) + "\n"
 
 
-def _overview(changed: list[ChangedWorkload], room: int) -> str:
+def _table(head: str, workloads: list[str], room: int) -> str:
     """Only the first rows are open, so that the findings stay near the top."""
-    rows, _ = _fit(map(_overview_row, changed), room)
+    rows, _ = _fit(iter(workloads), room)
     if not rows:
         return ""
-    parts = ["\n".join([_OVERVIEW, *rows[:_OPEN_ROWS]])]
+    parts = ["\n".join([head, *rows[:_OPEN_ROWS]])]
     if folded := rows[_OPEN_ROWS:]:
-        parts.append(
-            _fold(units.plural(len(folded), "more workload"), "\n".join([_OVERVIEW, *folded]))
-        )
-    if left_out := len(changed) - len(rows):
-        parts.append(f"… and {units.plural(left_out, 'more workload')} changed.")
+        parts.append(_fold(units.plural(len(folded), "more workload"), "\n".join([head, *folded])))
+    if left_out := len(workloads) - len(rows):
+        changed = " changed" * (head == _OVERVIEW)
+        parts.append(f"… and {units.plural(left_out, 'more workload')}{changed}.")
     return "\n\n".join(parts)
+
+
+def _estimate_row(row: estimates.EstimateRow) -> str:
+    return f"| {_workload_cell(row.workload, row.target)} | {row.step} | {row.memory} |"
 
 
 def _overview_row(row: ChangedWorkload) -> str:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
 from torchgate.model import units
 from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
+from torchgate.model.report import Finding
 from torchgate.report import escape, text
 
 # A terminal gets the top of each ranking. The page and the JSON have more.
 MAX_ROWS = 5
 MAX_SOURCE = 70
 _MARKS = {"error": "✗", "regression": "✗"}
+_BOUNDS = {
+    "host": "the host",
+    "network": "the network",
+    "bus": "the bus",
+    "unmodelled": "unmodelled kernels",
+}
 
 
 def headline(profile: Profile) -> str:
@@ -33,10 +41,41 @@ def summary(each: Breakdown) -> str:
         parts.append(f"{units.duration(each.seconds)} a step")
     if each.kernels is not None:
         parts.append(f"{units.amount(each.kernels)} kernels a step")
+    return ", ".join(parts)
+
+
+def lead(each: Breakdown) -> list[str]:
+    """What a step on a virtual chip takes. The first line is the heading."""
+    lines = []
+    if found := each.estimate:
+        bounds = [(_BOUNDS.get(k, k), n / found.step_time) for k, n in found.bounds.items()]
+        bound = f", bound by {bounds[0][0]}" if bounds else ""
+        lines.append(f"an estimated {units.duration(found.step_time)} a step{bound}")
+        lines.append(", ".join(f"{name} {part:.0%}" for name, part in bounds if part >= 0.005))
+        device, host = map(units.duration, (found.device_time, found.host_time))
+        unknown = f", {units.share(found.unmodelled)} of it without a model" * bool(
+            found.unmodelled
+        )
+        lines.append(f"the device works for {device}{unknown}, and the host for {host}")
+        if found.utilisation is not None:
+            lines.append(f"model FLOPs utilisation {found.utilisation:.0%}")
     if each.device_memory is not None and each.capacity:
         used, capacity = (units.amount(n, "bytes") for n in (each.device_memory, each.capacity))
-        parts.append(f"{used} of {capacity}")
-    return ", ".join(parts)
+        lines.append(f"memory {used} of {capacity}")
+    return lines
+
+
+def with_savings(profile: Profile) -> list[Finding]:
+    steps = {(e.workload, e.target): e.estimate.step_time for e in profile.workloads if e.estimate}
+
+    def said(each: Finding) -> Finding:
+        if not (each.seconds and (step := steps.get((each.workload, each.target)))):
+            return each
+        part = f", {units.share(each.seconds / step)} of it" * (each.seconds <= step)
+        saves = f"Fixing it saves an estimated {units.duration(each.seconds)} a step{part}."
+        return replace(each, details=(saves, *each.details))
+
+    return list(map(said, profile.findings))
 
 
 def share(amount: Number, ranking: Ranking) -> str:
@@ -45,8 +84,8 @@ def share(amount: Number, ranking: Ranking) -> str:
 
 def render(profile: Profile) -> str:
     """Holds colour codes, which click drops unless it writes to a terminal."""
-    blocks = []
-    for finding in profile.findings:
+    blocks = ["\n".join(map(text.inert, lines)) for lines in _leads(profile)]
+    for finding in with_savings(profile):
         first, *rest = text.alone(finding, _MARKS.get(finding.status, "·"))
         colour = "red" if finding.status in _MARKS else None
         blocks.append("\n".join([click.style(first, fg=colour), *rest]))
@@ -55,9 +94,15 @@ def render(profile: Profile) -> str:
 
 
 def markdown(profile: Profile) -> str:
-    findings = (text.alone(each, _MARKS.get(each.status, "·")) for each in profile.findings)
-    blocks = map(escape.block, (*findings, *map(_breakdown, profile.workloads)))
+    findings = (text.alone(each, _MARKS.get(each.status, "·")) for each in with_savings(profile))
+    blocks = map(escape.block, (*_leads(profile), *findings, *map(_breakdown, profile.workloads)))
     return "\n\n".join([f"### {headline(profile)}", *blocks]) + "\n"
+
+
+def _leads(profile: Profile) -> Iterator[list[str]]:
+    for each in profile.workloads:
+        if lines := lead(each):
+            yield [f"{each.workload} ({each.target}): {lines[0]}", *(f"    {n}" for n in lines[1:])]
 
 
 def _breakdown(each: Breakdown) -> Iterator[str]:

@@ -9,6 +9,7 @@ import click
 
 from torchgate.model import units
 from torchgate.model.report import Finding, Report
+from torchgate.report import estimates
 from torchgate.report.outline import Entry, Section, headline, invitation, sections
 
 _COLOURS = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow"}
@@ -36,6 +37,11 @@ def render(report: Report) -> str:
     ]
     if quiet:
         blocks.append("\n".join(["Other timings", *quiet]))
+    if estimated := [
+        inert(f"  {row.workload} ({row.target}): {row.step}, memory {row.memory}")
+        for row in estimates.rows(report)
+    ]:
+        blocks.append("\n".join(["Estimated steps", *estimated]))
     colour = "green" if report.verdict == "pass" else "red"
     return "\n\n".join([*blocks, click.style(headline(report), fg=colour, bold=True)]) + "\n"
 

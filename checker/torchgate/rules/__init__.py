@@ -90,9 +90,9 @@ _DECLARING: tuple[FigureRule, ...] = (
     GraphSize(),
     Memory(),
     BytesMoved(),
-    StepTime(),
     PythonOverhead(),
     Warmup(),
+    StepTime(),
 )
 # A count with a line to fix says more than a time, so times come last.
 RESULT_RULES: tuple[ResultRule, ...] = (
@@ -111,6 +111,7 @@ WORST_FIRST: tuple[FigureRule, ...] = (
     *(Recompile(), RecompileLimit(), DynamoRecompile(), Fallback()),
     *(CudaGraph(), CudnnSearch(), Allocator(), HostSync(), Upload(), Streams()),
     *(GraphBreak(), Leak(), Growth(), DebugSwitch(), SlowWarning(), Dtype(), Attention()),
+    StepTime(),
 )
 
 FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}

@@ -2,32 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from torchgate.model.policy import Tolerance
-from torchgate.rules.figure import Change, Figure
+from torchgate.model.policy import Settings, Tolerance
+from torchgate.model.snapshot import Result
+from torchgate.model.units import Unit, duration, share
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
+from torchgate.rules.prices import DEFAULT_NEGLIGIBLE, NEGLIGIBLE, STEP_TIME
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
+
+MAX_KERNELS = 4
+_PARTS = ("step_time", "device_time", "host_time")
+_FIGURE = Figure(
+    STEP_TIME,
+    "estimated step time",
+    "seconds",
+    "step",
+    Tolerance(0.02),
+    sites=_PARTS,
+    incidental=True,
+)
+# By the part of `exposed_time` that it has: what is slow, and what to do.
+_CAUSES = {
+    "float32": (
+        "float32 matmuls run at full precision",
+        "Float32 matmuls at full precision are several times slower. On a GPU, let the tensor "
+        'cores use TF32 with torch.set_float32_matmul_precision("high"), or use autocast. On a '
+        "TPU, keep the default matmul precision.",
+    ),
+    "alignment": (
+        "matmuls have misaligned sizes",
+        "The fastest matmul kernels need rows of a multiple of 16 bytes. Pad these sizes, such as "
+        "a vocabulary's, to a multiple of 8, or better of 64.",
+    ),
+    "layout": (
+        "convolutions are not channels-last",
+        "cuDNN transposes tensors whose channels come first. Move the model and its input to "
+        "memory_format=torch.channels_last.",
+    ),
+}
+_OVERLAP = (
+    "The same work takes longer, so less of it overlaps. Keep copies and collectives on a stream "
+    "of their own, and wait for that stream only where its result is needed."
+)
+_HOST = (
+    "The chip waits for the host here. Run fewer ops and less Python, compile the code, or give "
+    "each op more work."
+)
+_WAITS = "The host waits for the device at a worse moment. Read values only at the step's end."
 
 
 class StepTime(FigureRule):
     id = "step-time"
     advice = (
-        "Look at these lines for a higher precision, 64-bit integers, a shape that pads badly, or "
-        "a barrier that splits a fusion."
+        "Look at these lines for more work, a higher precision, 64-bit integers, a shape that "
+        "pads badly, or a lost fusion."
     )
-    figures = (
-        Figure(
-            "device_time",
-            "estimated device time",
-            "seconds",
-            "step",
-            Tolerance(0.02, 50e-6),
-            incidental=True,
-        ),
-    )
+    figures = (_FIGURE,)
+    reads = ("device_time", "host_time", "kernel_time", "exposed_time")
     kind = Kind.SIZE
-    explains = frozenset({Kind.SIZE})
     names_cause = False
 
+    def settings(self) -> dict[str, Unit]:
+        return super().settings() | {NEGLIGIBLE: "seconds"}
+
+    def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        for change in super().changes(sides):
+            yield replace(change, figure=replace(change.figure, advice=_advice(sides)))
+
+    def headline(self, change: Change, result: Result) -> str:
+        if not change.before:
+            return "an estimated longer step"
+        way = "slower" if change.worse else "faster"
+        return f"an estimated {share(change.size / change.before)} {way}"
+
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        return moved_parts("By what bounds it", change.figure, evidence)
+        before, after = evidence.baseline.cost, evidence.result.cost
+        kernels = [name for name in after if name.startswith("kernel_time.")]
+        kernels.sort(key=lambda name: before.get(name, 0) - after[name])
+        grown = [
+            f"{name.partition('.')[2]} +{duration(rise)}"
+            for name in kernels[:MAX_KERNELS]
+            if (rise := after[name] - before.get(name, 0)) > change.size / 20
+        ]
+        said = [f"Kernels that take longer: {', '.join(grown)}."] if grown else []
+        return [*said, *moved_parts("By what bounds it", change.figure, evidence)]
+
+    def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
+        least = settings.tolerances.get(NEGLIGIBLE) or DEFAULT_NEGLIGIBLE
+        for cause, (message, advice) in _CAUSES.items():
+            name = f"exposed_time.{cause}"
+            if result.cost.get(name, 0) > least.allowance(result.cost.get(STEP_TIME, 0)):
+                figure = replace(_FIGURE, name=name, advice=advice, sites=(name,))
+                yield SlowPattern(figure, result.cost[name], message)
+
+
+def _advice(sides: BeforeAfter) -> str:
+    """Of the cause that has half of the rise, if one has."""
+    half = sides.rise(STEP_TIME) / 2
+    for cause, (_, advice) in _CAUSES.items():
+        if sides.rise(f"exposed_time.{cause}") > half:
+            return advice
+    if sides.rise("device_time") > half:
+        return ""
+    if sides.rise("host_time") > half:
+        return _HOST
+    return _WAITS if sides.rise("exposed_time.syncs") > half else _OVERLAP

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Literal
 
+from torchgate.estimate.events import Bound
 from torchgate.estimate.tpu import arithmetic, fusion
 from torchgate.estimate.tpu.collectives import LATENCY
 from torchgate.estimate.tpu.fusion import Kernel
 from torchgate.estimate.tpu.tiles import LANES, REGISTER, result_size
 from torchgate.model.chips import Chip, Slice
 from torchgate.model.hlo import Instruction
-
-Bound = Literal["matmuls", "vector", "memory", "network", "unmodelled"]
 
 _STATED = re.compile(r'\b(flops|transcendentals|bytes_accessed)\\?":\s*\\?"?(\d+)')
 _MODELLED = {
@@ -47,14 +45,11 @@ def cost(kernel: Kernel, chip: Chip, tpu: Slice) -> tuple[float, Bound]:
         matmuls = stated.get("flops", 0) / tpu.flops
         operations = stated.get("transcendentals", 0) * arithmetic.VECTOR_SLOTS / REGISTER
         moved = stated.get("bytes_accessed") or moved
-    times: dict[Bound, float] = {
-        "memory": moved / chip.bandwidth,
-        "vector": arithmetic.vector_seconds(operations, tpu),
-        "matmuls": matmuls,
-    }
-    bound = max(times, key=times.__getitem__)
+    memory = moved / chip.bandwidth
+    compute = max(arithmetic.vector_seconds(operations, tpu), matmuls)
+    bound: Bound = "compute" if compute > memory else "memory"
     is_known = any(stated.values()) or (name_of(kernel) if is_custom else root.opcode) in _MODELLED
-    return times[bound] + LATENCY, bound if is_known else "unmodelled"
+    return max(compute, memory) + LATENCY, bound if is_known else "unmodelled"
 
 
 def _traffic(kernel: Kernel) -> int:

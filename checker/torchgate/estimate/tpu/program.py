@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from torchgate.estimate.events import Bound
 from torchgate.estimate.tpu import arithmetic, collectives, costs, fusion, liveness, loops
 from torchgate.estimate.tpu.collectives import LATENCY, Collective
 from torchgate.estimate.tpu.liveness import Buffer, Schedule
@@ -19,6 +21,7 @@ _PARAMETER = re.compile(r"\((\d+), \{(\d*)\}")
 _ALIAS = re.compile(r"\{(\d*)\}: \((\d+), \{(\d*)\}, (?:may|must)-alias\)")
 _SHARDING = re.compile(r"\{(?:replicated|manual|maximal|devices=\[([\d,]+)\]([^{}]*))")
 _CONTROL_FLOW = ("while", "conditional", "call")
+_REARRANGING = ("convert", "copy", "reshape", "transpose", "dynamic-slice", "all-gather")
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,13 @@ class Work:
     name: str
     instruction: Instruction
     seconds: float
-    bound: costs.Bound
+    bound: Bound
     times: int = 1
     collective: Collective | None = None
     # How many times the matrix unit goes over a matmul.
     passes: int = 1
+    # For an all-gather: so many works just before it can run while it does.
+    lead: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,24 @@ def _analysed(
             main, cost = kernel.matmul or root, costs.cost(kernel, chip, tpu)
             work[kernel] = [Work(costs.name_of(kernel), main, *cost, passes=passes)]
     schedule = liveness.schedule(kernels, computation.root, in_place, inner)
-    return [each for kernel in schedule.order for each in work[kernel]], schedule
+    return list(_in_order(schedule.order, work)), schedule
+
+
+def _in_order(
+    order: Sequence[fusion.Kernel], work: Mapping[fusion.Kernel, list[Work]]
+) -> Iterator[Work]:
+    """The compiler starts an all-gather as soon as its operand can be ready."""
+    done = 0
+    # After how many works each value could be there. A cast or a copy can move up with its user.
+    ready: dict[Instruction, int] = {}
+    for kernel in order:
+        start = max((ready[each] for each in kernel.inputs), default=0)
+        for each in work[kernel]:
+            is_gather = each.name == "all-gather" == kernel.root.opcode
+            yield replace(each, lead=done - start) if is_gather else each
+        done += len(work[kernel])
+        moves_up = kernel.is_view or all(each.opcode in _REARRANGING for each in kernel.body)
+        ready |= dict.fromkeys(kernel.outputs, start if moves_up else done)
 
 
 def _control_flow(

@@ -40,6 +40,11 @@ class Freed:
 
 
 @dataclass(frozen=True)
+class Read:
+    size: int
+
+
+@dataclass(frozen=True)
 class Executed:
     program: int
     arguments: list[int]
@@ -53,13 +58,15 @@ def _plugin() -> ctypes.CDLL:
     return plugin
 
 
-def take() -> Iterator[Compiled | Made | Freed | Executed]:
+def take() -> Iterator[Compiled | Made | Freed | Read | Executed]:
     for line in _plugin().tpu_take_log().decode().splitlines():
         kind, number, rest = f"{line} ".split(" ", 2)
         if kind == "make":
             yield Made(int(number), *hlo.arrays_in(rest))
         elif kind == "free":
             yield Freed(int(number))
+        elif kind == "read":
+            yield Read(int(rest))
         elif kind == "execute":
             yield Executed(int(number), *map(hlo.numbers_in, rest.split(":")))
         else:

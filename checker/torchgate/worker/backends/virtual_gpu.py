@@ -18,6 +18,7 @@ from torchgate.worker.probes.cuda.made_up_values import MadeUpValues
 from torchgate.worker.probes.cuda.memory import DeviceMemory, MemoryLines
 from torchgate.worker.probes.cuda.repeats import NoGrowth, Repeats
 from torchgate.worker.probes.cuda.stalls import Churn, Transfers
+from torchgate.worker.probes.cuda.step_time import StepTime
 from torchgate.worker.probes.eager.attention import NonFlashAttention
 from torchgate.worker.probes.eager.growth import Growth
 from torchgate.worker.probes.eager.host_reads import HostReads
@@ -61,7 +62,7 @@ class VirtualGpu(Eager):
             return [Log, *counts, *shared]
         instead: dict[type[Probe], Sequence[type[Probe]]] = {
             **dict.fromkeys(_EARLIER, ()),
-            Memory: (KernelLines, MemoryLines, NonFlashAttention),
+            Memory: (KernelLines, MemoryLines, NonFlashAttention, StepTime),
             **(
                 {Growth: (NoGrowth,), WorkGrowth: (), Constants: ()}
                 if hints.steps_are_alike

@@ -13,9 +13,10 @@ from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
 from torchgate.worker.probes.tpu.lines import ProgramLines
+from torchgate.worker.probes.tpu.step_time import StepTime
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts
 from torchgate.worker.probes.xla.graphs import dump_folder
-from torchgate.worker.simulate.tpu import session
+from torchgate.worker.simulate import virtual
 
 # No release has stored a virtual TPU's figures by an earlier method.
 _LEFT_OUT = (CompiledCosts, EarlierOpCounts, EarlierTracedFlops)
@@ -28,7 +29,7 @@ class VirtualTpu(Xla):
         return VIRTUAL if opened == "TPU" else opened
 
     def identity(self) -> tuple[str, int]:
-        return session.chip().label, self.runtime.global_runtime_device_count()
+        return virtual.chip().label, self.runtime.global_runtime_device_count()
 
     def prepare_tracing(self, scratch: str) -> None:
         dump_folder(scratch)
@@ -38,5 +39,5 @@ class VirtualTpu(Xla):
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each not in _LEFT_OUT]
         if purpose is Pass.COUNT:
-            return [*shared, Executions, ProgramCosts, Aliases]
+            return [*shared, Executions, ProgramCosts, Aliases, StepTime]
         return [*shared, Executions, ProgramLines] if purpose is Pass.OPS else shared

@@ -54,6 +54,8 @@ class LineCosts:
     def __init__(self) -> None:
         self.entries: dict[Stack, Entry] = defaultdict(Entry)
         self.per_step: set[str] = set()
+        # One step's Python calls, in the order in which their lines first ran.
+        self.python_calls: dict[Stack, int] = {}
 
     def save(self, folder: str) -> str:
         with tempfile.NamedTemporaryFile(dir=folder, prefix="lines-", delete=False) as file:
@@ -134,7 +136,7 @@ class LineCosts:
 
     def _figures(self, entry: Entry, steps: int) -> dict[str, Number]:
         return {
-            figure: rounded(figure, amount / steps) if figure in self.per_step else amount
+            figure: rounded(figure, amount / steps if figure in self.per_step else amount)
             for figure, amount in sorted(entry.figures.items())
         }
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from torchgate.model.workload import Workload
 from torchgate.worker.passes import steady_clock
 from torchgate.worker.process import checkout
-from torchgate.worker.simulate import fake_group, shapes_only, xla_replica
+from torchgate.worker.simulate import fake_group, shapes_only, virtual, xla_replica
 from torchgate.worker.simulate.gpu import session
 from torchgate.worker.simulate.tpu import session as tpu_session
 from torchgate.worker.torch_api import compile_caches
@@ -21,6 +21,7 @@ def of(workload: Workload, timed: bool = False, spare_memory: bool = False) -> I
         compile_caches.share_compiler_checks(cleanup, checkout.entered().scratch)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup)
+        virtual.begin(workload)
         if workload.chip and workload.chip.tpu:
             tpu_session.begin(workload, cleanup)
         elif workload.chip:

@@ -90,6 +90,17 @@ class CudaCalls(Event):
     records: list[Record]
     # The same, by kind.
     of: dict[int, list[Record]]
+    # The same, with those that a CUDA graph has captured among them.
+    with_captured: list[Record]
+
+
+@dataclass(slots=True)
+class CompiledCall(Event):
+    """A graph of Inductor's is about to run."""
+
+    hook = "before_compiled_call"
+    # For each generated kernel, in order: its bytes and its lines.
+    kernels: list[tuple[int, Stack]]
 
 
 @dataclass(slots=True)

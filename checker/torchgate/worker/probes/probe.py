@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
-from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead
+from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead, Timeline
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.probes.events import Event
 
@@ -61,6 +61,7 @@ class Measured:
     overheads: dict[str, Overhead] = field(default_factory=dict)
     fit: Fit | None = None
     collectives: tuple[Collective, ...] = ()
+    timeline: Timeline | None = None
 
 
 class ObserverView(Protocol):

@@ -59,7 +59,7 @@ def may_be_heavy(name: str) -> bool:
     return not name.startswith(ops.COLLECTIVE_NAMESPACES)
 
 
-def _argument(call: Call, *wanted: str) -> Any:
+def argument(call: Call, *wanted: str) -> Any:
     """The first of these that the op has."""
     parameters = [each.name for each in names.schema_of(call.func).arguments]
     given = dict(zip(parameters, call.args, strict=False)) | call.kwargs
@@ -115,12 +115,12 @@ def _gradients(gradient: int, operand: int, mask: int | None) -> Formula:
 
 def _convolution(call: Call) -> Any:
     """Each element on the side that has the weight's first dimension meets one filter."""
-    weight = _argument(call, "weight")
-    transposed = "transpose" in call.name or _argument(call, "transposed")
-    gradient = _argument(call, "grad_output")
+    weight = argument(call, "weight")
+    transposed = "transpose" in call.name or argument(call, "transposed")
+    gradient = argument(call, "grad_output")
     result = call.outputs[0] if gradient is None else gradient
-    side = _argument(call, "input", "self") if transposed else result
-    products = 1 if gradient is None else sum((_argument(call, "output_mask") or (1, 1))[:2])
+    side = argument(call, "input", "self") if transposed else result
+    products = 1 if gradient is None else sum((argument(call, "output_mask") or (1, 1))[:2])
     return 2 * side.numel() * math.prod(weight.shape[1:]) * products
 
 
@@ -133,12 +133,12 @@ def _packed_attention(query: int, matmuls: int) -> Formula:
 
     def formula(call: Call) -> Any:
         q, k = call.args[query : query + 2]
-        starts = [_argument(call, f"cu_seq_{side}", f"cum_seq_{side}") for side in "qk"]
+        starts = [argument(call, f"cu_seq_{side}", f"cum_seq_{side}") for side in "qk"]
         if starts[0] is None:
             return 2 * matmuls * q.numel() * k.shape[-3]
         queries, keys = map(_values, starts)
         if not (queries and keys):
-            return 2 * matmuls * q.numel() * _argument(call, "max_k")
+            return 2 * matmuls * q.numel() * argument(call, "max_k")
         pairs = zip(pairwise(queries), pairwise(keys), strict=True)
         scores = sum((b - a) * (d - c) for (a, b), (c, d) in pairs)
         return 2 * matmuls * scores * math.prod(q.shape[1:])
@@ -176,8 +176,8 @@ def _recurrent(products: int) -> Formula:
     """Each element of the sequence meets each weight matrix once."""
 
     def formula(call: Call) -> Any:
-        source = _argument(call, "input")
-        listed = _argument(call, "weight", "params") or call.args[1:3]
+        source = argument(call, "input")
+        listed = argument(call, "weight", "params") or call.args[1:3]
         weights = sum(each.numel() for each in tensors(listed) if each.dim() == 2)
         return 2 * products * weights * math.prod(source.shape[:-1])
 

@@ -102,6 +102,8 @@ TPU_CACHE_MISSES = Name("torch:tpu._get_cache_misses")
 
 # torch_xla.
 XLA_NATIVE_MODULE = "_XLAC"
+XLA_IS_PENDING = Name("torch_xla:_XLAC._check_tensor_need_materialization")
+XLA_IS_SPMD = Name("torch_xla.runtime:is_spmd")
 XLA_IS_RUNNING = Name("torch_xla:_XLAC._xla_runtime_is_initialized")
 XLA_REPLICAS = Name("torch_xla:_XLAC._xla_get_replication_devices_count")
 XLA_ORDINAL = Name("torch_xla:_XLAC._xla_get_default_device_ordinal")

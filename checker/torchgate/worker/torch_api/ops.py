@@ -82,6 +82,28 @@ DROPOUTS = _aten("bernoulli_", "native_dropout")
 SAFE_SOFTMAX = "aten::_safe_softmax"
 SOFTMAXES = (SAFE_SOFTMAX, *_aten("_softmax", "_masked_softmax"))
 
+# The kernels of a virtual GPU. A matmul has the position of its left operand.
+MATMULS = {
+    **dict.fromkeys(_aten("mm", "bmm", "_scaled_mm", "_int_mm"), 0),
+    **dict.fromkeys(_aten("addmm", "addmm_", "baddbmm", "baddbmm_", "_addmm_activation"), 1),
+}
+CONVOLUTIONS = _aten("convolution", "_convolution", "convolution_backward")
+ATTENTION_KERNEL = re.compile(
+    r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?"
+)
+_PATTERNS = {
+    "layer_norm": "layer_norm|rms_norm",
+    "batch_norm": "batch_norm",
+    "group_norm": "group_norm",
+    "softmax": "softmax",
+    "pooling": "pool|upsample|grid_sampler|im2col|col2im",
+    "concatenation": "::(cat|stack|_chunk_cat|split_with_sizes_copy)$",
+    "indexing": "index|gather|scatter|embedding|take|roll|flip|nll_loss|_pad[123]d|tri[lu]|nonzero",
+    "sorting": "sort|topk|kthvalue|median|unique|multinomial",
+    "reduction": "::(sum|nansum|mean|var|std|prod|a?max|a?min|argm..|any|all)($|_)"
+    "|::cum|sumexp|norm$",
+}
+
 # What Inductor is meant to leave to a library. It calls any other op because it cannot fuse it.
 LIBRARY_CALLS = re.compile(
     r"c10d|mkl|cudnn|onednn|inductor::|attention|convolution|::(randint|_int_mm|_scaled_mm)$"
@@ -140,6 +162,13 @@ def c10d_ops() -> list[str]:
 def name_of(func: Any) -> str:
     """Without its overload."""
     return str(func.name().partition(".")[0])
+
+
+@cache
+def pattern_of(func: Any) -> str:
+    """How an op's kernel goes through memory."""
+    found = (name for name, ops in _PATTERNS.items() if re.search(ops, name_of(func)))
+    return next(found, "elementwise")
 
 
 def schema_of(func: Any) -> Any:

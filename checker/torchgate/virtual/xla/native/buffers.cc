@@ -75,6 +75,7 @@ PJRT_Error* download(PJRT_Buffer_ToHostBuffer_Args* a) {
     a->dst_size = size;
     return nullptr;
   }
+  if (buffer.number) record("read " + std::to_string(buffer.number) + " " + std::to_string(size));
   char* to = static_cast<char*>(a->dst);
   if (!buffer.bytes.empty()) {
     memcpy(to, buffer.bytes.data(), size);

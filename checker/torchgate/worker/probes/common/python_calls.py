@@ -68,7 +68,8 @@ class PythonCalls(Probe):
     def finish(self, steps: int) -> Measured:
         totals = [each.total() for each in self.steps]
         total = statistics.median_low(totals)
-        for stack, calls in self.steps[totals.index(total)].items():
+        self.observer.lines.python_calls = self.steps[totals.index(total)]
+        for stack, calls in self.observer.lines.python_calls.items():
             self.observer.lines.add(stack, "python_calls", calls)
         rates = self.trend.rates(steps)
         for stack, rate in rates.items():

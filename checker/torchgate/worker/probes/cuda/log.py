@@ -30,11 +30,11 @@ class Log(Probe):
     def before_sync(self) -> None:
         gpu().read_log(())
 
-    def _read(self, stack: Stack, records: list[Record]) -> None:
+    def _read(self, stack: Stack, records: list[Record], with_captured: list[Record]) -> None:
         by_kind: dict[int, list[Record]] = defaultdict(list)
         for record in records:
             by_kind[record[0]].append(record)
-        self.observer.emit(CudaCalls(stack, records, by_kind))
+        self.observer.emit(CudaCalls(stack, records, by_kind, with_captured))
 
 
 class TracedLog(Log):

@@ -14,7 +14,7 @@ from torchgate.worker.lines import frames, modules
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.eager.traffic import Traffic, bytes_moved, does_work
-from torchgate.worker.probes.events import Op
+from torchgate.worker.probes.events import CompiledCall, Op
 from torchgate.worker.probes.probe import Measured, Probe
 from torchgate.worker.torch_api import inductor_graphs, ops, patches
 
@@ -94,8 +94,12 @@ class Inductor(NothingCompiled):
         graph, callers = compiled.torchgate_graph, frames.user_stack(sys._getframe())
         self.running.append((graph, callers))
         traffic = self.observer.probe(Traffic)
-        for moved, stacks in graph.kernels if self.observer.step.steady else ():
-            own = [_joined(stack, callers) for stack in stacks] or [callers]
+        kernels = [
+            (moved, [_joined(stack, callers) for stack in stacks] or [callers])
+            for moved, stacks in graph.kernels
+        ]
+        self.observer.emit(CompiledCall(callers, [(moved, own[-1]) for moved, own in kernels]))
+        for moved, own in kernels if self.observer.step.steady else ():
             self._add(own[-1], "compiled_kernels")
             traffic.calls[KERNEL] += 1
             for number, stack in enumerate(own):

@@ -80,10 +80,10 @@ def _changed_in_place(op: Op) -> list[Any]:
 
 
 def _total(found: list[Any]) -> int:
-    return sum(map(_extent, found))
+    return sum(map(extent, found))
 
 
-def _extent(tensor: Any) -> int:
+def extent(tensor: Any) -> int:
     """A dimension that is only broadcast is read once."""
     if tensor.is_sparse:
         return size(names.sparse_values(tensor)) + size(names.sparse_indices(tensor))

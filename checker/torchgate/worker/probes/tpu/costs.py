@@ -11,11 +11,10 @@ from torchgate.model.fields import Number
 from torchgate.model.snapshot import Fit
 from torchgate.worker.probes.probe import Measured, Probe
 from torchgate.worker.probes.tpu.executions import Executions
-from torchgate.worker.simulate.tpu import session
+from torchgate.worker.simulate import virtual
 
 
 def figures_of(work: Work) -> Iterator[tuple[str, Number]]:
-    yield f"device_time.{work.bound}", work.seconds * work.times
     if work.collective:
         yield f"collectives.{work.name}", work.times
         yield f"collective_bytes.{work.name}", work.times * work.collective.size
@@ -28,7 +27,7 @@ def _replicated(estimate: Estimate) -> int:
 class ProgramCosts(Probe):
     name = "programs"
     figures = dict.fromkeys(
-        ("device_time", "collectives", "collective_bytes", "device_memory", "replicated_bytes"), 1
+        ("collectives", "collective_bytes", "device_memory", "replicated_bytes"), 1
     )
     needs = (Executions,)
 
@@ -51,7 +50,7 @@ class ProgramCosts(Probe):
         cost["barriers"] = highest.estimate.barriers
         every = (each for step in executions.steps for each in step)
         certain = max(each.buffers + each.estimate.new_results for each in every)
-        return Measured(cost=dict(cost), fit=Fit(session.chip().memory, certain))
+        return Measured(cost=dict(cost), fit=Fit(virtual.chip().memory, certain))
 
 
 class Aliases(Probe):

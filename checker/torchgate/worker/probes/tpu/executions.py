@@ -11,7 +11,7 @@ from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.messages import Hints
 from torchgate.virtual.xla import log
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.simulate.tpu import session
+from torchgate.worker.simulate import virtual
 
 # A step of fewer kernels is quick to trace many times.
 MIN_KERNELS = 500
@@ -37,16 +37,22 @@ class Executions(Probe):
         self.estimates: dict[str, Estimate] = {}
         self.sizes: dict[int, int] = {}
         self.steps: list[list[Execution]] = []
+        # Each step's executions again, with the bytes of each read of the host's among them.
+        self.with_reads: list[list[Execution | int]] = []
 
     def begin(self, step: Step) -> None:
         if not step.index:
             self._take()
 
     def end(self, step: Step) -> None:
-        executed, sizes = self._take()
+        logged, sizes = self._take()
         if step.steady:
-            levels = self._levels(executed, sizes)
-            self.steps.append(list(map(self._execution, executed, levels)))
+            executed = [each for each in logged if isinstance(each, log.Executed)]
+            self.steps.append(list(map(self._execution, executed, self._levels(executed, sizes))))
+            own = iter(self.steps[-1])
+            self.with_reads.append(
+                [e.size if isinstance(e, log.Read) else next(own) for e in logged]
+            )
 
     def counted(self) -> list[tuple[Execution, int]]:
         """One execution of each program, with the number of them in all the steady steps."""
@@ -65,15 +71,15 @@ class Executions(Probe):
             return replace(hints, steps_are_alike=True, repeats=len(self.steps))
         return hints
 
-    def _take(self) -> tuple[list[log.Executed], dict[int, int]]:
-        """The executions since the last call, and every buffer that has been alive since."""
+    def _take(self) -> tuple[list[log.Executed | log.Read], dict[int, int]]:
+        """The executions and reads since the last call, and every buffer alive in that time."""
         executed, sizes = [], dict(self.sizes)
         for entry in log.take():
             if isinstance(entry, log.Made):
                 sizes[entry.buffer] = self.sizes[entry.buffer] = padded_size(entry.array)
             elif isinstance(entry, log.Freed):
                 del self.sizes[entry.buffer]
-            elif isinstance(entry, log.Executed):
+            elif isinstance(entry, log.Executed | log.Read):
                 executed.append(entry)
             else:
                 self.programs[entry.program] = entry
@@ -95,5 +101,5 @@ class Executions(Probe):
     def _execution(self, executed: log.Executed, buffers: int) -> Execution:
         compiled = self.programs[executed.program]
         if compiled.folder not in self.estimates:
-            self.estimates[compiled.folder] = program.estimate(compiled.module(), session.chip())
+            self.estimates[compiled.folder] = program.estimate(compiled.module(), virtual.chip())
         return Execution(compiled, self.estimates[compiled.folder], buffers)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from torchgate.estimate import host
 from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.hlo import Instruction
 from torchgate.model.samples import peaks
@@ -50,6 +51,8 @@ class ProgramLines(Probe):
 
     def after_op(self, op: Op) -> None:
         """A copy may share its source's node, whose label it must not replace."""
+        if self.observer.step.steady and not op.is_free:
+            self.observer.lines.add_per_step(op.stack, "host_time", host.TRACED_OP)
         is_copy = op.name in ops.XLA_SHARING and len({t.dtype for t in op.outputs + op.inputs}) == 1
         if not (op.is_free or op.is_view or is_copy):
             self._label(op.outputs, op.stack)
@@ -64,15 +67,16 @@ class ProgramLines(Probe):
             for work in execution.estimate.work:
                 stack, seconds = stack_of(work.instruction), count * work.seconds * work.times
                 total += seconds
+                lines.add_per_step(stack, "device_time", seconds)
                 for figure, amount in figures_of(work):
-                    lines.add_per_step(
-                        stack, "device_time" if "time" in figure else figure, count * amount
-                    )
+                    lines.add_per_step(stack, figure, count * amount)
                 if work.bound == "unmodelled":
                     unmodelled[work.name, stack] += seconds
                 if work.passes > 1:
+                    lost = seconds * (1 - 1 / work.passes)
+                    lines.add_per_step(stack, "exposed_time.float32", lost)
                     text = f"A float32 matmul takes {work.passes} passes at this precision."
-                    clues[stack] = Clue("device_time", text, frames.locations(stack, 1))
+                    clues[stack] = Clue("step_time", text, frames.locations(stack, 1))
         notes = [
             Note(
                 "not-counted",

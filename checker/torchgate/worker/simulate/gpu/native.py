@@ -19,7 +19,8 @@ from torchgate.worker.simulate.gpu.allocations import Allocations
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.patching import never_compiled
 
-Reader = Callable[[Stack, list[Record]], None]
+# Gets the records without those that a CUDA graph has captured, and with them.
+Reader = Callable[[Stack, list[Record], list[Record]], None]
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 # Finding the line of every allocation would take longer than the step itself.
 MOST_LOCATED = 300
@@ -87,9 +88,9 @@ class Gpu:
             if count := self.take_log():
                 logged = list(RECORD.iter_unpack(ctypes.string_at(self.start, count * RECORD.size)))
                 self.allocations.add(stack, logged, is_exact=not self.most_located.value)
-                logged = self._without_captured(logged, stack)
+                run = self._without_captured(logged, stack)
                 if self.reader:
-                    self.reader(stack, logged)
+                    self.reader(stack, run, logged)
         finally:
             self.reading.release()
 

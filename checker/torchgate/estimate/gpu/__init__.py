@@ -1,0 +1,1 @@
+"""What kernels, copies and collectives take on a GPU."""

@@ -1,0 +1,99 @@
+"""What the rise in a figure costs on a virtual chip, by the two sides' estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from torchgate.estimate import host
+from torchgate.model.fields import Number
+from torchgate.model.names import DYNAMO_INPUT_SYNC
+from torchgate.model.policy import Tolerance
+from torchgate.model.snapshot import Result
+from torchgate.rules.figure import BeforeAfter, Change
+
+STEP_TIME = "step_time"
+# The policy's name for the share of a step under which a rise is only a note.
+NEGLIGIBLE = "negligible_cost"
+DEFAULT_NEGLIGIBLE = Tolerance(0.01)
+# The figures that seconds decide. These have a part of `exposed_time` to themselves,
+_OWN = {
+    **dict.fromkeys(("host_syncs", "bytes_from_device"), "syncs"),
+    **dict.fromkeys(("transfers_to_device", "bytes_to_device"), "uploads"),
+    **dict.fromkeys(("pageable_copies", "blocking_copies"), "uploads"),
+    **dict.fromkeys(("collectives", "collective_bytes"), "collectives"),
+}
+# these take whatever else the step has lost,
+_WORK = ("flops", "wide_flops", "unfused_attention", "non_flash_attention")
+# and these take that too, but for what a matmul's precision or alignment has lost.
+_SIZE = (
+    *("kernels", "dispatched_ops", "traced_ops", "optimizer_ops", "converted_elements"),
+    *("bytes_moved", "compiled_bytes", "compiled_kernels", "external_calls"),
+    *("executions", DYNAMO_INPUT_SYNC),
+)
+_PYTHON = "python_calls"
+# These fail whatever they cost. A compile is not part of the estimate, and has a round price.
+_ALWAYS_FAILING = {"cache_flushes": "allocator", "cudnn_searches": "searches"}
+_COMPILES = ("compiles", "dynamo_recompiles")
+
+
+class Price(NamedTuple):
+    """Figures with the same `source` have the same seconds, which count once."""
+
+    source: str
+    seconds: float
+    # Whether the figure may pass for costing little.
+    decides: bool = False
+
+
+def price_of(change: Change, sides: BeforeAfter) -> Price | None:
+    """None if the estimates say nothing about it."""
+    name = change.figure.name
+    if name in _COMPILES:
+        compiles = (change.after - change.before) / (sides.new.steps or 1)
+        return Price("compiles", compiles * host.COMPILE)
+    if not sides.has(STEP_TIME):
+        return None
+    if name in _ALWAYS_FAILING:
+        return Price(name, _exposed(sides, _ALWAYS_FAILING[name]))
+    if name in _OWN:
+        # One wait may only have taken another's place.
+        own, every = _exposed(sides, _OWN[name]), _exposed(sides, *sorted(set(_OWN.values())))
+        return Price(_OWN[name], min(own, max(every, 0)) if change.worse else own, True)
+    if name not in (*_WORK, *_SIZE, _PYTHON):
+        return None
+    stalls = _exposed(sides, "uploads", "collectives", *_ALWAYS_FAILING.values())
+    stalls += _exposed(sides, "syncs") * (sides.rise("host_syncs") > 0)
+    seconds = sides.rise(STEP_TIME) - max(stalls, 0)
+    if name not in _WORK:
+        seconds -= max(_exposed(sides, "float32", "alignment"), 0)
+    if name == _PYTHON:
+        seconds = min(seconds, _exposed(sides, "python"), key=abs if not change.worse else None)
+    # A kernel that has no model may take any time.
+    is_known = name == _PYTHON or sides.rise("device_time.unmodelled") <= 0
+    return Price("work", seconds, is_known)
+
+
+def is_negligible(price: Price, names: tuple[str, ...], sides: BeforeAfter) -> bool:
+    """A figure for which the policy has a tolerance or a severity, under `names`, is strict."""
+    settings = sides.settings
+    if not price.decides or settings.mentions(*names):
+        return False
+    limit = (settings.tolerances.get(NEGLIGIBLE) or DEFAULT_NEGLIGIBLE).allowance(
+        sides.before[STEP_TIME]
+    )
+    return max(price.seconds, 0) < limit
+
+
+def saving(name: str, amount: Number, result: Result) -> float | None:
+    """What a step would gain if this figure, which has `amount`, were gone."""
+    if name in _COMPILES:
+        return amount * host.COMPILE / (result.steady.steps or 1)
+    if name.startswith("exposed_time."):
+        return amount
+    causes: Mapping[str, str] = _OWN | _ALWAYS_FAILING | {_PYTHON: "python"}
+    return result.cost.get(f"exposed_time.{causes[name]}", 0) if name in causes else None
+
+
+def _exposed(sides: BeforeAfter, *causes: str) -> float:
+    return sides.rise(*(f"exposed_time.{cause}" for cause in causes))

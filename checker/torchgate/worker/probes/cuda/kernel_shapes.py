@@ -1,0 +1,176 @@
+"""Describes the kernels that an op has launched, from its arguments."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from torchgate.estimate.gpu.kernels import (
+    Attention,
+    Convolution,
+    Kernel,
+    Matmul,
+    Precision,
+    Sweep,
+    Traffic,
+)
+from torchgate.worker.probes.eager.traffic import bytes_moved, extent, short_name
+from torchgate.worker.probes.events import Op
+from torchgate.worker.torch_api import ops, precision
+from torchgate.worker.torch_api.flop_formulas import argument, flops_of, may_be_heavy
+
+# The tensors of so many ops before this one may still be in the cache.
+_RECENT_OPS = 4
+_BY_SIZE: dict[int, Precision] = {1: "float8", 2: "half", 8: "float64", 16: "float64"}
+
+
+class KernelShapes:
+    def __init__(self) -> None:
+        self.recent: deque[set[int]] = deque(maxlen=_RECENT_OPS)
+
+    def of(self, op: Op, calls: Sequence[str]) -> list[Kernel]:
+        """`calls` names the function that launched each of its kernels."""
+        traffic = self._traffic(op)
+        if op.name in ops.MATMULS and _are_plain(op.inputs):
+            return list(_matmul(op, traffic))
+        if op.name in ops.CONVOLUTIONS:
+            is_cudnn = any(each.startswith("cudnn") for each in calls)
+            return list(_convolutions(op, traffic, is_cudnn))
+        if found := ops.ATTENTION_KERNEL.fullmatch(op.name):
+            return (
+                [_attention(op, found[1], bool(found[2]), traffic)]
+                if _are_plain(op.inputs)
+                else [_unmodelled(op, traffic)]
+            )
+        if flops := flops_of(op):
+            # Its shapes are its own, so it is priced as one square matmul of as many FLOPs.
+            side = math.ceil((flops / 2) ** (1 / 3))
+            return [
+                Matmul(1, side, side, side, _precision(op.inputs[0], precision.matmuls), traffic)
+            ]
+        return [
+            _unmodelled(op, traffic) if may_be_heavy(op.name) else _sweep(op, traffic, len(calls))
+        ]
+
+    def _traffic(self, op: Op) -> Traffic:
+        inputs, outputs = ({_address(t): t for t in each} for each in (op.inputs, op.outputs))
+        stale = inputs.keys() - set().union(*self.recent)
+        self.recent.append({*inputs, *outputs})
+        moved = bytes_moved(op)
+        return Traffic(moved, min(sum(extent(inputs[each]) for each in stale), moved))
+
+
+def _are_plain(tensors: Sequence[Any]) -> bool:
+    return all(each.layout == torch.strided and not each.is_nested for each in tensors)
+
+
+def _address(tensor: Any) -> int:
+    """Of its storage."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return 0
+    return int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size())
+
+
+def _precision(tensor: Any, allows_tf32: Any) -> Precision:
+    return _BY_SIZE.get(tensor.element_size()) or ("tf32" if allows_tf32() else "float32")
+
+
+def _unmodelled(op: Op, traffic: Traffic) -> Sweep:
+    return Sweep(short_name(op), "unmodelled", _most_elements(op), traffic)
+
+
+def _most_elements(op: Op) -> int:
+    return max((int(each.numel()) for each in (*op.inputs, *op.outputs)), default=0)
+
+
+def _pass_over(name: str, tensor: Any) -> Sweep:
+    return Sweep(
+        name, "strided", tensor.numel(), Traffic(2 * tensor.numel() * tensor.element_size())
+    )
+
+
+def _matmul(op: Op, traffic: Traffic) -> Iterator[Kernel]:
+    """cuBLAS takes a matrix by rows or by columns. torch copies any other."""
+    first = ops.MATMULS[op.name]
+    left, right = op.args[first : first + 2]
+    alignment = 16
+    for matrix in (left, right, op.outputs[0]):
+        strides = matrix.stride()[-2:]
+        if 1 not in strides and 1 not in matrix.shape[-2:]:
+            yield _pass_over("copy_", matrix)
+            strides = matrix.shape[-1:]
+        alignment = math.gcd(alignment, max(strides) * matrix.element_size())
+    *batch, rows, inner = left.shape
+    kind = _precision(left, precision.matmuls)
+    yield Matmul(math.prod(batch), rows, inner, right.shape[-1], kind, traffic, alignment)
+
+
+def _convolutions(op: Op, traffic: Traffic, is_cudnn: bool) -> Iterator[Kernel]:
+    """Each of the two gradients is as much work as the forward pass."""
+    weight, source = argument(op, "weight"), argument(op, "input", "self")
+    gradient, groups = argument(op, "grad_output"), argument(op, "groups") or 1
+    result = op.outputs[0] if gradient is None else gradient
+    side = source if argument(op, "transposed") else result
+    wanted = (True, False, False) if gradient is None else argument(op, "output_mask")
+    if gradient is not None:
+        traffic = Traffic(*[extent(source) + extent(result) + extent(weight)] * 2)
+    is_last = any(
+        each.dim() > 3 and each.shape[1] > 1 and each.stride(1) == 1 for each in (source, result)
+    )
+    kernel = Convolution(
+        side.numel() // max(weight.shape[0], 1),
+        math.prod(weight.shape[2:]),
+        groups,
+        weight.shape[1],
+        weight.shape[0] // groups,
+        _precision(weight, precision.convolutions),
+        traffic,
+        is_last,
+        is_cudnn,
+    )
+    yield from [kernel] * sum(wanted[:2])
+    if is_cudnn and argument(op, "bias") is not None:
+        yield _pass_over("add_", result)
+    if wanted[2]:
+        yield Sweep("sum", "reduction", result.numel(), Traffic(extent(result)))
+
+
+def _attention(op: Op, backend: Any, is_backward: bool, traffic: Traffic) -> Attention:
+    *heads, queries, width = (query := argument(op, "query")).shape
+    sizes = math.prod(heads), queries, argument(op, "key").shape[-2], width
+    kind = _precision(query, lambda: False)
+    return Attention(backend, *sizes, bool(argument(op, "is_causal")), is_backward, kind, traffic)
+
+
+def _sweep(op: Op, traffic: Traffic, launches: int) -> Sweep:
+    name, elements, rows = short_name(op), _most_elements(op), 0
+    pattern: Any = ops.pattern_of(op.func)
+    if pattern == "elementwise":
+        pattern = "strided" if _is_strided(op) else pattern
+        if "foreach" in name or "fused" in name:
+            elements = sum(each.numel() for each in op.inputs)
+    elif pattern == "layer_norm":
+        rows = elements // max(math.prod(argument(op, "normalized_shape") or ()), 1)
+    elif pattern == "pooling" and (window := argument(op, "kernel_size")):
+        results = min(each.numel() for each in (op.inputs[0], op.outputs[0]))
+        elements = results * (math.prod(window) if window[1:] else window[0] ** 2)
+    elif pattern == "indexing":
+        elements = min(elements, traffic.moved // 2)
+    return Sweep(name, pattern, elements, traffic, launches, rows)
+
+
+def _is_strided(op: Op) -> bool:
+    """torch has a vectorised kernel only for operands that all lie alike in memory."""
+    found = [each for each in (*op.outputs, *op.inputs) if each.is_cuda]
+    if not (op.outputs and _are_plain(found)) or "foreach" in op.name:
+        return False
+    layouts = {
+        tuple((n, step) for n, step in zip(each.shape, each.stride(), strict=True) if n != 1)
+        for each in found
+    }
+    span = sum((n - 1) * step for n, step in next(iter(layouts), ())) + 1
+    return len(layouts) > 1 or span != found[0].numel()
