@@ -1,4 +1,4 @@
-"""The virtual TPU: torch_xla's examples, Llama 3 8B, and two kernels against the data sheets.
+"""The virtual TPU: torch_xla's examples, Llama 3 8B, torchprime's set-ups and two kernels.
 
 Run it in a network namespace, as in `unshare -n python virtual_tpu.py llama`.
 """
@@ -37,6 +37,8 @@ def add(device):
     a, b = ones(device, 32768, 32768), ones(device, 32768, 32768)
     return lambda: a + b
 """
+# Means from e2e_testing/step_time_bounds.yaml in AI-Hypercomputer/torchprime, in mid-2025.
+PUBLISHED_SECONDS = {"splash": 2.407, "flash": 2.735, "flash_2d": 3.338}
 LIMITS = {"matmul": 2 * 8192**3 / 197e12, "add": 3 * 2 * 32768**2 / 1638e9}
 
 
@@ -64,7 +66,7 @@ def examples(given: argparse.Namespace) -> None:
     """Each is profiled with no program in the cache."""
     folder = given.xla / "examples"
     found = sorted(str(each.relative_to(folder)) for each in folder.rglob("*.py"))
-    print("| Script | Device ms | Device GiB | Collectives | CPU s | s | Host GiB |")
+    print("| Script | Step ms | Device GiB | Collectives | CPU s | s | Host GiB |")
     for command in (*(each for each in found if each not in MODULES), SCANNED):
         if given.k not in command:
             continue
@@ -82,7 +84,7 @@ def examples(given: argparse.Namespace) -> None:
             row(command, problem)
             continue
         cost = result["cost"]
-        figures = f"{cost['device_time'] * 1e3:.3g} | {cost['device_memory'] / GIB:.2f}"
+        figures = f"{cost['step_time'] * 1e3:.3g} | {cost['device_memory'] / GIB:.2f}"
         row(command, f"{figures} | {cost['collectives']:g} | {took}")
 
 
@@ -101,6 +103,17 @@ def llama(given: argparse.Namespace) -> None:
             print(measured(scratch, "check", str(file))[0], flush=True)
 
 
+def torchprime(given: argparse.Namespace) -> None:
+    with project() as scratch:
+        shutil.copytree(Path(__file__).with_name("tpu"), scratch.root / "workloads")
+        for name, seconds in PUBLISHED_SECONDS.items():
+            if given.k in name:
+                scratch.torchgate("update", "--no-trace", "workloads/torchprime.py", "-k", name)
+                cost = cost_of(scratch, name)
+                error = cost["step_time"] / seconds - 1
+                row(name, f"{seconds} s | {cost['step_time']} s | {error:+.0%} | {cost}")
+
+
 def kernels(_: argparse.Namespace) -> None:
     with project() as scratch:
         scratch.write("workloads/kernels.py", HEADER + KERNELS)
@@ -110,7 +123,7 @@ def kernels(_: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (examples, llama, kernels)}
+    parts = {each.__name__: each for each in (examples, llama, torchprime, kernels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--xla", type=Path, help="a checkout of pytorch/xla at v2.9.0")

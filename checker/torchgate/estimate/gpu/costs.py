@@ -43,9 +43,10 @@ class Costs:
         self.known: dict[Kernel, Cost] = {}
 
     def of(self, kernel: Kernel) -> Cost:
-        return self.known.get(kernel) or self.known.setdefault(kernel, self._of(kernel))
+        """Equal kernels share one cost."""
+        return self.known.get(kernel) or self.known.setdefault(kernel, self.price(kernel))
 
-    def _of(self, kernel: Kernel) -> Cost:
+    def price(self, kernel: Kernel) -> Cost:
         if isinstance(kernel, Sweep):
             return self._sweep(kernel)
         if isinstance(kernel, Matmul):

@@ -58,6 +58,10 @@ def numbered(data: bytes) -> tuple[bytes, list[str]]:
     return module.SerializeToString(), names
 
 
+def module_in(dump: bytes) -> bytes:
+    return bytes(_CLASSES["ModuleWithConfig"].FromString(dump).module.SerializeToString())
+
+
 def loadable(dump: bytes) -> bytes:
     """A dumped module in the form in which PJRT gives an executable's program."""
     module = _CLASSES["ModuleWithConfig"].FromString(dump).module

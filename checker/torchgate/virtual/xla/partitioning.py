@@ -11,7 +11,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from torchgate.virtual.xla import settings
+from torchgate.virtual.xla import messages, settings
 
 # These rewrite for the CPU what a TPU runs as it is, or compute values. The package is pinned.
 _CPU_ONLY_PASSES = (
@@ -41,12 +41,20 @@ class PartitionError(Exception):
 
 def partition(module: bytes, options: bytes) -> tuple[bytes, str]:
     """The compiler's dump of the program for one chip, as a protocol buffer and as text."""
+    if b"batch-norm-" in module:
+        # The partitioner would gather a batch norm's whole batch, so it is spelled out first.
+        only = {"enable_hlo_passes_only": f"batchnorm_expander,{_LAST_PASS}"}
+        module = messages.module_in(_dumped(module, options, only)[0])
+    return _dumped(module, options, {"disable_hlo_passes": ",".join(_CPU_ONLY_PASSES)})
+
+
+def _dumped(module: bytes, options: bytes, passes: dict[str, str]) -> tuple[bytes, str]:
     _libraries()
     with tempfile.TemporaryDirectory(dir=settings.read().scratch) as name:
         folder = Path(name)
         if not (child := os.fork()):
             try:
-                _compile(module, options, folder)
+                _compile(module, options, passes, folder)
             finally:
                 os._exit(0)
         while not (ended := os.waitpid(child, os.WNOHANG)[0]) and not _is_dumped(folder):
@@ -74,7 +82,7 @@ def _libraries() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     return ctypes.CDLL(found.plugin), ctypes.CDLL(found.cpu_compiler)
 
 
-def _compile(module: bytes, options: bytes, folder: Path) -> None:
+def _compile(module: bytes, options: bytes, passes: dict[str, str], folder: Path) -> None:
     output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 2)
     flags = {
@@ -83,7 +91,7 @@ def _compile(module: bytes, options: bytes, folder: Path) -> None:
         "dump_hlo_as_proto": "true",
         "dump_hlo_pass_re": _LAST_PASS,
         "dump_hlo_pipeline_re": _PIPELINE,
-        "disable_hlo_passes": ",".join(_CPU_ONLY_PASSES),
+        **passes,
     }
     os.environ["XLA_FLAGS"] = " ".join(f"--xla_{k}={shlex.quote(v)}" for k, v in flags.items())
     plugin, cpu = _libraries()
