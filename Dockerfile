@@ -28,8 +28,10 @@ RUN useradd --uid 1001 --create-home torchgate \
  && git config --system --add safe.directory '*'
 USER 1001
 ENV PATH=/opt/torch/bin:$PATH PJRT_DEVICE=${PLATFORM}
-# Builds the virtual GPU's library into the user's cache, and shows that it works.
-RUN mkdir /tmp/first && cd /tmp/first \
- && torchgate init --virtual h100 && torchgate update && rm -rf /tmp/first
+# Builds the virtual chips' libraries into the user's cache, and shows that they work.
+RUN for chip in h100 v6e-1; do \
+      mkdir /tmp/first && (cd /tmp/first && torchgate init --virtual $chip && torchgate update) \
+      && rm -rf /tmp/first || exit 1; \
+    done
 WORKDIR /project
 CMD ["torchgate", "check"]

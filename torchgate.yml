@@ -1,5 +1,5 @@
 version: 1
-required_targets: [cpu, xla-cpu]
+required_targets: [cpu, xla-cpu, "cuda-virtual.*", "xla-virtual.*"]
 
 tolerances:
   # Virtual machines of one class still differ. Pull requests are timed in pairs, at 2%.

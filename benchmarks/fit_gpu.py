@@ -1,4 +1,4 @@
-"""Fits the GPU's constants to timm's tables, and reports the errors on what they were not fitted to.
+"""Fits the GPU's constants to timm's tables, and reports the errors on the rest.
 
 Only the RTX 3090 and 4090 tables are fitted to, and only the models whose name has an even CRC-32.
 The kernels come from timm_kernels.py. timm's batches keep the GPU busy, so a step's time is taken
@@ -26,7 +26,37 @@ from torchgate.estimate.gpu.costs import Costs
 from torchgate.estimate.gpu.kernels import Kernel
 
 # Where the search starts, and where a constant stays if the tables say nothing about it.
-PRIORS = {'memory.rate': 0.9, 'cache.usable': 0.7, 'cache.rate': 0.5, 'overlap': 2, 'matmul.ramp': 32, 'matmul.rate': 0.95, 'matmul.memory': 1, 'matmul.misaligned': 0.3, 'convolution.ramp': 32, 'pointwise.rate': 0.9, 'pointwise.memory': 1, 'pointwise.transposing': 1.5, 'dense.rate': 0.9, 'dense.memory': 1, 'dense.transposing': 1.5, 'grouped.rate': 0.9, 'grouped.memory': 1, 'grouped.transposing': 1.5, 'depthwise.last.tap': 10, 'depthwise.last.result': 100, 'depthwise.first.tap': 10, 'depthwise.first.result': 100, 'depthwise.own.tap': 40, 'depthwise.own.result': 100, 'depthwise.memory': 1, 'flash.rate': 0.9, 'flash.score': 20, 'efficient.rate': 0.7, 'efficient.score': 40, 'attention.memory': 1, 'row': 30000, 'elementwise.memory': 1, 'elementwise.element': 20, 'strided.memory': 1, 'strided.element': 150, 'reduction.memory': 1, 'reduction.element': 50, 'layer_norm.memory': 1, 'layer_norm.element': 100, 'batch_norm.memory': 1, 'batch_norm.element': 100, 'group_norm.memory': 1.5, 'group_norm.element': 100, 'softmax.memory': 1, 'softmax.element': 100, 'pooling.memory': 1, 'pooling.element': 50, 'concatenation.memory': 1, 'concatenation.element': 100, 'indexing.memory': 1.5, 'indexing.element': 200, 'sorting.memory': 8, 'sorting.element': 1000, 'generated.memory': 1, 'generated.element': 20, 'generated_reduction.memory': 1.2, 'generated_reduction.element': 50, 'unmodelled.memory': 1, 'unmodelled.element': 20}  # fmt: skip
+PRIORS = {
+    "memory.rate": 0.9,
+    "cache.usable": 0.7, "cache.rate": 0.5,
+    "overlap": 2, "row": 30000,
+    "matmul.ramp": 32, "matmul.rate": 0.95, "matmul.memory": 1, "matmul.misaligned": 0.3,
+    "convolution.ramp": 32,
+    "pointwise.rate": 0.9, "pointwise.memory": 1, "pointwise.transposing": 1.5,
+    "dense.rate": 0.9, "dense.memory": 1, "dense.transposing": 1.5,
+    "grouped.rate": 0.9, "grouped.memory": 1, "grouped.transposing": 1.5,
+    "depthwise.last.tap": 10, "depthwise.last.result": 100,
+    "depthwise.first.tap": 10, "depthwise.first.result": 100,
+    "depthwise.own.tap": 40, "depthwise.own.result": 100,
+    "depthwise.memory": 1,
+    "flash.rate": 0.9, "flash.score": 20,
+    "efficient.rate": 0.7, "efficient.score": 40,
+    "attention.memory": 1,
+    "elementwise.memory": 1, "elementwise.element": 20,
+    "strided.memory": 1, "strided.element": 150,
+    "reduction.memory": 1, "reduction.element": 50,
+    "layer_norm.memory": 1, "layer_norm.element": 100,
+    "batch_norm.memory": 1, "batch_norm.element": 100,
+    "group_norm.memory": 1.5, "group_norm.element": 100,
+    "softmax.memory": 1, "softmax.element": 100,
+    "pooling.memory": 1, "pooling.element": 50,
+    "concatenation.memory": 1, "concatenation.element": 100,
+    "indexing.memory": 1.5, "indexing.element": 200,
+    "sorting.memory": 8, "sorting.element": 1000,
+    "generated.memory": 1, "generated.element": 20,
+    "generated_reduction.memory": 1.2, "generated_reduction.element": 50,
+    "unmodelled.memory": 1, "unmodelled.element": 20,
+}  # fmt: skip
 # Nothing is faster than its data sheet, or than its own bytes.
 MOST = {name: 1.0 for name in PRIORS if name.endswith(".rate")}
 LEAST = {name: 1.0 for name in PRIORS if name.endswith(".memory")}
@@ -141,7 +171,10 @@ def report(data: list[Point], constants: dict[str, float], plot: Path | None) ->
         ratios = [seconds / point.seconds for seconds, point in own.values()]
         errors = [abs(each - 1) for each in ratios]
         middle, worst = statistics.median(errors), numpy.quantile(errors, 0.9)
-        row(", ".join(table), f"{len(own)} | {middle:.1%} | {statistics.median(ratios):.2f} | {worst:.0%}")
+        row(
+            ", ".join(table),
+            f"{len(own)} | {middle:.1%} | {statistics.median(ratios):.2f} | {worst:.0%}",
+        )
     for first, second in (
         (("rtx4090", "nchw", "eager 2.4"), ("rtx4090", "nhwc", "eager 2.4")),
         (("rtx3090", "nchw", "eager 2.4"), ("rtx3090", "nhwc", "eager 2.4")),
@@ -154,7 +187,10 @@ def report(data: list[Point], constants: dict[str, float], plot: Path | None) ->
             if abs(math.log(real)) >= math.log(1.1):
                 right.append((a / one.batch > b / other.batch) == (real > 1) and a != b)
                 usual.append(real > 1)
-        row(f"Faster of {first} and {second}", f"right in {sum(right)} of {len(right)}; the second is in {sum(usual)}")
+        row(
+            f"Faster of {first} and {second}",
+            f"right in {sum(right)} of {len(right)}; the second is in {sum(usual)}",
+        )
     families = defaultdict(list)
     for model, (seconds, point) in tested[next(iter(TABLES))].items():
         families[re.split(r"[\d_]", model.removeprefix("tf_"))[0]].append(seconds / point.seconds)

@@ -18,7 +18,8 @@ import transformers
 
 def sizes(width, inner, layers, heads, shared, vocabulary, **others):
     return dict(hidden_size=width, intermediate_size=inner, num_hidden_layers=layers,
-                num_attention_heads=heads, num_key_value_heads=shared, vocab_size=vocabulary, **others)
+                num_attention_heads=heads, num_key_value_heads=shared, vocab_size=vocabulary,
+                **others)
 
 MODELS = {
     "llama": sizes(2048, 8192, 16, 32, 8, 128256),
@@ -28,7 +29,8 @@ MODELS = {
     "olmo2": sizes(2048, 8192, 16, 16, 16, 100352),
     "olmoe": sizes(2048, 1024, 16, 16, 16, 50304),
     "gpt2": dict(),
-    "gpt_neox": dict(hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, num_attention_heads=8),
+    "gpt_neox": dict(hidden_size=2048, intermediate_size=8192, num_hidden_layers=16,
+                     num_attention_heads=8),
     "opt": dict(),
     "bart": dict(encoder_layers=6, decoder_layers=6, d_model=768, encoder_attention_heads=12,
                  decoder_attention_heads=12, encoder_ffn_dim=3072, decoder_ffn_dim=3072),
@@ -37,7 +39,8 @@ MODELS = {
 
 def build(kind, device):
     config = transformers.AutoConfig.for_model(kind, **MODELS[kind])
-    auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    task = "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
+    auto = getattr(transformers, f"AutoModelFor{task}")
     with torch.device(device):
         return auto.from_config(config, dtype=torch.bfloat16), torch.randint(4, 1000, (8, 1024))
 
@@ -48,7 +51,8 @@ def declare(kind):
         optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
 
         def step():
-            model(input_ids=tokens, attention_mask=torch.ones_like(tokens), labels=tokens).loss.backward()
+            mask = torch.ones_like(tokens)
+            model(input_ids=tokens, attention_mask=mask, labels=tokens).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
 
@@ -108,10 +112,17 @@ def main(given: argparse.Namespace) -> None:
                 own = [f for f in report["findings"] if f["workload"] == name]
                 failed = [f for f in own if f["status"] == "regression"]
                 totals.update({"pairs": 1, "whose counts change": before[name] != after[name]})
-                totals.update({"failed": bool(failed), "failed for under 1%": bool(failed) and rise < 0.01})
+                totals.update(
+                    {"failed": bool(failed), "failed for under 1%": bool(failed) and rise < 0.01}
+                )
                 for finding in failed:
-                    lines = [f"{at['file']}:{at['line']}" for at in finding["locations"] if at["library"]]
-                    row(f"{new.stem}, {name}", f"{rise:+.1%} | {finding['message']} | {' '.join(lines)}")
+                    lines = [
+                        f"{at['file']}:{at['line']}" for at in finding["locations"] if at["library"]
+                    ]
+                    row(
+                        f"{new.stem}, {name}",
+                        f"{rise:+.1%} | {finding['message']} | {' '.join(lines)}",
+                    )
     for label, count in totals.items():
         row(label, count)
 

@@ -71,7 +71,7 @@ def test_every_rule_metric_and_option_is_documented():
 def write_side(project, sign):
     for rule, diff in DIFFS.items():
         device = BLOCK.search(SECTIONS[rule])[2].strip() or "xla"
-        where = "virtual='h100'" if device == "cuda" else f"device={device!r}"
+        where = {"cuda": "virtual='h100'", "tpu": "virtual='v6e-4'"}.get(device, f"device={device!r}")
         body = "\n".join(line[1:] for line in diff.splitlines() if line[:1] in (" ", sign))
         env = {"CPU_NUM_DEVICES": 4} if "xs." in diff else {}
         head = "import collections, copy, itertools, logging, torch_xla, torchvision\nimport torch_xla.distributed.spmd as xs\n"
@@ -91,9 +91,9 @@ def write_side(project, sign):
 @pytest.fixture(scope="module")
 def bad(shared_project):
     write_side(shared_project, "+")
-    shared_project.torchgate("update", expect=0)
+    shared_project.torchgate("update", expect=0, offline=True)
     write_side(shared_project, "-")
-    return shared_project.check(expect=1)
+    return shared_project.check(expect=1, offline=True)
 
 
 @pytest.mark.parametrize("rule", DIFFS)

@@ -17,6 +17,7 @@ from torchgate.measure.workers import host_memory, process
 from torchgate.virtual import building
 from torchgate.virtual.cuda import calls, launcher, records
 
+GPUS = {name: chip for name, chip in CHIPS.items() if not chip.tpu}
 # Its steps are large and alike, so one is traced, in the process that counted them.
 TRAIN = """
 import torch
@@ -69,13 +70,13 @@ def test_each_chip_is_what_torch_sees_and_two_runs_agree(project):
             print("sees", own.name, own.major, own.minor, own.total_memory)
             x = torch.randn(1024, 1024, device=device)
             return lambda: (x @ x)[x[0] > torch.rand((), device=device)] * table.sum()
-        for chip in {["mine", *CHIPS]}:
+        for chip in {["mine", *GPUS]}:
             workload(virtual=chip, name=chip, steps=2)(report)
         """
     )
     done = project.torchgate("run", "-o", "snapshot.json", expect=0)
     assert "sees My GPU 7 5 10737418240" in done.err
-    for chip in CHIPS.values():
+    for chip in GPUS.values():
         assert (
             f"sees {chip.label} {chip.capability[0]} {chip.capability[1]} {chip.memory}" in done.err
         )
@@ -120,6 +121,10 @@ def test_a_build_without_cuda_or_a_missing_compiler_names_the_fix(project, tmp_p
         ("chips:\n  big: {like: h101}", "big", "there is no chip 'h101'"),
         ("chips:\n  h100:\n    memory: '80'", "h100", "has no unit"),
         ("chips:\n  h100:\n    capability: 5.2", "h100", "torchgate.yml:3"),
+        ("chips:\n  h100:\n    flops: '900'", "h100", "like 835 TFLOPS"),
+        ("chips:\n  v6e-4:\n    cache: 1 MiB", "v6e-4", "only a GPU has a cache"),
+        ("chips:\n  big: {like: v6e-4}", "big", "the names of TPUs"),
+        ("", "v6e-12", "the nearest are v6e-"),
         ("chips:\n  h100:\n    memroy: 1 GiB", "h100", "memory"),
     ],
 )

@@ -75,7 +75,7 @@ class Streams:
             else:
                 self.host, began = host, host[0]
                 after = markers.get(marker, _START) if marker else streams.get(stream, _START)
-                after = self.last() if stream == ALL_STREAMS else after
+                after = self.last() if stream == ALL_STREAMS and not marker else after
                 after = after if after[0] > began else host
                 host = after[0] + seconds, after[0], event, after
                 done = host[0], began, event, None

@@ -22,6 +22,10 @@ _INSTALL = f"Install torchgate's extra `virtual-tpu`, or `pip install {PACKAGES}
 _PLUGIN = "virtual_tpu.so"
 
 
+def programs_folder(environ: Mapping[str, str]) -> Path:
+    return building.cache_folder(environ) / "programs"
+
+
 def variables(
     chip: Chip,
     python: Sequence[str],
@@ -40,7 +44,7 @@ def variables(
         partial(_build, package, environ),
         [cache, Path(scratch)],
     )
-    building.prune(programs := cache / "programs", MOST_CACHED_BYTES)
+    building.prune(programs := programs_folder(environ), MOST_CACHED_BYTES)
     found = settings.Settings(
         str(folder / _PLUGIN),
         str(package / "xla_cpu_pjrt.so"),

@@ -160,7 +160,7 @@ class StepTime(Estimates):
                 self.costs.of(Sweep(name, "elementwise", 0, Traffic(moved))), stack, record
             )
         elif kind == _Logged.SYNC:
-            stream = stream if "Stream" in text(call) or detail else ALL_STREAMS
+            stream = stream if "Stream" in text(call) else ALL_STREAMS
             events.append(
                 Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream, detail)
             )

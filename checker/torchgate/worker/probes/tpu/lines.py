@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -121,7 +122,8 @@ class ProgramLines(Probe):
             self.stacks.append(stack)
         for tensor in results:
             if tensor.is_xla and not is_wrapper_subclass(type(tensor)):
-                self.name_ops(tensor, self.labels[stack], 1)
+                with suppress(RuntimeError):  # `scan` traces its body on fake tensors.
+                    self.name_ops(tensor, self.labels[stack], 1)
 
     def _stack(self, compiled: Compiled, instruction: Instruction) -> Stack:
         """The compiler makes some instructions itself, which then take a neighbour's line."""
