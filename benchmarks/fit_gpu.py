@@ -71,6 +71,7 @@ class Point(NamedTuple):
     kernels: Counter[Kernel]
     seconds: float
     batch: int
+    size: int
 
     @property
     def is_fitted(self) -> bool:
@@ -89,7 +90,7 @@ def points(timm: Path, folder: Path) -> list[Point]:
             file = own / f"{model}.pickle"
             recorded = pickle.loads(file.read_bytes()) if file.exists() else {}
             if kernels := recorded.get((table[1], batch, size)):
-                found.append(Point(model, table, kernels, seconds, batch))
+                found.append(Point(model, table, kernels, seconds, batch, size))
     return found
 
 
@@ -184,7 +185,7 @@ def report(data: list[Point], constants: dict[str, float], plot: Path | None) ->
         for model in tested[first].keys() & tested[second].keys():
             (a, one), (b, other) = tested[first][model], tested[second][model]
             real = one.seconds / one.batch / (other.seconds / other.batch)
-            if abs(math.log(real)) >= math.log(1.1):
+            if one.size == other.size and abs(math.log(real)) >= math.log(1.1):
                 right.append((a / one.batch > b / other.batch) == (real > 1) and a != b)
                 usual.append(real > 1)
         row(

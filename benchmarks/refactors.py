@@ -41,6 +41,18 @@ MODELS = {
     "mobilenet": "torchvision.models.mobilenet_v2(num_classes=10)",
     "vit": "torchvision.models.VisionTransformer(64, 8, 2, 4, 128, 512, num_classes=10)",
 }
+FULL_SIZE = {
+    SIZES: "hidden_size=768, intermediate_size=3072, num_hidden_layers=12, num_attention_heads=12",
+    "(1000, 64, 128, 2, 4)": "()",
+    "vocab_size=1000": "vocab_size=50257",
+    "vocab_size=1024": "vocab_size=50304",
+    "BertConfig(1000": "BertConfig(30522",
+    "(4, 64)": "(16, 512)",
+    "arange(64)": "arange(512)",
+    "(64, 8, 2, 4, 128, 512,": "(224, 16, 12, 12, 768, 3072,",
+    "(8, 3, 64, 64)": "(128, 3, 224, 224)",
+    "(10, (8,))": "(10, (128,))",
+}
 LOSS = "F.cross_entropy(logits.view(-1, logits.size(-1)), labels.view(-1))"
 CLIP = "torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)"
 SET_UP, RETURN = "# set-up", "return loss"
@@ -99,6 +111,20 @@ def source(name: str, kind: str) -> str:
     return HEADER + text
 
 
+def on_a_gpu(text: str, chip: str, full_size: bool) -> str:
+    """At full size, the models are GPT-2's, BERT's, ViT-B's and a Llama of that width."""
+    changes = {
+        "timing=False": f"virtual={chip!r}",
+        "    model, inputs, labels =": "    torch.set_default_device(device)\n    model, inputs, labels =",
+        "torch.rand(())": "torch.rand((), device='cpu')",
+        "('cpu', enabled": "('cuda', enabled",
+        **(FULL_SIZE if full_size else {}),
+    }
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    return text
+
+
 def edited(text: str, edits: list[str]) -> str:
     for old, new in zip(edits[::2], edits[1::2], strict=True):
         assert old in text, old
@@ -109,12 +135,17 @@ def edited(text: str, edits: list[str]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(REFACTORS))
-    chosen = {name: REFACTORS[name] for name in parser.parse_args().names}
+    parser.add_argument("--virtual", metavar="GPU", help="in place of cpu")
+    parser.add_argument("--full-size", action="store_true", help="on the virtual GPU")
+    given = parser.parse_args()
+    chosen = {name: REFACTORS[name] for name in given.names}
     os.environ["HF_HUB_OFFLINE"] = "1"
     with project() as place:
         for after in (False, True):
             for number, (name, (kind, *edits)) in enumerate(chosen.items()):
-                place.write(f"workloads/w{number}.py", edited(source(name, kind), edits * after))
+                text = edited(source(name, kind), edits * after)
+                text = on_a_gpu(text, given.virtual, given.full_size) if given.virtual else text
+                place.write(f"workloads/w{number}.py", text)
             found = place.findings() if after else place.torchgate("update")
     assert isinstance(found, list)
     for each in found:

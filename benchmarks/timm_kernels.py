@@ -6,6 +6,7 @@ Kernels do not depend on the chip, so all are recorded on one with room for any 
 
 import argparse
 import csv
+import json
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -34,8 +35,11 @@ def declare(name, set_ups, compiled, folder):
     @workload(name=name, virtual="roomy", warmup=int(compiled), steps=1, timeout=900)
     def infer(device):
         torch.backends.cuda.matmul.allow_tf32 = True
-        with torch.device(device):
-            model = timm.create_model(name).eval()
+        try:
+            with torch.device("meta"):
+                model = timm.create_model(name).eval().to_empty(device=device)
+        except (RuntimeError, NotImplementedError):
+            model = timm.create_model(name).eval().to(device)
         run, found = torch.compile(model) if compiled else model, {}
 
         def step():
@@ -86,7 +90,9 @@ def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> Non
         scratch.write("torchgate.yml", "chips: {roomy: {like: rtx4090, memory: 256 GiB}}")
         scratch.write("workloads/models.py", HEADER + WORKLOADS + "".join(calls))
         scratch.torchgate("run", "--jobs", jobs, "-o", "snapshot.json", allowed=(0, 3))
-    print("No kernels for", [each for each in chosen if not (folder / f"{each}.pickle").exists()])
+        for each in json.loads((scratch.root / "snapshot.json").read_text())["workloads"]:
+            if not (folder / f"{each['name']}.pickle").exists():
+                print(each["name"], each["error"] and each["error"]["message"], each["unavailable"])
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ PROGRAMS = {
         f"torchtitan of 2024, {ranks} ranks, {how}": (
             "published",
             PUBLISHED + flag,
-            titan(ranks, "PYTORCH_CUDA_ALLOC_CONF"),
+            titan(ranks, "PYTORCH_CUDA_ALLOC_CONF") | {"steps": 2},
         )
         for ranks in (8, 128)
         for how, flag in (("eager", ""), ("compiled", " --training.compile"))
@@ -152,6 +152,9 @@ def measure(name: str, given: argparse.Namespace) -> str:
             shutil.copytree(scratch.root, given.keep)
         torchgate = sys.executable, "-m", "torchgate"
         scratch.run(*torchgate, "update", "--python", given.python)
+        if given.estimate:
+            stored = yaml.safe_load(next(scratch.root.glob("baselines/*/job.yaml")).read_text())
+            return f"| {name} | {stored['cost']} |"
         before = cpu_seconds()
         check = "check", "--format", "json", "--python", given.python
         report, seconds, memory = scratch.capped(8 * GIB, *torchgate, *check)
@@ -159,7 +162,8 @@ def measure(name: str, given: argparse.Namespace) -> str:
         baseline = yaml.safe_load(next(scratch.root.glob("baselines/*/job.yaml")).read_text())
     cost, syncs = baseline["cost"], baseline["counters"]["host_syncs"] / baseline["steps"]
     return (
-        f"| {name} | {verdict} | {cost['kernels']:,.0f} | {syncs:g} "
+        f"| {name} | {verdict} | {cost['step_time'] * 1e3:.4g} | {cost['kernels']:,.0f} "
+        f"| {syncs:g} "
         f"| {cost['device_memory'] / GIB:.2f} | {cost['reserved_memory'] / GIB:.2f} "
         f"| {spent:.0f} | {seconds:.0f} | {memory / GIB:.2f} |"
     )
@@ -172,9 +176,12 @@ if __name__ == "__main__":
     parser.add_argument("--published", type=Path, help="a checkout of torchtitan at 3f20451")
     parser.add_argument("--python", default=sys.executable, help="has requirements/benchmarks.txt")
     parser.add_argument("-k", default="", help="only the programs with this in their names")
+    parser.add_argument("--estimate", action="store_true", help="print the costs, with no check")
     parser.add_argument("--keep", type=Path, help="copy the one program's project here")
     arguments = parser.parse_args()
-    print("| Program | Check | Kernels | Syncs | Allocated | Reserved | CPU s | s | Host GiB |")
+    print(
+        "| Program | Check | ms | Kernels | Syncs | Allocated | Reserved | CPU s | s | Host GiB |"
+    )
     for name, (checkout, _, _) in PROGRAMS.items():
         if arguments.k in name and (not checkout or getattr(arguments, checkout)):
             print(measure(name, arguments), flush=True)

@@ -71,7 +71,9 @@ def test_every_rule_metric_and_option_is_documented():
 def write_side(project, sign):
     for rule, diff in DIFFS.items():
         device = BLOCK.search(SECTIONS[rule])[2].strip() or "xla"
-        where = {"cuda": "virtual='h100'", "tpu": "virtual='v6e-4'"}.get(device, f"device={device!r}")
+        where = {"cuda": "virtual='h100'", "tpu": "virtual='v6e-4'"}.get(
+            device, f"device={device!r}"
+        )
         body = "\n".join(line[1:] for line in diff.splitlines() if line[:1] in (" ", sign))
         env = {"CPU_NUM_DEVICES": 4} if "xs." in diff else {}
         head = "import collections, copy, itertools, logging, torch_xla, torchvision\nimport torch_xla.distributed.spmd as xs\n"

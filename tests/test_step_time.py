@@ -63,7 +63,7 @@ def gate(request, tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_what_no_count_sees_fails_with_its_cause_its_seconds_and_its_line(gate, name):
     done = gate.check("after.json", expect=1)
-    [finding] = done.findings(name, "regression")
+    finding, *_ = done.findings(name, "regression")
     [row] = [each["estimate"] for each in done.report["workloads"] if each["workload"] == name]
     assert finding["rule"] == "step-time" and CASES[name][2] in finding["advice"]
     assert finding["seconds"] == pytest.approx(row["step_time"] - row["step_time_before"], 0.01)

@@ -140,7 +140,9 @@ def test_collectives_come_from_the_partitioned_program(measured):
 
 
 def test_a_warm_or_a_damaged_cache_changes_no_figure(project, tmp_path):
-    workloads(project, {"recompile": ONE_CHIP["recompile"]}, COMMON, "virtual='v4-8', steps=2")
+    # Each einsum has attributes, which XLA writes in no fixed order.
+    step = "a, n = ones(64, 64), itertools.count(1) => return [torch.einsum('ij,jk', a[: next(n)], a) for _ in range(9)]"
+    workloads(project, {"recompile": step}, COMMON, "virtual='v4-8', steps=2")
     programs = tmp_path / "cache/torchgate/programs"
 
     def run():

@@ -24,6 +24,8 @@ MAX_EDITS = 20
 DIGITS = 4
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMMENT = re.compile(r"(^|\s)#.*")
+# By file: the numbers of its lines of code, and their digests.
+_Code = tuple[dict[str, list[int]], dict[str, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Sources:
     root: Path
     touched: Mapping[str, list[range]]
     parsed: dict[str, tuple[list[str], list[_Statement]]] = field(default_factory=dict)
+    # A long run saves its snapshot again and again, so each result's code is found once.
+    known: dict[frozenset[tuple[str, int]], _Code] = field(default_factory=dict)
 
     def add_edits(
         self, result: Result, baseline: Baseline | None, modules: Collection[str]
@@ -47,8 +51,11 @@ class Sources:
         """`modules` are the project's files that the workload imported."""
         if result.error or not result.at:
             return result
-        code = self._code_of(result)
-        digests = {file: [self._digest(file, n) for n in lines] for file, lines in code.items()}
+        ran = frozenset((at.file, at.line) for at in (result.at, *(s.at for s in result.sites)))
+        if ran not in self.known:
+            code = self._code_of(result)
+            self.known[ran] = code, {f: [self._digest(f, n) for n in code[f]] for f in code}
+        code, digests = self.known[ran]
         edits = list(self._touched(code, modules))
         for file in code if baseline and not edits else ():
             stored = re.findall("." * DIGITS, baseline.code.get(file, "") if baseline else "")

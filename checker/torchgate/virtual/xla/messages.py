@@ -9,7 +9,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 # By message: each field's number, and its type. A list is a repeated field.
 _FIELDS: dict[str, dict[str, tuple[int, Any]]] = {
     "Metadata": {"op_name": (2, "string")},
-    "Instruction": {"metadata": (7, "Metadata")},
+    # A map, whose entries come in no fixed order.
+    "Attributes": {"entries": (1, ["bytes"])},
+    "Instruction": {"metadata": (7, "Metadata"), "frontend_attributes": (68, "Attributes")},
     "Computation": {"instructions": (2, ["Instruction"])},
     "Module": {
         "name": (1, "bytes"),
@@ -54,6 +56,8 @@ def numbered(data: bytes) -> tuple[bytes, list[str]]:
             name = instruction.metadata.op_name
             instruction.ClearField("metadata")
             instruction.metadata.op_name = str(len(names))
+            if instruction.frontend_attributes.entries:
+                instruction.frontend_attributes.entries.sort()
             names.append(name)
     return module.SerializeToString(), names
 
