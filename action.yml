@@ -49,6 +49,9 @@ inputs:
   base-setup:
     description: A command that builds the base's worktree.
     default: ""
+  blame:
+    description: Whether to prove which hunks cause each regression, by undoing them.
+    default: "false"
   pairing:
     description: auto, interleave or alternate.
     default: auto
@@ -161,6 +164,7 @@ runs:
         TORCHGATE_AGAINST_PYTHON: ${{ inputs.against-python }}
         TORCHGATE_BASELINES: ${{ inputs.baselines }}
         TORCHGATE_PAIRING: ${{ inputs.pairing }}
+        TORCHGATE_BLAME: ${{ inputs.blame }}
         TORCHGATE_COMMENT: ${{ inputs.comment }}
         TORCHGATE_UPLOAD: ${{ inputs.upload }}
         TORCHGATE_FAIL: ${{ inputs.fail }}
@@ -199,6 +203,7 @@ runs:
         TORCHGATE_AGAINST_PYTHON: ${{ inputs.against-python }}
         TORCHGATE_BASE_SETUP: ${{ inputs.base-setup }}
         TORCHGATE_PAIRING: ${{ inputs.pairing }}
+        TORCHGATE_BLAME: ${{ inputs.blame }}
         TORCHGATE_BUDGET: ${{ inputs.budget }}
         TORCHGATE_JOBS: ${{ inputs.jobs }}
         TORCHGATE_BASELINES: ${{ inputs.baselines }}

@@ -16,7 +16,7 @@ import click
 
 from torchgate.estimate import chips
 from torchgate.judge.check import UPDATE
-from torchgate.measure.options import DEFAULT_BUDGET, Options
+from torchgate.measure.options import DEFAULT_BLAME_BUDGET, DEFAULT_BUDGET, Options
 from torchgate.model.errors import InputError
 from torchgate.model.policy import Policy
 
@@ -115,6 +115,15 @@ measuring = group(
     ),
     base_setup,
     click.option(
+        "--blame", is_flag=True, help="Prove which hunks cause each regression, by undoing them."
+    ),
+    click.option(
+        "--blame-budget",
+        type=SECONDS,
+        metavar="SECONDS",
+        help=f"The most time to spend on that.  [default: {DEFAULT_BLAME_BUDGET:g}]",
+    ),
+    click.option(
         "--pairing",
         type=click.Choice(["auto", "interleave", "alternate"]),
         default="auto",
@@ -142,6 +151,8 @@ def options(given: Mapping[str, Any], policy: Policy | None = None) -> Options:
     }
     if "base_setup" in values and "against" not in values and "good" not in given:
         raise InputError("--base-setup needs --against REF")
+    if values.get("blame") and "against" not in values:
+        raise InputError("--blame needs --against REF")
     if not re.fullmatch(r"(\w[\w.+-]{0,59})?", values.get("variant", ""), re.ASCII):
         raise InputError("--variant may hold up to 60 letters, digits and . + _ - only")
     if "platform" in values:

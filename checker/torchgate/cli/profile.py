@@ -24,7 +24,7 @@ from torchgate.model.summary import slowest
 from torchgate.report import junit, trace
 from torchgate.report import profile as layout
 
-_ABOUT_A_BASE = ("against", "against_python", "base_setup", "base")
+_ABOUT_A_BASE = ("against", "against_python", "base_setup", "base", "blame")
 
 
 def _junit(found: Profile) -> str:

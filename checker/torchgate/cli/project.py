@@ -26,6 +26,7 @@ _MEASURING_ONLY = (
     "against",
     "against_python",
     "base_setup",
+    "blame",
     "shard",
     "variant",
     "virtual",

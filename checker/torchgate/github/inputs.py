@@ -34,6 +34,8 @@ class Inputs:
             if self[name] not in choices:
                 expected = ", ".join(choices)
                 raise InputError(f"the input {name} must be one of {expected}, not {self[name]!r}")
+        if self["blame"] not in ("", "true", "false"):
+            raise InputError(f"the input blame must be true or false, not {self['blame']!r}")
 
     @property
     def gate(self) -> Gate:
@@ -84,6 +86,7 @@ class Inputs:
         given["jobs"] = self._jobs()
         if self["base"] and self.measures_the_base:
             given |= {"against": self["base"], "base_setup": self["base-setup"]}
+            given["blame"] = self["blame"] == "true"
         return given
 
     def _jobs(self) -> int | None:

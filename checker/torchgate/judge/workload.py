@@ -12,6 +12,7 @@ from torchgate.judge.effects import fold_times
 from torchgate.judge.explain import explain, with_rises
 from torchgate.judge.locate import Locator
 from torchgate.judge.methods import align
+from torchgate.judge.proofs import with_proof
 from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Policy
 from torchgate.model.report import Estimated, Finding, Row
@@ -51,7 +52,7 @@ def judge(
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
     findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
-    return fold_times(findings), row
+    return [with_proof(each, result) for each in fold_times(findings)], row
 
 
 def _estimated(case: Case) -> Estimated:

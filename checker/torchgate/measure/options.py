@@ -11,6 +11,7 @@ from torchgate.model.chips import Chip
 from torchgate.model.workload import Workload
 
 DEFAULT_BUDGET = 60.0
+DEFAULT_BLAME_BUDGET = 600.0
 # Seconds of samples from one process for a stored timing.
 ROUND_SECONDS = 0.25
 
@@ -34,6 +35,8 @@ class Options:
     against_python: str = ""
     base_setup: str = ""
     setup_timeout: float | None = None
+    blame: bool = False
+    blame_budget: float = DEFAULT_BLAME_BUDGET
     pairing: str = "auto"
     # 0 is as many as the machine allows.
     jobs: int = 0

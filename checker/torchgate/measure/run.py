@@ -14,6 +14,7 @@ from pathlib import Path
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.measure import suite
 from torchgate.measure.base import base_suite
+from torchgate.measure.blame.proving import Blame
 from torchgate.measure.options import Options
 from torchgate.measure.repo import diff_marks
 from torchgate.measure.repo.edited_lines import Sources
@@ -23,10 +24,11 @@ from torchgate.measure.watch.cache import Cache
 from torchgate.measure.workers import environ
 from torchgate.measure.workers.launcher import Checkout, Launcher, Python
 from torchgate.measure.workers.progress import Progress
+from torchgate.model.baseline import Key
 from torchgate.model.errors import TorchgateError
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
-from torchgate.model.workload import DEFAULT_TIMEOUT
+from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 
 SAVE_EVERY_SECONDS = 10
 
@@ -129,12 +131,41 @@ def measure(
         scheduler.on_result = save_now_and_then
         try:
             scheduler.run({key: each for key, each in wanted.items() if key not in kept})
+            if options.blame and repository and not to_store:
+                folder = (options.root / store.folder).resolve()
+                blame = Blame(
+                    head,
+                    options,
+                    repository,
+                    base_commit,
+                    folder,
+                    policy,
+                    scratch,
+                    progress,
+                    cleanup,
+                )
+                _prove(blame, scheduler, wanted, {each.key: each for each in snapshot().workloads})
         finally:
             save(final := snapshot())
         if cache:
             for key, result in scheduler.results.items():
                 cache.keep(wanted[key], result, scheduler.modules.get(key, ()))
     return final
+
+
+def _prove(
+    blame: Blame,
+    scheduler: Scheduler,
+    workloads: Mapping[Key, Workload],
+    marked: Mapping[Key, Result],
+) -> None:
+    """A failure here leaves the verdict as it is."""
+    for key, result in scheduler.results.items():
+        try:
+            proofs = blame.proofs(workloads[key], marked[key], scheduler.baselines.get(key))
+            scheduler.results[key] = replace(result, proofs=proofs)
+        except (OSError, TorchgateError) as error:
+            blame.progress.say(f"{key[1]}: no hunk could be undone: {error}")
 
 
 def with_results(snapshot: Snapshot, results: Iterable[Result]) -> Snapshot:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
 from torchgate.model.fields import Amount, Count, NonNegative, Positive, SignedAmount, Version, doc
-from torchgate.model.snapshot import Location
+from torchgate.model.snapshot import Location, ProvedHunk
 
 REPORT_VERSION = 1
 Verdict = Literal["pass", "fail", "error"]
@@ -74,6 +74,7 @@ class Finding:
             "On a virtual chip: its estimated share of the change in a step, or what it would save."
         ),
     ] = None
+    proof: Annotated[tuple[ProvedHunk, ...], doc("With --blame: undoing these removes it.")] = ()
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ FailureKind = Literal[
     "chip-full",
     "host-full",
 ]
+# The hunks are the fewest, or time ran out first; the cause is not in the change; or nothing ran.
+ProofKind = Literal["proved", "narrowed", "outside", "unknown"]
 MetricUnit = Literal["ns", "bytes", "value"]
 Samples = Annotated[tuple[Positive, ...], doc("Seconds per step."), limits(minItems=1)]
 
@@ -184,6 +186,27 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class ProvedHunk:
+    """In the head's numbering. A deletion, a rename or a binary file has no lines."""
+
+    file: str
+    line: Count
+    lines: Count
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What undoing parts of the change showed about one regression."""
+
+    rule: str
+    metric: str
+    kind: ProofKind
+    hunks: Annotated[tuple[ProvedHunk, ...], doc("Undoing these removes it.")] = ()
+    trials: Annotated[Count, doc("The workload's measurements for this and earlier proofs.")] = 0
+    sources: Annotated[tuple[str, ...], doc("The first line of each hunk.")] = ()
+
+
+@dataclass(frozen=True)
 class Round:
     """Seconds per step from one process, and per pass of the reference loop between them."""
 
@@ -317,6 +340,7 @@ class Result:
     fit: Fit | None = None
     collectives: tuple[Collective, ...] = ()
     timeline: Timeline | None = None
+    proofs: tuple[Proof, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:

@@ -25,7 +25,11 @@ class GitError(InputError):
 
 
 def run(
-    folder: Path, *arguments: str, environ: Mapping[str, str] | None = None, given: str = ""
+    folder: Path,
+    *arguments: str,
+    environ: Mapping[str, str] | None = None,
+    given: str = "",
+    allowed: tuple[int, ...] = (0,),
 ) -> bytes:
     # In a job container, the workspace belongs to another user than the one that runs.
     workspace = os.environ.get("GITHUB_WORKSPACE")
@@ -42,7 +46,7 @@ def run(
         )
     except OSError as error:
         raise GitError(f"git could not be started: {error.strerror}") from error
-    if done.returncode:
+    if done.returncode not in allowed:
         said = (done.stdout + done.stderr).decode(errors="replace").strip()
         advice = _PARTIAL if "promisor remote" in said else ""
         raise GitError(f"git {arguments[0]} failed: {said}{advice}")

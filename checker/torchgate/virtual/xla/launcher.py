@@ -70,6 +70,7 @@ def variables(
         "TPU_CHIPS_PER_HOST_BOUNDS": ",".join(map(str, sides)),
         # JAX only traces Pallas kernels. One that held its callers' lines would miss the cache.
         "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(chip.tpu.chips),
         "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     }
 

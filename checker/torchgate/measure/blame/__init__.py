@@ -1,0 +1,1 @@
+"""Proves which hunks of a change cause a regression, by undoing them and measuring again."""
