@@ -24,18 +24,19 @@ _GPUS = (
     ("rtx5090", "NVIDIA GeForce RTX 5090", (12, 0), 170, 32_607, 96, 1792),
 )
 # The fields of `Rates`, in TFLOPS and GB/s. The network is a DGX server's, or else 100 Gb/s.
-# One H100 SXM of ours reached 798 of its 989 TFLOPS. The other server chips are taken to be alike.
-_SERVER = 798 / 989
+# One H100 SXM of ours reached 798 TFLOPS and 3.0 TB/s. Other server chips are taken to be alike.
+# The others' shares are in the fitted constants.
+_SERVER = 798 / 989, 3000 / 3350
 _RATES = {
-    "a100-40": (312, 156, 312, 19.5, 19.5, 32, 300, 25, _SERVER),
-    "a100": (312, 156, 312, 19.5, 19.5, 32, 300, 25, _SERVER),
-    "h100": (989, 495, 1979, 67, 67, 64, 450, 50, _SERVER),
-    "h200": (989, 495, 1979, 67, 67, 64, 450, 50, _SERVER),
-    "b200": (2250, 1100, 4500, 75, 37, 64, 900, 50, _SERVER),
-    "l4": (121, 60, 242, 30.3, 0.47, 32, 32, 12.5, _SERVER),
-    "rtx3090": (71, 35.6, 71, 35.6, 0.56, 32, 32, 12.5, 1),
-    "rtx4090": (165.2, 82.6, 330.3, 82.6, 1.29, 32, 32, 12.5, 1),
-    "rtx5090": (209.5, 104.8, 419, 104.8, 1.64, 64, 64, 12.5, 1),
+    "a100-40": (312, 156, 312, 19.5, 19.5, 32, 300, 25, *_SERVER),
+    "a100": (312, 156, 312, 19.5, 19.5, 32, 300, 25, *_SERVER),
+    "h100": (989, 495, 1979, 67, 67, 64, 450, 50, *_SERVER),
+    "h200": (989, 495, 1979, 67, 67, 64, 450, 50, *_SERVER),
+    "b200": (2250, 1100, 4500, 75, 37, 64, 900, 50, *_SERVER),
+    "l4": (121, 60, 242, 30.3, 0.47, 32, 32, 12.5, *_SERVER),
+    "rtx3090": (71, 35.6, 71, 35.6, 0.56, 32, 32, 12.5, 1, 1),
+    "rtx4090": (165.2, 82.6, 330.3, 82.6, 1.29, 32, 32, 12.5, 1, 1),
+    "rtx5090": (209.5, 104.8, 419, 104.8, 1.64, 64, 64, 12.5, 1, 1),
 }
 # From Google's page for each generation: its kind, MiB that a program can use, GB/s, TFLOPS in
 # bfloat16, GHz, cores, the matrix unit's width, its gain with int8, and GB/s of one link one way.
@@ -69,7 +70,7 @@ def _slices(generation: str) -> Iterator[Chip]:
 
 def _gpus() -> Iterator[Chip]:
     for name, label, capability, cores, memory, cache, bandwidth in _GPUS:
-        scales = *[1e12] * 5, *[_GB] * 3, 1
+        scales = *[1e12] * 5, *[_GB] * 3, 1, 1
         rates = Rates(*(rate * scale for rate, scale in zip(_RATES[name], scales, strict=True)))
         sizes = memory * _MIB, bandwidth * _GB
         yield Chip(name, label, *sizes, capability, cores, cache * _MIB, rates)

@@ -48,8 +48,9 @@ class Rates:
     bus: float
     link: float
     network: float
-    # The share of its matmul rate that it keeps up within its power limit.
-    sustained: float = 1.0
+    # The shares of its FLOPs and of its memory's bandwidth that it keeps up.
+    sustained_flops: float = 1.0
+    sustained_bandwidth: float = 1.0
 
 
 @dataclass(frozen=True)

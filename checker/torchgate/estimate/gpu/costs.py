@@ -61,7 +61,8 @@ class Costs:
         room = fitted["cache.usable"] * chip.cache
         hits = (traffic.moved - traffic.cold) / (1 + (traffic.moved / room) ** 2)
         cache = max(fitted["cache.rate"] * _CACHE_PORT * chip.multiprocessors, chip.bandwidth)
-        return (traffic.moved - hits) / (fitted["memory.rate"] * chip.bandwidth) + hits / cache
+        rate = fitted["memory.rate"] * self.rates.sustained_bandwidth * chip.bandwidth
+        return (traffic.moved - hits) / rate + hits / cache
 
     def _both(self, compute: float, memory: float) -> tuple[float, Bound]:
         """Arithmetic and transfers overlap, but not fully."""
@@ -72,7 +73,9 @@ class Costs:
     def _rate(self, precision: Precision) -> float:
         rates = self.rates
         tensor = {"float8": rates.float8, "half": rates.bfloat16, "tf32": rates.tf32}
-        return rates.sustained * {**tensor, "float32": rates.float32}.get(precision, rates.float64)
+        return rates.sustained_flops * {**tensor, "float32": rates.float32}.get(
+            precision, rates.float64
+        )
 
     def _tiled(self, batch: int, rows: int, inner: int, columns: int, ramp: float) -> float:
         """The FLOPs that the whole chip could do while waves of the best tile go over it."""
