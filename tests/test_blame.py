@@ -75,9 +75,10 @@ def test_a_cause_at_the_findings_line_takes_two_trials_and_the_budget_keeps_the_
     gated.edit(
         "workloads/suite.py", "        return y", "        print(y[0, 0].item())\n        return y"
     )
-    done = gated.check("--against", "HEAD", "--blame", expect=1)
+    run = gated.torchgate("run", "--against", "HEAD", "--blame", "-o", ".git/run.json", expect=0)
+    done = gated.check(".git/run.json", expect=1)
     assert proofs(done) == {"host-sync": [{"file": "workloads/suite.py", "line": 14, "lines": 1}]}
-    assert done.err.count("undoing") == 2
+    assert run.err.count("undoing") == 2
     late = gated.check("--against", "HEAD", "--blame", "--blame-budget", "1e-9", expect=1)
     assert (
         len(proofs(late)["host-sync"]) == 2 and "Time ran out" in late.findings()[0]["details"][0]

@@ -12,7 +12,8 @@ from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import matches_glob
 from torchgate.model.policy import Policy
 from torchgate.model.report import REPORT_VERSION, STATUSES, Finding, Report, verdict_of
-from torchgate.rules import RULES
+from torchgate.rules import RULES, library_advice
+from torchgate.rules.not_run import NotRun
 
 UPDATE = "torchgate update"
 
@@ -43,12 +44,14 @@ def check(
         for target, name in run.orphans(baselines)
     ]
     findings += _not_measured(run, policy)
+    findings += NotRun().of_change(run.edited, policy.project)
     findings += typos.unmatched(run, baselines, policy)
     findings = sorted(workload.by_seconds(findings), key=lambda each: STATUSES.index(each.status))
     # Another version of a package may explain all the rest, so it is said first.
     findings[:0] = _package_notes(run, baselines)
-    final = tuple(with_command(finding, update) for finding in findings)
-    return Report(REPORT_VERSION, verdict_of(final), final, tuple(rows), run.commit)
+    final = tuple(with_command(library_advice.fitted(finding), update) for finding in findings)
+    report = Report(REPORT_VERSION, verdict_of(final), final, tuple(rows), run.commit)
+    return replace(report, edited_lines=len(run.edited), edited_lines_run=sum(run.edited.values()))
 
 
 def with_command(finding: Finding, update: str) -> Finding:

@@ -185,12 +185,12 @@ def share_of(figures: Mapping[str, Number], names: Sequence[str]) -> Number:
     return sum(n for name, n in figures.items() if name in names or family(name) in names)
 
 
-def library_lines(site: Site, figure: Figure) -> list[Location]:
-    """Those under a line that have some of the figure, largest first."""
+def library_lines(site: Site, figure: Figure) -> dict[Location, Number]:
+    """Those under a line that have some of the figure, with their shares, largest first."""
     shares = [
         (share_of(each.figures, figure.sites or (figure.name,)), each) for each in site.inside
     ]
-    return [line.at for share, line in sorted(shares, key=lambda each: -each[0]) if share]
+    return {line.at: share for share, line in sorted(shares, key=lambda each: -each[0]) if share}
 
 
 def unique(places: Iterable[Location]) -> tuple[Location, ...]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import select
 from torchgate.model.report import Finding
-from torchgate.model.snapshot import Result, Selection, Snapshot
+from torchgate.model.snapshot import Location, Result, Selection, Snapshot
 from torchgate.model.targets import device_of
 from torchgate.model.workload import DEFAULT_FOLDER
 
@@ -28,6 +28,8 @@ class Run:
     needs_targets: bool = False
     # Every workload that is known of, measured here or not.
     names: frozenset[str] = frozenset()
+    # Each edited line of a file that was loaded, and whether any workload ran it.
+    edited: Mapping[Location, bool] = field(default_factory=dict)
 
     def orphans(self, baselines: Mapping[Key, Baseline]) -> list[Key]:
         """Baselines that have no workload, within the selection and the targets measured."""
@@ -79,6 +81,7 @@ def merge(
     # One shard, a recording or a few workloads picked by name need not cover every target.
     picked = keywords or any(each.keywords for each in selections)
     complete = whole and bool(selections) and not picked
+    edited = (each for snapshot in snapshots for each in snapshot.edited)
     return Run(
         results,
         broken,
@@ -89,6 +92,7 @@ def merge(
         not whole,
         complete,
         names,
+        {each.at: each.ran for each in sorted(edited, key=lambda each: each.ran)},
     )
 
 

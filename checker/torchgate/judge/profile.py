@@ -25,7 +25,7 @@ from torchgate.model.report import STATUSES, Finding
 from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest, unmodelled_share
 from torchgate.model.units import Unit
-from torchgate.rules import RESULT_RULES, WORST_FIRST
+from torchgate.rules import RESULT_RULES, WORST_FIRST, library_advice
 
 MAX_ROWS = 8
 MAX_INSIDE = 4
@@ -63,7 +63,7 @@ def profile(run: Run, policy: Policy) -> Profile:
         if problem := workload.blocking_error(ranks, None):
             findings.append(problem)
         else:
-            findings += _findings(ranks, policy)
+            findings += map(library_advice.fitted, _findings(ranks, policy))
             breakdowns.append(_breakdown(slowest(ranks)))
     order = {rule.id: number for number, rule in enumerate(WORST_FIRST)}
     findings.sort(key=lambda each: order.get(each.rule, 0))

@@ -64,5 +64,6 @@ def _lines_with_share(figure: Figure, locator: Locator) -> Iterator[Location]:
         yield replace(
             site.at, note=f"{amount(share, figure.unit)} at" if lines_with_share[1:] else ""
         )
-        yield from library_lines(site, figure)[:3]
+        for at, own in list(library_lines(site, figure).items())[:MAX_LINES]:
+            yield replace(at, note=f"{amount(own, figure.unit)} {at.note}")
         yield from filter(None, [site.related.get(figure.related)])

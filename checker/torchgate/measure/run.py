@@ -16,7 +16,7 @@ from torchgate.measure import suite
 from torchgate.measure.base import base_suite
 from torchgate.measure.blame.proving import Blame
 from torchgate.measure.options import Options
-from torchgate.measure.repo import diff_marks
+from torchgate.measure.repo import diff_marks, statements
 from torchgate.measure.repo.edited_lines import Sources
 from torchgate.measure.repo.git import Repository
 from torchgate.measure.scheduler import Scheduler
@@ -83,6 +83,12 @@ def measure(
             else cleanup.enter_context(open_launcher(options))
         )
         head.views.say = progress.say
+        edited = {}
+        if repository and base_commit and options.trace and not cache:
+            edited = statements.edited(
+                options.root, repository.touched_lines(base_commit, exactly=True)
+            )
+            head.checkout = replace(head.checkout, watched=statements.to_watch(edited))
         progress.say("finding workloads")
         found = suite.discover(head, options, progress)
         selected = sorted(found.selected(options, [name for _, name in baselines]))
@@ -120,7 +126,12 @@ def measure(
                 for key in wanted
                 if key in measured
             )
-            return with_results(empty, (*found.broken, *results))
+            whole = with_results(empty, (*found.broken, *results))
+            # Of a workload that was not traced to its end, it is not known what would have run.
+            if any(each.error or "trace" in each.unavailable for each in whole.workloads):
+                return whole
+            loaded = {file for files in modules.values() for file in files}
+            return replace(whole, edited=tuple(statements.outcome(edited, loaded, scratch)))
 
         def save_now_and_then() -> None:
             nonlocal saved
@@ -131,7 +142,7 @@ def measure(
         scheduler.on_result = save_now_and_then
         try:
             scheduler.run({key: each for key, each in wanted.items() if key not in kept})
-            if options.blame and repository and not to_store:
+            if options.blame and repository:
                 folder = (options.root / store.folder).resolve()
                 blame = Blame(
                     head,

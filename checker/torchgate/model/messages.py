@@ -10,6 +10,10 @@ from torchgate.model.workload import Workload
 from torchgate.model.write_access import WriteAccess
 
 Reply = TypeVar("Reply")
+# Each edited statement's file, its first line and the line after its last.
+WatchedLines = tuple[tuple[str, int, int], ...]
+# In the scratch folder. Workers add a line of JSON for each of those statements that runs.
+EXECUTED_FILE = "executed-lines"
 
 
 class Request(Generic[Reply]):
@@ -98,6 +102,7 @@ class Enter(Request[None]):
     scratch: str
     # The repository of which `top` is a private copy, if it is one.
     original: str = ""
+    watched: WatchedLines = ()
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ class Report:
     workloads: tuple[Row, ...] = ()
     commit: str = ""
     prefix: Annotated[str, doc("The project root's path in its repository.")] = ""
+    edited_lines: Annotated[Count, doc("With a base: in the files that workloads loaded.")] = 0
+    edited_lines_run: Count = 0
 
 
 def verdict_of(findings: tuple[Finding, ...]) -> Verdict:

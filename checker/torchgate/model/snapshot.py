@@ -364,6 +364,12 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class EditedLine:
+    at: Location
+    ran: bool
+
+
+@dataclass(frozen=True)
 class Snapshot:
     version: Version
     workloads: tuple[Result, ...]
@@ -373,3 +379,6 @@ class Snapshot:
         default_factory=Environment
     )
     selection: Selection | None = None
+    edited: Annotated[
+        tuple[EditedLine, ...], doc("With a base: the edited code of the files that were loaded.")
+    ] = ()

@@ -102,6 +102,10 @@ def headline(report: Report) -> str:
     if report.verdict == "pass":
         within = f" in {plural(len(report.workloads), 'workload')}" if report.workloads else ""
         said.insert(0, f"no regressions{within}")
+    if report.edited_lines:
+        said.append(
+            f"{report.edited_lines_run:,} of {plural(report.edited_lines, 'edited line')} ran"
+        )
     verdict = {"pass": "passed", "fail": "failed", "error": "could not finish"}[report.verdict]
     return f"torchgate {verdict}: {', '.join(said)}".removesuffix(": ")
 

@@ -15,6 +15,7 @@ from torchgate.report.outline import Entry, Section, headline, invitation, secti
 _COLOURS = {"✗": "red", "✓": "green", "!": "yellow", "?": "yellow"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 MAX_DELTAS = 10
+MAX_LINES = 20
 
 
 def inert(line: str) -> str:
@@ -68,8 +69,10 @@ def alone(finding: Finding, mark: str) -> list[str]:
 
 
 def explanation(finding: Finding) -> Iterator[str]:
-    for at in finding.locations if finding.rule != "edit" else ():
+    for at in finding.locations[:MAX_LINES] if finding.rule != "edit" else ():
         yield f"{at.note} {at.file}:{at.line}   {at.source}".strip()
+    if more := len(finding.locations[MAX_LINES:]):
+        yield f"and {units.plural(more, 'more line')}"
     yield from finding.details
     for delta in finding.deltas[:MAX_DELTAS]:
         yield f"{delta.instructions:>+10,.0f}  {delta.function}"

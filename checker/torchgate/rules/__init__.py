@@ -35,6 +35,7 @@ from torchgate.rules.kernels import Kernels
 from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
+from torchgate.rules.not_run import NotRun
 from torchgate.rules.notes import Loop, NotCounted, Simulation
 from torchgate.rules.op_count import OpCount
 from torchgate.rules.optimizer import Optimizer
@@ -101,6 +102,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     Loop(),
     Simulation(),
     NotCounted(),
+    NotRun(),
     ValueRead(),
     Expectation(),
     Timing(),

@@ -165,15 +165,18 @@ class Repository:
         new = _paths(self._at_top("ls-files", "-z", "--others", "--exclude-standard"))
         return [*(each.split("\t", 2)[2] for each in counts), *new]
 
-    def touched_lines(self, commit: str) -> dict[str, list[range]]:
-        """Python lines that were edited since `commit`, with those beside a deletion."""
+    def touched_lines(self, commit: str, exactly: bool = False) -> dict[str, list[range]]:
+        """Python lines that were edited since `commit`, with those beside a deletion.
+
+        `exactly` leaves those out, and counts a change of indentation.
+        """
         patch = self.text(
             *(
                 "diff-index",
                 "-p",
                 "-U0",
                 "-M",
-                "-w",
+                "--ignore-space-at-eol" if exactly else "-w",
                 "--no-prefix",
                 "--relative",
                 commit,
@@ -190,7 +193,9 @@ class Repository:
                 file, in_header = line[4:].rstrip("\t"), False
             elif hunk := _HUNK.match(line):
                 start, length = int(hunk[1]), int(hunk[2] or 1)
-                touched.setdefault(file, []).append(range(start, start + (length or 2)))
+                touched.setdefault(file, []).append(
+                    range(start, start + (length or 2 * (not exactly)))
+                )
         return touched
 
     @contextmanager

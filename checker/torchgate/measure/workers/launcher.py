@@ -26,7 +26,15 @@ from torchgate.measure.workers.files.view import Views
 from torchgate.measure.workers.fork_parents import Parents
 from torchgate.measure.workers.frameworks import TORCH, Framework
 from torchgate.measure.workers.process import BOOT, Echo, Worker, WorkerError
-from torchgate.model.messages import Enter, Load, OpenDevice, Preload, PreloadLibraries, Restart
+from torchgate.model.messages import (
+    Enter,
+    Load,
+    OpenDevice,
+    Preload,
+    PreloadLibraries,
+    Restart,
+    WatchedLines,
+)
 from torchgate.model.scripts import variables_for
 from torchgate.model.snapshot import Failure
 from torchgate.model.targets import TPU_DEVICES, framework_of
@@ -52,6 +60,7 @@ class Checkout:
     src_first: bool = False
     # Whether some of its files are links to the large data in `other`.
     has_links: bool = False
+    watched: WatchedLines = ()
 
 
 @dataclass(frozen=True)
@@ -378,7 +387,7 @@ class Launcher:
     def _entry(self) -> Enter:
         own = self.checkout
         folders = str(own.root), str(own.top), str(own.other or "")
-        return Enter(*folders, own.src_first, self.python.scratch)
+        return Enter(*folders, own.src_first, self.python.scratch, watched=own.watched)
 
     def _preload(self, worker: Worker, framework: Framework) -> bool:
         variables = tuple(self._chip_variables(framework).items())

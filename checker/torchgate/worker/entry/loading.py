@@ -19,7 +19,7 @@ from torchgate.model.messages import Load, Loaded, OpenDevice, Preload, PreloadL
 from torchgate.model.syscalls import WRITING_FLAGS
 from torchgate.model.write_access import WriteAccess
 from torchgate.worker.entry import registry
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import executed, frames
 from torchgate.worker.passes.stepping import seed
 from torchgate.worker.process import checkout, environment, frameworks, spawned
 from torchgate.worker.torch_api import names
@@ -150,7 +150,8 @@ def definitions_in(file: str) -> list[registry.Definition]:
         assert spec.loader
         # Dynamo imports a compiled function's module by name.
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        with executed.watching():
+            spec.loader.exec_module(module)
     return registry.declared.setdefault(path, [])
 
 

@@ -26,6 +26,8 @@ MAX_DEPTH = 8
 MAX_SOURCE = 200
 IN_LIBRARY = "in the library at"
 _FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
+# Files of torch's that are shown as a library's, since a setting can spare their syncs.
+_WITH_SETTINGS = ("torch/amp/grad_scaler.py", "torch/distributions/distribution.py")
 _USER, _MODULE_CALL, _OPTIMIZER_STEP, _LIBRARY, _CLOSURE = (
     "user",
     "call",
@@ -112,7 +114,10 @@ def library_path(file: str) -> str:
     folder = max((each for each in sys.path if each and inside(file, each)), key=len, default="")
     path = os.path.relpath(file, folder) if folder else ""
     top = path.partition(os.sep)[0].removesuffix(".py")
-    return "" if top in _FRAMEWORKS or top in sys.stdlib_module_names else path
+    is_hidden = (
+        top in _FRAMEWORKS and path not in _WITH_SETTINGS
+    ) or top in sys.stdlib_module_names
+    return "" if is_hidden else path
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from torchgate.model.targets import without_variant
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.errors import UserError
+from torchgate.worker.lines import executed
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.passes import conditions
 from torchgate.worker.passes.observer import Observer
@@ -47,7 +49,11 @@ def count(request: Count, run: Runner) -> Any:
             can_go_on = yield from _plan(workload, observer)
             counted = _counted(request, observer)
             observer.drop(Probe)
-            if request.traced and can_go_on and counted.hints.can_trace_at_once:
+            # Edited lines are watched from the set-up on, in a process of their own.
+            at_once = counted.hints.can_trace_at_once and not executed.is_waiting_in(
+                counted.modules
+            )
+            if request.traced and can_go_on and at_once:
                 try:
                     counted = yield from _with_next_step_traced(counted, workload, backend)
                 except Halted:  # A process of its own will trace it.
@@ -118,6 +124,7 @@ def trace(request: Trace, find: Callable[[], Runner]) -> Traced:
         Observer(
             backend, purpose, workload.watched_warmup, request.hints, request.scratch, lines
         ) as observer,
+        executed.watching() if purpose is Pass.OPS else nullcontext(),
     ):
         run(backend.handle, _plan(workload, observer))
         result = observer.finish(Result(workload.name, ""))

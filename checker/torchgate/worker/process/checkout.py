@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlparse
 from torchgate.model.messages import Enter
 from torchgate.model.write_access import inside
 from torchgate.worker.errors import UserError
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import executed, frames
 from torchgate.worker.process import environment
 
 _entered: Enter | None = None
@@ -103,6 +103,7 @@ def enter(request: Enter) -> None:
     os.environ["PWD"] = root
     frames.set_project(root, request.top)
     frames.set_original(request.original, request.top)
+    executed.expect(request.watched, request.scratch)
     finder = Finder(request)
     sys.meta_path[:] = [finder, *(each for each in sys.meta_path if not isinstance(each, Finder))]
     source = [os.path.join(root, "src")]

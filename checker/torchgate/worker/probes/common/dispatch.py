@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import executed, frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.events import Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
@@ -116,11 +116,16 @@ class Dispatch(Probe):
     ) -> Any:
         self.observer.before_op()
         result = func(*args, **kwargs)
+        # Under a trace function, the probes would take several times as long.
+        if is_watched := sys.gettrace() is executed.on_call:
+            sys.settrace(None)
         op = self.describe(Op, mode, func, name, args, kwargs, result, aliased)
         if not (
             any(map(is_fake, op.outputs)) and is_shape_inference(self.observer.hints.shapes_only)
         ):
             self.observer.emit(op)
+        if is_watched:
+            sys.settrace(executed.on_call)
         return result
 
     def describe(

@@ -1,0 +1,101 @@
+"""The statements that a change edited, and which of them the workers have reported as run."""
+
+from __future__ import annotations
+
+import ast
+import json
+import tokenize
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchgate.model.messages import EXECUTED_FILE, WatchedLines
+from torchgate.model.snapshot import EditedLine, Location
+
+_WITHOUT_CODE = (ast.Pass, ast.Global, ast.Nonlocal, ast.Try)
+_BLOCKS = ("body", "orelse", "finalbody")
+_DEFINITIONS = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Of one with a block, only the lines before that. It has run if any of them has."""
+
+    lines: range
+    edited: tuple[Location, ...]
+
+
+def edited(root: Path, touched: Mapping[str, list[range]]) -> dict[str, list[Statement]]:
+    found: dict[str, list[Statement]] = {}
+    for file, spans in touched.items():
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):
+            with tokenize.open(root / file) as opened:
+                text = opened.read()
+            source, seen = text.split("\n"), set[int]()
+            for lines in _executable(ast.parse(text)):
+                own = {n: source[n - 1].strip() for n in lines if any(n in each for each in spans)}
+                places = tuple(
+                    Location(file, n, source=code[:200], touched=True)
+                    for n, code in own.items()
+                    if code and not code.startswith("#") and n not in seen
+                )
+                seen.update(own)
+                if places:
+                    found.setdefault(file, []).append(Statement(lines, places))
+    return found
+
+
+def to_watch(statements: Mapping[str, list[Statement]]) -> WatchedLines:
+    return tuple(
+        (file, each.lines.start, each.lines.stop)
+        for file, own in statements.items()
+        for each in own
+    )
+
+
+def outcome(
+    statements: Mapping[str, list[Statement]], loaded: Collection[str], scratch: str
+) -> Iterator[EditedLine]:
+    """Only for the files that a workload loaded."""
+    executed = set()
+    with suppress(FileNotFoundError):
+        executed = set(Path(scratch, EXECUTED_FILE).read_text(errors="replace").splitlines())
+    for file in sorted(statements.keys() & loaded):
+        for each in statements[file]:
+            ran = json.dumps([file, each.lines.start]) in executed
+            yield from (EditedLine(at, ran) for at in each.edited)
+
+
+def _executable(node: ast.AST) -> Iterator[range]:
+    """Without docstrings, blocks that end by raising, and functions that Python never runs."""
+    if any("jit" in ast.unparse(each) for each in getattr(node, "decorator_list", ())):
+        return
+    for part in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+        yield from _executable(part)
+    for block in (getattr(node, name, []) for name in _BLOCKS):
+        if block and isinstance(block[-1], ast.Raise) and not isinstance(node, _DEFINITIONS):
+            continue
+        for statement in block:
+            if _has_code(statement):
+                yield _own_lines(statement)
+            yield from _executable(statement)
+
+
+def _has_code(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Expr | ast.AnnAssign):
+        is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        return statement.value is not None and not is_text
+    return not isinstance(statement, (ast.Raise, *_WITHOUT_CODE))
+
+
+def _own_lines(statement: ast.stmt) -> range:
+    first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+    blocks = [
+        *getattr(statement, "body", ()),
+        *(c.pattern for c in getattr(statement, "cases", ())),
+    ]
+    if not blocks:
+        return range(first, (statement.end_lineno or first) + 1)
+    inner = min(each.lineno for each in (blocks[0], *getattr(blocks[0], "decorator_list", ())))
+    return range(first, max(inner, statement.lineno + 1))
