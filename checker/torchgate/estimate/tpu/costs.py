@@ -46,7 +46,9 @@ def cost(kernel: Kernel, chip: Chip, tpu: Slice) -> tuple[float, Bound]:
         operations = stated.get("transcendentals", 0) * arithmetic.VECTOR_SLOTS / REGISTER
         moved = stated.get("bytes_accessed") or moved
     memory = moved / chip.bandwidth
-    compute = max(arithmetic.vector_seconds(operations, tpu), matmuls)
+    # In a Pallas kernel each stage of a block waits for the one before, so the units take turns.
+    vector = arithmetic.vector_seconds(operations, tpu)
+    compute = vector + matmuls if stated else max(vector, matmuls)
     bound: Bound = "compute" if compute > memory else "memory"
     is_known = any(stated.values()) or (name_of(kernel) if is_custom else root.opcode) in _MODELLED
     return max(compute, memory) + LATENCY, bound if is_known else "unmodelled"

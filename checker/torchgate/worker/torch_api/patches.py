@@ -135,6 +135,11 @@ XLA_DEVICE_COUNTS = _each(
 XLA_USE_SPMD = Patch("torch_xla.runtime:use_spmd")
 XLA_RENDEZVOUS = Patch("torch_xla.core.xla_model:xla_rendezvous")
 XLA_GROUP_BROADCAST = Patch("torch_xla.distributed.xla_backend:ProcessGroupXla.broadcast")
+SPLASH_MASKS = _each(
+    "jax.experimental.pallas.ops.tpu.splash_attention.splash_attention_mask_info:",
+    "process_mask",
+    "process_mask_dkv",
+)
 DDP_SHAPE_CHECK = Patch("torch.nn.parallel.distributed:_verify_param_shape_across_processes")
 XLA_COLLECTIVES = _each(
     "torch_xla:_XLAC._xla_",

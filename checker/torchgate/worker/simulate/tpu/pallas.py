@@ -13,7 +13,7 @@ import numpy
 
 from torchgate.estimate.tpu.arithmetic import VECTOR_SLOTS, padded_flops
 from torchgate.model.chips import Slice
-from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.import_hooks import after_import
 
 # What a kernel's conditions and its blocks' indices are made of.
@@ -44,6 +44,8 @@ _TRANSCENDENTAL = {
 }
 _FREE = {"get", "swap", "broadcast_in_dim", "reshape", "squeeze", "slice", "repeat"}
 _MOST_POINTS = 1 << 22
+# By the shape of splash attention's latest table of blocks: the share that its mask leaves to run.
+_unmasked: dict[tuple[int, ...], float] = {}
 
 
 class _Unknown(Exception):
@@ -55,6 +57,16 @@ def follow(cleanup: ExitStack, tpu: Slice) -> None:
         names.JAX_REGISTER_LOWERING(names.PALLAS_CALL.get(), partial(_lower, tpu), platform="cpu")
 
     after_import(cleanup, names.PALLAS_CALL.module, register)
+    for patch in patches.SPLASH_MASKS.values():
+        patch.wrap_on_import(cleanup, _note_mask)
+
+
+def _note_mask(process: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """The kernel gets the table as data, which is no longer known when it is lowered."""
+    result = process(*arguments, **keywords)
+    if isinstance(blocks := result[0].block_mask, numpy.ndarray):
+        _unmasked[blocks.shape] = float(numpy.mean(blocks > 0))
+    return result
 
 
 def _lower(tpu: Slice, context: Any, *operands: Any, **given: Any) -> Any:
@@ -75,6 +87,8 @@ class _Walk:
 
     points: Any
     width: int
+    # How often a branch is taken that data decides.
+    taken: float = 1.0
     flops: float = 0.0
     # On single elements.
     operations: float = 0.0
@@ -103,6 +117,7 @@ class _Walk:
         if name == "cond":
             # A branch that data decides is taken to be the last, which `pl.when` runs.
             taken = len(given["branches"]) - 1 if operands[0] is None else operands[0]
+            times = times * (self.taken if operands[0] is None else 1)
             for index, branch in enumerate(given["branches"]):
                 self.run(branch, operands[1:], times * (taken == index))
         elif name == "scan":
@@ -128,7 +143,9 @@ def _cost(jaxpr: Any, mapping: Any, tpu: Slice) -> tuple[float, float, float]:
     if not all(isinstance(each, int) for each in grid) or math.prod(grid) > _MOST_POINTS:
         raise _Unknown
     once = numpy.ones(math.prod(grid))
-    walk = _Walk(numpy.indices(grid).reshape(len(grid), once.size), tpu.matrix_width)
+    tables = (each.aval.shape for each in jaxpr.invars[: mapping.num_index_operands])
+    taken = next((_unmasked[each] for each in tables if each in _unmasked), 1.0)
+    walk = _Walk(numpy.indices(grid).reshape(len(grid), once.size), tpu.matrix_width, taken)
     walk.run(jaxpr, [], once)
     moved = 0
     for block in mapping.block_mappings:
