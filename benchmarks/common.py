@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -78,6 +79,12 @@ def _memory(process: psutil.Process) -> int:
 def project() -> Iterator[Project]:
     with tempfile.TemporaryDirectory() as folder:
         yield Project(Path(folder))
+
+
+def cpu_seconds() -> float:
+    """Of all the commands that have ended."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 def count(findings: list[dict[str, Any]], rule: str, status: str = "regression") -> int:

@@ -6,7 +6,6 @@ Each is recorded with `update`, and its `check` is then measured. Their data is 
 import argparse
 import json
 import pickle
-import resource
 import shutil
 import sys
 from base64 import b64encode
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy
 import yaml
-from common import Project, project
+from common import Project, cpu_seconds, project
 from PIL import Image
 
 GIB = 2**30
@@ -130,11 +129,6 @@ def make_data(scratch: Project, checkout: str, command: str, python: str) -> Non
     scratch.write("trainer.py", TRAINER)
     scratch.write("llama.py", LLAMA)
     scratch.write("torchgate.yml", POLICY)
-
-
-def cpu_seconds() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
 
 
 def measure(name: str, given: argparse.Namespace) -> str:

@@ -5,7 +5,6 @@ Run it in a network namespace, as in `unshare -n python virtual_tpu.py llama`.
 
 import argparse
 import json
-import resource
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import common
 import yaml
-from common import HEADER, Project, project, row
+from common import HEADER, Project, cpu_seconds, project, row
 
 GIB = 2**30
 TORCHGATE = sys.executable, "-m", "torchgate"
@@ -44,11 +43,6 @@ LIMITS = {"matmul": 2 * 8192**3 / 197e12, "add": 3 * 2 * 32768**2 / 1638e9}
 
 def cost_of(scratch: Project, name: str) -> dict[str, Any]:
     return yaml.safe_load(next(scratch.root.glob(f"baselines/*/{name}.yaml")).read_text())["cost"]
-
-
-def cpu_seconds() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
 
 
 def measured(scratch: Project, *arguments: str) -> tuple[str, str]:

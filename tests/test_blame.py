@@ -80,9 +80,7 @@ def test_a_cause_at_the_findings_line_takes_two_trials_and_the_budget_keeps_the_
     assert proofs(done) == {"host-sync": [{"file": "workloads/suite.py", "line": 14, "lines": 1}]}
     assert run.err.count("undoing") == 2
     late = gated.check("--against", "HEAD", "--blame", "--blame-budget", "1e-9", expect=1)
-    assert (
-        len(proofs(late)["host-sync"]) == 2 and "Time ran out" in late.findings()[0]["details"][0]
-    )
+    assert proofs(late) == {"host-sync": []} and "No hunk" in late.findings()[0]["details"][0]
 
 
 def test_a_cause_outside_the_change_is_not_blamed_on_a_hunk(gated):
@@ -92,7 +90,6 @@ def test_a_cause_outside_the_change_is_not_blamed_on_a_hunk(gated):
     gated.write(".gitignore", "local.py\n")
     gated.commit()
     gated.write("local.py", "")
-    gated.edit("workloads/suite.py", "y.sum().item()", "y.mean().item()")
     gated.edit("options.yaml", "option_3: 0", "option_3: 1")
     [finding] = gated.check("--against", "HEAD", "--blame", expect=1).findings(None, "regression")
     assert finding["proof"] == [] and "outside this change" in finding["details"][0]

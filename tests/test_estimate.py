@@ -74,6 +74,7 @@ def test_a_copy_is_hidden_only_on_a_stream_of_its_own():
 
 def test_two_streams_do_not_double_the_cores():
     assert figures(kernel(4, 1), kernel(3, 2))["step_time"] == 7
+    assert figures(kernel(3, 2), kernel(4, 1), sync())["step_time"] == 7
 
 
 def test_the_host_cannot_run_ahead_without_limit():

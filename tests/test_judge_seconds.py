@@ -109,6 +109,26 @@ def test_the_policy_sets_the_shares_and_makes_counts_strict(text, after, expecte
     assert told(judge(step(), after, policy(text))) == expected
 
 
+@pytest.mark.parametrize("text", ["severities: {kernels: fail}", "tolerances: {kernels: 50%}"])
+@pytest.mark.parametrize("kernels", [101, 130])
+def test_a_count_in_the_policy_excuses_no_more_time_than_its_own(text, kernels):
+    assert judge(step(), step(kernels=kernels, step_time=3), policy(text)).verdict == "fail"
+
+
+def test_a_large_read_has_an_unknown_cost_and_hidden_work_is_no_improvement():
+    before, after = (step(counts={"bytes_from_device": n}) for n in (0, 1 << 20))
+    assert told(judge(before, after)) == [("regression", "download")]
+    assert told(judge(step(), step(step_time=0.3, device_time__unmodelled=0.01))) == []
+
+
+def test_a_few_more_ops_on_the_host_do_not_fail_a_tiny_step():
+    def tiny(host, total):
+        return step(host_time=host * 1e-6, step_time=total * 1e-6)
+
+    assert told(judge(tiny(88, 88), tiny(92, 92))) == []
+    assert told(judge(tiny(10, 88), tiny(10, 92))) == [("regression", "step-time")]
+
+
 def test_a_later_model_of_the_chip_does_not_fail_unchanged_code():
     later = replace(step(step_time=1.5), methods={"step_time": 2})
     report = judge(baseline_of(step()), later)

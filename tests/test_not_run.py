@@ -16,6 +16,9 @@ class Rows(torch.utils.data.Dataset):
         return load(index)
 
 def scale():
+    if torch.cuda.is_available():
+        torch.set_float32_matmul_precision("high")
+        torch.cuda.init()
     return 1
 
 SCALE = scale()
@@ -39,6 +42,10 @@ class Rows(torch.utils.data.Dataset):
         return load(index)
 
 def scale():
+    if torch.cuda.is_available():
+        torch.cuda.init()
+    if torch.compiler.is_compiling():
+        print()
     return 2
 
 SCALE = scale()
@@ -95,9 +102,15 @@ def test_edits_that_never_ran_are_one_note_and_change_no_count(project):
     done = project.check(".git/watched.json", expect=0)
     [note] = [each for each in done.findings() if each["rule"] == "not-run"]
     assert note["status"] == "note"
-    assert sources(note) == ["batch = batch.to(", "torch.bfloat16)", "return 3", "print()"]
+    assert sources(note) == [
+        "torch.cuda.init()",
+        "batch = batch.to(",
+        "torch.bfloat16)",
+        "return 3",
+        "print()",
+    ]
     assert (
-        "6 of 10 edited lines ran" in project.cli("check", ".git/watched.json").out.splitlines()[-1]
+        "7 of 12 edited lines ran" in project.cli("check", ".git/watched.json").out.splitlines()[-1]
     )
     project.torchgate("run", "--no-timing", "-o", ".git/plain.json", expect=0)
     watched, plain = (project.measured(f".git/{name}.json") for name in ("watched", "plain"))

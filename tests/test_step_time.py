@@ -42,6 +42,8 @@ OTHERS = {
     "graph": "small, g = ones(8), torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): [small.add_(1) for _ in range(200)]\n=> g.replay()",
     "compiled": "f = torch.compile(lambda a: (a.sin() * 2 + 1).relu()) => f(x)",
     "custom": "op = torch.library.custom_op('own::op', lambda a: a + 1, mutates_args=(), schema='(Tensor a) -> Tensor') => op(x)",
+    "recurrent": "m, i = torch.nn.LSTM(8, 8, 2, device=device), ones(4096, 1, 8, dtype=torch.float32) => m(i)[0].sum().backward()",
+    "complex": "c, m = ones(4096, 4096, dtype=torch.complex64), torch.nn.Conv1d(64, 64, 3, device=device, dtype=x.dtype) => c @ c, m(x.view(-1, 64, 8192))",
     "stall": "=>\n(x @ x).sum().item()\nfor _ in range(5000): len('')",
 }
 
@@ -82,6 +84,12 @@ def test_a_step_is_bound_by_what_it_does(gate):
     )
     assert 1 < cost["compiled"]["kernel_time.triton_poi"] / (4 * 8192**2 / 3350e9) < 1.3
     assert cost["custom"]["device_time.unmodelled"] == cost["custom"]["device_time"] > 0
+    assert cost["recurrent"]["kernel_time.rnn_steps"] == pytest.approx(2 * 2 * 4096 * 2e-6, 0.01)
+    assert (
+        "exposed_time.float32" not in cost["recurrent"]
+        and "exposed_time.layout" not in cost["complex"]
+    )
+    assert cost["complex"]["kernel_time.matmul_float32"] == pytest.approx(8 * 4096**3 / 54e12, 0.1)
     assert cost["stall"]["exposed_time.python"] == pytest.approx(5000 * 0.2e-6, 0.02)
 
 

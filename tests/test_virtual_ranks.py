@@ -92,6 +92,7 @@ def test_ddp_reduces_every_gradient_on_a_stream_of_its_own(results, name, size):
     assert sum(each["bytes"] * each["calls"] for each in reduced) == size
     assert {(each["ranks"], bool(each["stream"])) for each in reduced} == {(16, True)}
     assert results[name]["cost"]["collective_bytes.all-reduce"] == size
+    assert not any(results[name]["steady"]["counts"]["host_syncs"])
 
 
 def test_fsdp2_gathers_and_scatters_on_two_streams(results):

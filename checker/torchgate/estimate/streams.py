@@ -56,11 +56,9 @@ class Streams:
                 if kind is launch:
                     pending.append(done)
                 # Streams share the cores, so work beside the main one holds that back.
-                if (
-                    stream != main
-                    and cost.cores
-                    and (other := streams.get(main, _START))[0] > host[0]
-                ):
+                if stream != main and cost.cores:
+                    other = streams.get(main, _START)
+                    other = other if other[0] > host[0] else host
                     streams[main] = other[0] + seconds * cost.cores, other[0], event, other
             elif kind is record:
                 after = streams.get(stream, _START)

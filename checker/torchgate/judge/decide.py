@@ -116,15 +116,24 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
             decisions[name] = Decision(rule, change, status, own, by, price=price, step=step)
             if status is not Status.FAILED and own > 0:
                 effects = dict(rule.allowed_effects(change, own, sides))
-                # What the policy lets rise may also take its time.
-                if price and change.worse and sides.settings.mentions(*names):
-                    effects[STEP_TIME] = max(price.seconds - excused[price.source], 0)
+                if price and _is_let_through(change, status, names, sides):
+                    most = prices.excusable(change, price, sides)
+                    effects[STEP_TIME] = max(most - excused[price.source], 0)
                     excused[price.source] += effects[STEP_TIME]
                 for other, most in effects.items():
                     allowed[other] += most
                     if most:
                         allowed_by.setdefault(other, name)
     return decisions
+
+
+def _is_let_through(
+    change: Change, status: Status, names: tuple[str, ...], sides: BeforeAfter
+) -> bool:
+    """Whether a rise passes only by the policy, which so lets the step take that much longer."""
+    default = FIGURES.get(change.figure.name, change.figure).tolerance
+    is_beyond = change.worse and change.size > default.allowance(change.before) + EPSILON
+    return is_beyond and status is not Status.COVERED and sides.settings.mentions(*names)
 
 
 def _status(change: Change, own: Number) -> Status:

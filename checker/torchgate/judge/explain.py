@@ -214,7 +214,8 @@ def _finding(group: _Group, locator: Locator) -> Finding:
     if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
         advice = constants.ADVICE
     if cause.status is Status.NEGLIGIBLE:
-        places, details, advice = places[:1], (), ""
+        own = (at for at in places if at.note != "edited")
+        places, details, advice = tuple(own)[:1], (), ""
     cost = _cost(group) if is_virtual(result.target) and change.worse else ""
     return Finding(
         result.name,

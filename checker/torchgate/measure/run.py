@@ -86,7 +86,7 @@ def measure(
         edited = {}
         if repository and base_commit and options.trace and not cache:
             edited = statements.edited(
-                options.root, repository.touched_lines(base_commit, exactly=True)
+                options.root, repository.python_edits(base_commit, "--ignore-space-at-eol")
             )
             head.checkout = replace(head.checkout, watched=statements.to_watch(edited))
         progress.say("finding workloads")

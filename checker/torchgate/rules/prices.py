@@ -32,6 +32,8 @@ _SIZE = (
     *("executions", DYNAMO_INPUT_SYNC),
 )
 _PYTHON = "python_calls"
+_WORK_SOURCE = "work"
+_MOST_LOGGED = 64 << 10
 # These fail whatever they cost. A compile is not part of the estimate, and has a round price.
 _ALWAYS_FAILING = {"cache_flushes": "allocator", "cudnn_searches": "searches"}
 _COMPILES = ("compiles", "dynamo_recompiles")
@@ -59,7 +61,9 @@ def price_of(change: Change, sides: BeforeAfter) -> Price | None:
     if name in _OWN:
         # One wait may only have taken another's place.
         own, every = _exposed(sides, _OWN[name]), _exposed(sides, *sorted(set(_OWN.values())))
-        return Price(_OWN[name], min(own, max(every, 0)) if change.worse else own, True)
+        # More than a value to log is read for work on the host, which may take any time.
+        is_known = name != "bytes_from_device" or change.size <= _MOST_LOGGED * sides.new.steps
+        return Price(_OWN[name], min(own, max(every, 0)) if change.worse else own, is_known)
     if name not in (*_WORK, *_SIZE, _PYTHON):
         return None
     stalls = _exposed(sides, "uploads", "collectives", *_ALWAYS_FAILING.values())
@@ -71,7 +75,7 @@ def price_of(change: Change, sides: BeforeAfter) -> Price | None:
         seconds = min(seconds, _exposed(sides, "python"), key=abs if not change.worse else None)
     # A kernel that has no model may take any time.
     is_known = name == _PYTHON or sides.rise("device_time.unmodelled") <= 0
-    return Price("work", seconds, is_known)
+    return Price(_WORK_SOURCE, seconds, is_known)
 
 
 def is_negligible(price: Price, names: tuple[str, ...], sides: BeforeAfter) -> bool:
@@ -83,6 +87,13 @@ def is_negligible(price: Price, names: tuple[str, ...], sides: BeforeAfter) -> b
         sides.before[STEP_TIME]
     )
     return max(price.seconds, 0) < limit
+
+
+def excusable(change: Change, price: Price, sides: BeforeAfter) -> float:
+    """Of its price. A count that rises by a tenth explains at most a tenth more of a step."""
+    if price.source != _WORK_SOURCE or not change.before:
+        return price.seconds
+    return min(price.seconds, sides.before[STEP_TIME] * change.size / change.before)
 
 
 def saving(name: str, amount: Number, result: Result) -> float | None:

@@ -13,6 +13,8 @@ from torchgate.rules.prices import DEFAULT_NEGLIGIBLE, NEGLIGIBLE, STEP_TIME
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
 
 MAX_KERNELS = 4
+# So many seconds pass if they are mostly the host's, as for the few ops that a refactor adds.
+RESPELLING = 100e-6
 _PARTS = ("step_time", "device_time", "host_time")
 _FIGURE = Figure(
     STEP_TIME,
@@ -68,8 +70,13 @@ class StepTime(FigureRule):
         return super().settings() | {NEGLIGIBLE: "seconds"}
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
+        """Time that may only have moved into a kernel without a model is no improvement."""
+        is_default = not sides.settings.tolerance(STEP_TIME, self.id)
+        respelt = min(max(2 * sides.rise("host_time"), 0), RESPELLING) * is_default
         for change in super().changes(sides):
-            yield replace(change, figure=replace(change.figure, advice=_advice(sides)))
+            if change.worse or sides.rise("device_time.unmodelled") <= 0:
+                figure = replace(change.figure, advice=_advice(sides))
+                yield replace(change, figure=figure, tolerated=max(change.tolerated, respelt))
 
     def headline(self, change: Change, result: Result) -> str:
         if not change.before:

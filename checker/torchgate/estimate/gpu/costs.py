@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from torchgate.estimate.events import Bound, Cause, Cost
 from torchgate.estimate.gpu.fitted import FITTED
@@ -53,7 +54,8 @@ class Costs:
             return self._matmul(kernel)
         if isinstance(kernel, Attention):
             return self._attention(kernel)
-        return self._convolution(kernel)
+        cost = self._convolution(kernel)
+        return cost if kernel.can_be_channels_last else replace(cost, cause="", least=0)
 
     def memory(self, traffic: Traffic) -> float:
         """What was just written or read is still in the cache, if the kernel's data fits there."""

@@ -60,6 +60,8 @@ class Convolution:
     is_channels_last: bool
     # False for torch's own kernels.
     is_cudnn: bool
+    # torch has no channels-last format for one dimension.
+    can_be_channels_last: bool = True
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ class Blame:
         if (best := search.best) is None:
             return "unknown", nothing
         # The scratch copy must have the regression at all, or any hunk would seem to remove it.
-        if False not in search.outcomes.values() and len(best) < len(self.hunks):
+        if False not in search.outcomes.values():
             try:
                 if (is_gone := search.trial(nothing)) is not False:
                     return "outside" if is_gone else "unknown", nothing
@@ -136,8 +136,9 @@ class Blame:
         found = judge.judge([result], baseline, self.policy)[0]
         if any(each.status == "error" or each.rule == "idle" for each in found):
             return None
-        failed = (each for each in found if each.status == "regression")
-        return {each.metric for f in failed for each in (f, *f.effects)}  # type: ignore[attr-defined]
+        failed = [each for each in found if each.status == "regression"]
+        worse = (each for f in failed for each in f.effects if each.current > each.baseline)
+        return {each.metric for each in failed} | {each.metric for each in worse}
 
     def _measure(self, workload: Workload, result: Result, undone: Hunks) -> Result | None:
         left = self.started + self.options.blame_budget - time.monotonic()

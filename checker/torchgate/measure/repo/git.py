@@ -70,6 +70,14 @@ def fork_sides(ref: str) -> tuple[str, str] | None:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """A deletion has no lines, and starts at the line before it."""
+
+    lines: range
+    removed: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Repository:
     """`root` is the project, which may be a folder inside `top`."""
 
@@ -165,26 +173,18 @@ class Repository:
         new = _paths(self._at_top("ls-files", "-z", "--others", "--exclude-standard"))
         return [*(each.split("\t", 2)[2] for each in counts), *new]
 
-    def touched_lines(self, commit: str, exactly: bool = False) -> dict[str, list[range]]:
-        """Python lines that were edited since `commit`, with those beside a deletion.
+    def touched_lines(self, commit: str) -> dict[str, list[range]]:
+        """Python lines that were edited since `commit`, with those beside a deletion."""
+        return {
+            file: [each.lines or range(each.lines.start, each.lines.start + 2) for each in edits]
+            for file, edits in self.python_edits(commit, "-w").items()
+        }
 
-        `exactly` leaves those out, and counts a change of indentation.
-        """
-        patch = self.text(
-            *(
-                "diff-index",
-                "-p",
-                "-U0",
-                "-M",
-                "--ignore-space-at-eol" if exactly else "-w",
-                "--no-prefix",
-                "--relative",
-                commit,
-                "--",
-                "*.py",
-            ),
-        )
-        touched = {file: [range(1 << 30)] for file in self.untracked("*.py")}
+    def python_edits(self, commit: str, whitespace: str) -> dict[str, list[Edit]]:
+        """`whitespace` is git's option for what to ignore."""
+        options = "-p", "-U0", "-M", whitespace, "--no-prefix", "--relative"
+        patch = self.text("diff-index", *options, commit, "--", "*.py")
+        edits = {file: [Edit(range(1 << 30))] for file in self.untracked("*.py")}
         file, in_header = "", False
         for line in patch.split("\n"):
             if line.startswith("diff --git "):
@@ -193,10 +193,10 @@ class Repository:
                 file, in_header = line[4:].rstrip("\t"), False
             elif hunk := _HUNK.match(line):
                 start, length = int(hunk[1]), int(hunk[2] or 1)
-                touched.setdefault(file, []).append(
-                    range(start, start + (length or 2 * (not exactly)))
-                )
-        return touched
+                edits.setdefault(file, []).append(Edit(range(start, start + length)))
+            elif line.startswith("-") and not in_header:
+                edits[file][-1].removed.append(line[1:])
+        return edits
 
     @contextmanager
     def worktree(self, commit: str, folder: Path) -> Iterator[Repository]:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 import tokenize
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchgate.measure.repo.git import Edit
 from torchgate.model.messages import EXECUTED_FILE, WatchedLines
 from torchgate.model.snapshot import EditedLine, Location
 
 _WITHOUT_CODE = (ast.Pass, ast.Global, ast.Nonlocal, ast.Try)
+_COMPILING = re.compile(r"([\w.]+\.)?(n?jit|jit\.script)(\(.*)?", re.DOTALL)
+_WHILE_COMPILING = re.compile(r"\bis_(\w*compiling|scripting|tracing)\(|TYPE_CHECKING")
 _BLOCKS = ("body", "orelse", "finalbody")
 _DEFINITIONS = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -26,14 +30,16 @@ class Statement:
     edited: tuple[Location, ...]
 
 
-def edited(root: Path, touched: Mapping[str, list[range]]) -> dict[str, list[Statement]]:
+def edited(root: Path, touched: Mapping[str, list[Edit]]) -> dict[str, list[Statement]]:
     found: dict[str, list[Statement]] = {}
-    for file, spans in touched.items():
+    for file, edits in touched.items():
         with suppress(OSError, SyntaxError, ValueError, RecursionError):
             with tokenize.open(root / file) as opened:
                 text = opened.read()
             source, seen = text.split("\n"), set[int]()
-            for lines in _executable(ast.parse(text)):
+            statements = sorted(_executable(ast.parse(text)), key=lambda each: each.start)
+            spans = [each.lines or _beside(each, statements, source) for each in edits]
+            for lines in statements:
                 own = {n: source[n - 1].strip() for n in lines if any(n in each for each in spans)}
                 places = tuple(
                     Location(file, n, source=code[:200], touched=True)
@@ -44,6 +50,21 @@ def edited(root: Path, touched: Mapping[str, list[range]]) -> dict[str, list[Sta
                 if places:
                     found.setdefault(file, []).append(Statement(lines, places))
     return found
+
+
+def _beside(deletion: Edit, statements: list[range], source: list[str]) -> range:
+    """Deleted code would have run if the statement next to it in its block does."""
+    code = (each for each in deletion.removed if each.strip() and each.strip()[0] not in "#\"'")
+    if (first := next(code, None)) is None or first.split()[0] in ("def", "class", "raise"):
+        return range(0)
+    before = [each.start for each in statements if each.start <= deletion.lines.start][-1:]
+    after = [each.start for each in statements if each.start > deletion.lines.start][:1]
+    alike = (n for n in before + after if _indent(source[n - 1]) == _indent(first))
+    return next((range(n, n + 1) for n in alike), range(0))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def to_watch(statements: Mapping[str, list[Statement]]) -> WatchedLines:
@@ -68,8 +89,11 @@ def outcome(
 
 
 def _executable(node: ast.AST) -> Iterator[range]:
-    """Without docstrings, blocks that end by raising, and functions that Python never runs."""
-    if any("jit" in ast.unparse(each) for each in getattr(node, "decorator_list", ())):
+    """Without docstrings, blocks that end by raising, and code that only a compiler runs."""
+    decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+    if any(map(_COMPILING.fullmatch, decorators)):
+        return
+    if isinstance(node, ast.If) and _WHILE_COMPILING.search(ast.unparse(node.test)):
         return
     for part in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
         yield from _executable(part)

@@ -21,6 +21,7 @@ Record = tuple[int, int, int, int, int, int, int]
 class Kind(IntEnum):
     """A record's size is in bytes."""
 
+    # Its size is its number of threads instead, where that is known.
     KERNEL = auto()
     # Its detail is the size of the group.
     COLLECTIVE = auto()

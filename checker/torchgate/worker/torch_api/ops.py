@@ -88,6 +88,7 @@ MATMULS = {
     **dict.fromkeys(_aten("addmm", "addmm_", "baddbmm", "baddbmm_", "_addmm_activation"), 1),
 }
 CONVOLUTIONS = _aten("convolution", "_convolution", "convolution_backward")
+CUDNN_RNNS = _aten("_cudnn_rnn", "_cudnn_rnn_backward")
 ATTENTION_KERNEL = re.compile(
     r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?"
 )

@@ -140,6 +140,7 @@ SPLASH_MASKS = _each(
     "process_mask",
     "process_mask_dkv",
 )
+DDP_STATISTICS = Patch("torch.distributed:Logger.set_runtime_stats_and_log")
 DDP_SHAPE_CHECK = Patch("torch.nn.parallel.distributed:_verify_param_shape_across_processes")
 XLA_COLLECTIVES = _each(
     "torch_xla:_XLAC._xla_",

@@ -11,3 +11,7 @@ def matmuls() -> bool:
 
 def convolutions() -> bool:
     return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")
+
+
+def recurrent() -> bool:
+    return bool(torch.backends.cudnn.rnn.fp32_precision == "tf32")

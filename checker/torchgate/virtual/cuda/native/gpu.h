@@ -43,6 +43,7 @@ extern void (*gpu_on_first_reserve)(void);
 const struct chip *gpu_chip(void);
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail);
 int gpu_launch(const char *call, const void *stream);
+int gpu_launch_threads(const char *call, const void *stream, uint64_t threads);
 int gpu_unmodelled(const char *call);
 int gpu_fail(int error);
 int gpu_current_device(void);

@@ -29,7 +29,7 @@ cudaError_t __cudaGetKernel(const void **kernel, const void *function) { return 
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
                              cudaStream_t stream) {
-  return gpu_launch(__func__, stream);
+  return gpu_launch_threads(__func__, stream, 1ull * grid.x * grid.y * grid.z * block.x * block.y * block.z);
 }
 cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                cudaStream_t stream) {
@@ -81,10 +81,11 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
                         void **extra) {
-  return gpu_launch((const char *)function, stream);
+  return gpu_launch_threads((const char *)function, stream, 1ull * grid_x * grid_y * grid_z * block_x * block_y * block_z);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction function, void **arguments, void **extra) {
-  return gpu_launch((const char *)function, launch->hStream);
+  uint64_t blocks = 1ull * launch->gridDimX * launch->gridDimY * launch->gridDimZ;
+  return gpu_launch_threads((const char *)function, launch->hStream, blocks * launch->blockDimX * launch->blockDimY);
 }
 
 // cuBLAS takes its workspace from torch. Its routines are listed in calls.py.

@@ -75,11 +75,13 @@ size_t gpu_take_log(struct record **records) {
   return full.length;
 }
 
-int gpu_launch(const char *call, const void *stream) {
+int gpu_launch_threads(const char *call, const void *stream, uint64_t threads) {
   gpu_queued++;
-  gpu_record(KERNEL, call, stream, 0, 0);
+  gpu_record(KERNEL, call, stream, threads, 0);
   return 0;
 }
+
+int gpu_launch(const char *call, const void *stream) { return gpu_launch_threads(call, stream, 0); }
 
 int gpu_unmodelled(const char *call) {
   gpu_record(UNMODELLED, call, NULL, 0, 0);

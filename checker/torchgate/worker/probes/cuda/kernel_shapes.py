@@ -25,7 +25,7 @@ from torchgate.worker.torch_api.flop_formulas import argument, flops_of, may_be_
 
 # The tensors of so many ops before this one may still be in the cache.
 _RECENT_OPS = 4
-_BY_SIZE: dict[int, Precision] = {1: "float8", 2: "half", 8: "float64", 16: "float64"}
+_BY_SIZE: dict[int, Precision] = {1: "float8", 2: "half", 8: "float64"}
 
 
 class KernelShapes:
@@ -40,21 +40,13 @@ class KernelShapes:
         if op.name in ops.CONVOLUTIONS:
             is_cudnn = any(each.startswith("cudnn") for each in calls)
             return list(_convolutions(op, traffic, is_cudnn))
-        if found := ops.ATTENTION_KERNEL.fullmatch(op.name):
-            return (
-                [_attention(op, found[1], bool(found[2]), traffic)]
-                if _are_plain(op.inputs)
-                else [_unmodelled(op, traffic)]
-            )
-        if flops := flops_of(op):
-            # Its shapes are its own, so it is priced as one square matmul of as many FLOPs.
-            side = math.ceil((flops / 2) ** (1 / 3))
-            return [
-                Matmul(1, side, side, side, _precision(op.inputs[0], precision.matmuls), traffic)
-            ]
-        return [
-            _unmodelled(op, traffic) if may_be_heavy(op.name) else _sweep(op, traffic, len(calls))
-        ]
+        if (found := ops.ATTENTION_KERNEL.fullmatch(op.name)) and _are_plain(op.inputs):
+            return [_attention(op, found[1], bool(found[2]), traffic)]
+        if not found and (flops := flops_of(op)):
+            return list(_other_product(op, flops, traffic))
+        if may_be_heavy(op.name):
+            return [Sweep(short_name(op), "unmodelled", _most_elements(op), traffic, len(calls))]
+        return [_sweep(op, traffic, len(calls))]
 
     def _traffic(self, op: Op) -> Traffic:
         inputs, outputs = ({_address(t): t for t in each} for each in (op.inputs, op.outputs))
@@ -76,11 +68,18 @@ def _address(tensor: Any) -> int:
 
 
 def _precision(tensor: Any, allows_tf32: Any) -> Precision:
-    return _BY_SIZE.get(tensor.element_size()) or ("tf32" if allows_tf32() else "float32")
+    size = tensor.element_size() // (1 + tensor.is_complex())
+    return _BY_SIZE.get(size) or ("tf32" if allows_tf32() else "float32")
 
 
-def _unmodelled(op: Op, traffic: Traffic) -> Sweep:
-    return Sweep(short_name(op), "unmodelled", _most_elements(op), traffic)
+def _other_product(op: Op, flops: int, traffic: Traffic) -> Iterator[Kernel]:
+    """One square matmul of as many FLOPs. A recurrent layer also takes its positions in turn."""
+    side, is_recurrent = math.ceil((flops / 2) ** (1 / 3)), op.name in ops.CUDNN_RNNS
+    kind = _precision(op.inputs[0], precision.recurrent if is_recurrent else precision.matmuls)
+    yield Matmul(1, side, side, side, kind, traffic)
+    if is_recurrent:
+        length = len(argument(op, "batch_sizes")) or op.args[0].shape[argument(op, "batch_first")]
+        yield Sweep("rnn_steps", "elementwise", 0, Traffic(0), length * argument(op, "num_layers"))
 
 
 def _most_elements(op: Op) -> int:
@@ -106,7 +105,8 @@ def _matmul(op: Op, traffic: Traffic) -> Iterator[Kernel]:
         alignment = math.gcd(alignment, max(strides) * matrix.element_size())
     *batch, rows, inner = left.shape
     kind = _precision(left, precision.matmuls)
-    yield Matmul(math.prod(batch), rows, inner, right.shape[-1], kind, traffic, alignment)
+    products = math.prod(batch) * (4 if left.is_complex() else 1)
+    yield Matmul(products, rows, inner, right.shape[-1], kind, traffic, alignment)
 
 
 def _convolutions(op: Op, traffic: Traffic, is_cudnn: bool) -> Iterator[Kernel]:
@@ -131,6 +131,7 @@ def _convolutions(op: Op, traffic: Traffic, is_cudnn: bool) -> Iterator[Kernel]:
         traffic,
         is_last,
         is_cudnn,
+        source.dim() > 3,
     )
     yield from [kernel] * sum(wanted[:2])
     if is_cudnn and argument(op, "bias") is not None:

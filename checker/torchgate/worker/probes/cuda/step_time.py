@@ -136,7 +136,7 @@ class StepTime(Estimates):
         kind, graph, stream, size, detail, call, _ = record
         rates, events = self.costs.rates, self.graphs[graph] if graph else self.events
         if kind == _Logged.KERNEL and not text(call).startswith("nccl"):
-            kernel, stack = self._outside_ops(text(call), stack)
+            kernel, stack = self._outside_ops(text(call), size, stack)
             self._busy(_host("launch", host.LAUNCH), stack, record)
             self._launch(self.costs.of(kernel), stack, record)
         elif kind == _Logged.COLLECTIVE:
@@ -180,11 +180,11 @@ class StepTime(Estimates):
                 e._replace(stream=stream) if e.stream == captured[0].stream else e for e in captured
             )
 
-    def _outside_ops(self, name: str, stack: Stack) -> tuple[Kernel, Stack]:
+    def _outside_ops(self, name: str, threads: int, stack: Stack) -> tuple[Kernel, Stack]:
         found = _GENERATED.match(name)
         if not (found and self.generated):
             name = re.sub(r"\W", "_", name)[:40]
-            return Sweep(name, "unmodelled", 0, Traffic(self.given)), stack
+            return Sweep(name, "unmodelled", threads, Traffic(self.given)), stack
         moved, stack = self.generated.popleft()
         pattern = _PATTERNS.get(found[1], "generated_reduction")
         return Sweep(f"triton_{found[1]}", pattern, moved // 4, Traffic(moved)), stack

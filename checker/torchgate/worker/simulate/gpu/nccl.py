@@ -25,6 +25,8 @@ def follow(cleanup: ExitStack) -> None:
     sent: dict[object, Value] = {}
     for name in ops.c10d_ops():
         patches.collective(name).wrap(cleanup, partial(_collective, name, sent))
+    # DDP waits for events to time its first ten steps, and then only one in a hundred.
+    patches.DDP_STATISTICS.wrap(cleanup, lambda *_: None)
 
 
 def join(workload: Workload, cleanup: ExitStack) -> None:
