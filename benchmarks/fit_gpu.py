@@ -10,7 +10,6 @@ import math
 import pickle
 import re
 import statistics
-import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from typing import NamedTuple
 import numpy
 from common import row
 from scipy.optimize import least_squares
-from timm_kernels import TABLES, published
+from timm_kernels import TABLES, is_even, published
 
 from torchgate.estimate.chips import CHIPS
 from torchgate.estimate.gpu import fitted
@@ -76,10 +75,6 @@ class Point(NamedTuple):
     @property
     def is_fitted(self) -> bool:
         return is_even(self.model) and self.table[0] != "rtx5090"
-
-
-def is_even(model: str) -> bool:
-    return zlib.crc32(model.encode()) % 2 == 0
 
 
 def points(timm: Path, folder: Path) -> list[Point]:

@@ -15,6 +15,8 @@ from common import HEADER, Project, project, row
 
 WORKLOADS = """
 import transformers
+# Imported here, they are shared by all the workloads.
+from transformers import AutoModelForCausalLM, BartModel, GPT2Model, LlamaModel, OlmoeModel, T5Model
 
 def sizes(width, inner, layers, heads, shared, vocabulary, **others):
     return dict(hidden_size=width, intermediate_size=inner, num_hidden_layers=layers,
@@ -45,7 +47,7 @@ def build(kind, device):
         return auto.from_config(config, dtype=torch.bfloat16), torch.randint(4, 1000, (8, 1024))
 
 def declare(kind):
-    @workload(name=f"{kind} training", virtual="h100", warmup=1, steps=1)
+    @workload(name=f"{kind} training", virtual="h100", warmup=1, steps=2)
     def train(device):
         model, tokens = build(kind, device)
         optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
@@ -58,11 +60,11 @@ def declare(kind):
 
         return step
 
-    @workload(name=f"{kind} generate", virtual="h100", warmup=1, steps=1)
+    @workload(name=f"{kind} generate", virtual="h100", warmup=1, steps=2)
     def generate(device):
         model, tokens = build(kind, device)
         prompt, model = tokens[:, :256].clone(), model.eval()
-        options = dict(max_new_tokens=8, min_new_tokens=8, do_sample=False, pad_token_id=0)
+        options = dict(max_new_tokens=4, min_new_tokens=4, do_sample=False, pad_token_id=0)
         return lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
 
 for each in MODELS:

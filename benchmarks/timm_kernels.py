@@ -8,6 +8,7 @@ import argparse
 import csv
 import json
 import shutil
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -61,6 +62,10 @@ def declare(name, set_ups, compiled, folder):
 """
 
 
+def is_even(model: str) -> bool:
+    return zlib.crc32(model.encode()) % 2 == 0
+
+
 def published(timm: Path, table: tuple[str, str, str]) -> dict[str, tuple[int, int, float]]:
     """Each model's batch, image size and seconds."""
     with (timm / f"results/benchmark-infer-amp-{TABLES[table]}.csv").open(newline="") as file:
@@ -73,6 +78,8 @@ def published(timm: Path, table: tuple[str, str, str]) -> dict[str, tuple[int, i
 
 def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> None:
     chosen = sorted(published(timm, next(iter(TABLES))))[::every]
+    # Compiling is slow, so compiled models are only tested, and never fitted to.
+    chosen = [each for each in chosen if not (compiled and is_even(each))]
     set_ups = defaultdict(set)
     for table in TABLES:
         if (table[2] == "compiled") == compiled and (table[0] == "rtx4090" or not compiled):

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from builders import baseline_of, judge, policy, result, told
+from builders import baseline_of, judge, policy, result, snapshot, told
 
+from torchgate.judge import merge
+from torchgate.judge.profile import profile
 from torchgate.model.snapshot import Base
 from torchgate.report import markdown
 
@@ -139,3 +141,9 @@ def test_a_later_model_of_the_chip_does_not_fail_unchanged_code():
 def test_the_comment_shows_the_step_and_the_memory_when_all_is_well():
     text = markdown.render(judge(step(), step(step_time=1.01)))
     assert "| 1.00 s → 1.01 s (+1.0%) | 1.00 GiB (unchanged) |" in text
+
+
+@pytest.mark.parametrize(("saved", "status"), [(0.009, "note"), (0.02, "regression")])
+def test_a_profile_asks_only_for_fixes_that_save_time(saved, status):
+    found = profile(merge.merge([snapshot(syncing(saved))]), policy(""))
+    assert seconds(found) == [(status, "host-sync", saved)]

@@ -47,6 +47,7 @@ def test_a_script_is_gated_from_init_to_a_regression_against_its_base(project):
     assert cost["flops"] == 2 * (3 * 150 - 1) * 2 * 4096 * 1024**2
     assert cost["saved_bytes"] == 150 * 4096 * 1024 * 4
     assert cost["dispatched_ops"] > 2000
+    project.write("torchgate.yml", "severities: {host_syncs: fail}")
     project.commit()
     for edit, rule, options in (
         ("total = total + loss", "leak", ()),

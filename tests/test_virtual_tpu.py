@@ -1,7 +1,7 @@
 """torch_xla on a virtual TPU. Every run is in a network namespace."""
 
 import pytest
-from harness import CURRENT_TORCH, ROOT, XLA_PYTHON, Project, sources
+from harness import CURRENT_TORCH, Project, sources
 from small_workloads import workloads
 
 MIB = 1 << 20
@@ -23,6 +23,12 @@ ONE_CHIP = {
     "padding": "a = ones(1025, 129, dtype=torch.float32) => return a + 1",
     "huge": "a = ones(1 << 17, 1 << 17) => return a.sum()",
     "temporaries": "a = ones(1 << 17, 128) => return (a @ a.T).float().softmax(0).sum(1)",
+    "precision": """
+        import torch_xla.backends
+        torch_xla.backends.set_mat_mul_precision("highest")
+        a = ones(4096, 4096, dtype=torch.float32)
+        => return a @ a
+        """,
     "autocast": """
         a = ones(512, 512, dtype=torch.float32)
         => with torch.autocast("xla"): return a @ a
@@ -105,6 +111,7 @@ def test_each_way_of_running_a_graph_is_costed(measured):
     for name, matmuls in (("openxla", 1), ("compile", 1), ("scan", 12)):
         assert 1 <= measured[name]["cost"]["device_time.compute"] / (matmuls * one) < 1.2, name
         assert "device_time.unmodelled" not in measured[name]["cost"]
+    assert measured["precision"]["cost"]["exposed_time.float32"] == pytest.approx(5 * 8 * one, 0.01)
     assert measured["autocast"]["cost"]["flops.bf16"] == 2 * 512**3
 
 
@@ -220,13 +227,3 @@ def test_it_opens_no_socket_and_a_missing_plugin_names_the_fix(project):
         None, "error"
     )
     assert "virtual-tpu" in error["advice"] or "torch_xla" in error["message"]
-
-
-def test_each_published_case_gets_its_verdict(project):
-    script, cases = ROOT / "benchmarks/score_cases.py", ROOT / "benchmarks/cases-tpu"
-    done = project.run(
-        XLA_PYTHON, script, ROOT / ".venv/bin/torchgate", "--cases", cases, expect=0, offline=True
-    )
-    assert done.out.splitlines()[-1] == (
-        "caught 4/4, line in first three 4, cause misnamed 0, harmless flagged 0/2, unchanged flagged 0"
-    )

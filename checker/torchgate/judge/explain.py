@@ -80,7 +80,8 @@ def _weighed(groups: list[_Group], step: Decision | None, *statuses: Status) -> 
         return groups
     rest = seconds.unexplained(step, members, found)
     causes = [g for g in groups if step.status in (g.cause.status, Status.COVERED) and g.seconds]
-    if causes and (rest <= step.change.tolerated or step.status is Status.COVERED):
+    is_explained = rest <= max(step.change.tolerated, step.own / 10)
+    if causes and (is_explained or step.status is Status.COVERED):
         max(causes, key=lambda group: group.seconds).effects.insert(0, step)
     elif step.status is not Status.COVERED:
         others = sum(group.seconds for group in groups if group.cause.status is Status.NEGLIGIBLE)

@@ -14,7 +14,7 @@ from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount
 from torchgate.rules import WORST_FIRST
 from torchgate.rules.figure import Figure, SlowPattern
-from torchgate.rules.prices import saving
+from torchgate.rules.prices import STEP_TIME, is_too_small, saving
 
 MAX_LINES = 8
 MAX_CLUES = 3
@@ -27,18 +27,21 @@ def findings(result: Result, settings: Settings) -> Iterator[Finding]:
             name = pattern.figure.name
             if settings.severity(name, rule.id) == "ignore":
                 continue
+            seconds = saving(name, pattern.amount, result) if is_virtual(result.target) else None
+            step = result.cost.get(STEP_TIME, 0)
+            is_cheap = seconds is not None and is_too_small(name, seconds, step, settings)
             yield Finding(
                 result.name,
                 result.target,
                 rule.id,
-                "regression",
+                "note" if is_cheap and not settings.mentions(name, rule.id) else "regression",
                 pattern.message,
                 name,
                 current=pattern.amount,
                 advice=pattern.figure.advice or rule.advice_for(result),
                 locations=_locations(pattern, locator),
                 details=tuple(dict.fromkeys(c.text for c in locator.clues(name)))[:MAX_CLUES],
-                seconds=saving(name, pattern.amount, result) if is_virtual(result.target) else None,
+                seconds=seconds,
             )
 
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from torchgate.estimate import host
 from torchgate.model.fields import Number
 from torchgate.model.names import DYNAMO_INPUT_SYNC
-from torchgate.model.policy import Tolerance
+from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.rules.figure import BeforeAfter, Change
 
 STEP_TIME = "step_time"
 # The policy's name for the share of a step under which a rise is only a note.
 NEGLIGIBLE = "negligible_cost"
-DEFAULT_NEGLIGIBLE = Tolerance(0.01)
 # The figures that seconds decide. These have a part of `exposed_time` to themselves,
 _OWN = {
     **dict.fromkeys(("host_syncs", "bytes_from_device"), "syncs"),
@@ -83,10 +82,17 @@ def is_negligible(price: Price, names: tuple[str, ...], sides: BeforeAfter) -> b
     settings = sides.settings
     if not price.decides or settings.mentions(*names):
         return False
-    limit = (settings.tolerances.get(NEGLIGIBLE) or DEFAULT_NEGLIGIBLE).allowance(
-        sides.before[STEP_TIME]
-    )
-    return max(price.seconds, 0) < limit
+    return max(price.seconds, 0) < negligible(sides.before[STEP_TIME], settings)
+
+
+def negligible(step: Number, settings: Settings) -> float:
+    """The seconds under which a cost does not matter."""
+    return (settings.tolerances.get(NEGLIGIBLE) or Tolerance(0.01)).allowance(step)
+
+
+def is_too_small(name: str, saved: float, step: Number, settings: Settings) -> bool:
+    """Whether a profile need not ask for a fix."""
+    return name in _OWN and saved < negligible(step, settings)
 
 
 def excusable(change: Change, price: Price, sides: BeforeAfter) -> float:

@@ -9,7 +9,7 @@ from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.units import Unit, duration, share
 from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
-from torchgate.rules.prices import DEFAULT_NEGLIGIBLE, NEGLIGIBLE, STEP_TIME
+from torchgate.rules.prices import NEGLIGIBLE, STEP_TIME, negligible
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
 
 MAX_KERNELS = 4
@@ -97,10 +97,10 @@ class StepTime(FigureRule):
         return [*said, *moved_parts("By what bounds it", change.figure, evidence)]
 
     def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
-        least = settings.tolerances.get(NEGLIGIBLE) or DEFAULT_NEGLIGIBLE
+        least = negligible(result.cost.get(STEP_TIME, 0), settings)
         for cause, (message, advice) in _CAUSES.items():
             name = f"exposed_time.{cause}"
-            if result.cost.get(name, 0) > least.allowance(result.cost.get(STEP_TIME, 0)):
+            if result.cost.get(name, 0) > least:
                 figure = replace(_FIGURE, name=name, advice=advice, sites=(name,))
                 yield SlowPattern(figure, result.cost[name], message)
 

@@ -177,7 +177,10 @@ class StepTime(Estimates):
             # The graph's first stream is now the one that replays it.
             captured = self.graphs[detail]
             events += (
-                e._replace(stream=stream) if e.stream == captured[0].stream else e for e in captured
+                Event(e.kind, e.cost, e.place, stream, e.marker)
+                if e.stream == captured[0].stream
+                else e
+                for e in captured
             )
 
     def _outside_ops(self, name: str, threads: int, stack: Stack) -> tuple[Kernel, Stack]:

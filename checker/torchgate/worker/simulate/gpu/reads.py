@@ -26,7 +26,7 @@ def note(value: Value, frame: FrameType, steers: bool = False) -> None:
     stack, callers = frames.user_stack(frame), _callers(frame)
     if stack in places or any(file.endswith(names.PRINTING_FILE) for file, _, _ in callers):
         return
-    uses = (source.decides(each) for each in callers if not each[0].endswith(names.TENSOR_FILE))
+    uses = (source.decides(each) for each in callers if not each[0].endswith(names.TENSOR_FILES))
     if steers or value.is_whole or next((use for use in uses if use is not None), False):
         places[stack] = None
 

@@ -66,7 +66,8 @@ def _give_values(
         targets = leaves(mapped(written, torch.Tensor, region_of), Region)
         if graph := gpu().capturing.value:
             _captured[graph].append((op, regions, targets))
-            for each in targets:
+            # Nothing runs yet, so what it changes in place keeps its values.
+            for each in leaves(mapped(op.fresh(results), torch.Tensor, region_of), Region):
                 each.doubt()
             return True
         values = _computed(op, regions, targets)
