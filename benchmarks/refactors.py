@@ -4,9 +4,8 @@ They are model-labelled as harmless. Nothing is downloaded: each model is built 
 """
 
 import argparse
-import os
 
-from common import HEADER, project, row
+from common import ENVIRON, HEADER, project, row
 
 STEP = """
 import collections, contextlib, dataclasses, functools, logging, torchvision, transformers
@@ -48,7 +47,6 @@ FULL_SIZE = {
     "vocab_size=1024": "vocab_size=50304",
     "BertConfig(1000": "BertConfig(30522",
     "(4, 64)": "(16, 512)",
-    "arange(64)": "arange(512)",
     "(64, 8, 2, 4, 128, 512,": "(224, 16, 12, 12, 768, 3072,",
     "(8, 3, 64, 64)": "(128, 3, 224, 224)",
     "(10, (8,))": "(10, (128,))",
@@ -115,8 +113,9 @@ def on_a_gpu(text: str, chip: str, full_size: bool) -> str:
     """At full size, the models are GPT-2's, BERT's, ViT-B's and a Llama of that width."""
     changes = {
         "timing=False": f"virtual={chip!r}",
-        "    model, inputs, labels =": "    torch.set_default_device(device)\n    model, inputs, labels =",
-        "torch.rand(())": "torch.rand((), device='cpu')",
+        "    model, inputs, labels =": "    with torch.device(device): model, inputs, labels =",
+        "torch.zeros(())": "torch.zeros((), device=device)",
+        "arange(64)": f"arange({512 if full_size else 64}, device=device)",
         "('cpu', enabled": "('cuda', enabled",
         **(FULL_SIZE if full_size else {}),
     }
@@ -139,7 +138,8 @@ if __name__ == "__main__":
     parser.add_argument("--full-size", action="store_true", help="on the virtual GPU")
     given = parser.parse_args()
     chosen = {name: REFACTORS[name] for name in given.names}
-    os.environ["HF_HUB_OFFLINE"] = "1"
+    # Importing torch_xla, as transformers would, replaces clip_grad_norm_ with one that waits.
+    ENVIRON.update(HF_HUB_OFFLINE="1", **({"USE_TORCH_XLA": "0"} if given.virtual else {}))
     with project() as place:
         for after in (False, True):
             for number, (name, (kind, *edits)) in enumerate(chosen.items()):

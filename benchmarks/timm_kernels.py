@@ -25,6 +25,8 @@ TABLES = {
     ("rtx5090", "nchw", "eager"): "nchw-pt291-cu130-5090",
     ("rtx5090", "nchw", "compiled"): "nchw-pt291-cu130-5090-dynamo",
 }
+# In millions of parameters.
+MOST_COMPILED = 12
 WORKLOADS = """
 import collections, pickle, timm
 from torchgate.estimate.gpu.costs import Costs
@@ -76,10 +78,18 @@ def published(timm: Path, table: tuple[str, str, str]) -> dict[str, tuple[int, i
         }
 
 
+def parameters(timm: Path) -> dict[str, float]:
+    with (timm / f"results/benchmark-infer-amp-{next(iter(TABLES.values()))}.csv").open() as file:
+        return {each["model"]: float(each["param_count"] or "inf") for each in csv.DictReader(file)}
+
+
 def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> None:
     chosen = sorted(published(timm, next(iter(TABLES))))[::every]
     # Compiling is slow, so compiled models are only tested, and never fitted to.
     chosen = [each for each in chosen if not (compiled and is_even(each))]
+    if compiled:
+        sizes = parameters(timm)
+        chosen = [each for each in chosen if sizes[each] <= MOST_COMPILED]
     set_ups = defaultdict(set)
     for table in TABLES:
         if (table[2] == "compiled") == compiled and (table[0] == "rtx4090" or not compiled):
