@@ -49,7 +49,7 @@ if __name__ == "__main__":
     with project() as scratch:
         scratch.write("workloads/gpt2.py", HEADER + WORKLOAD)
         spent: dict[str, list[float]] = {"": [], "1": []}
-        for without in ("", "1") * 3:
+        for without in ("", "1") * 2:
             ENVIRON["WITHOUT_ESTIMATE"], before = without, cpu_seconds()
             scratch.torchgate("run", "-o", "snapshot.json")
             spent[without].append(cpu_seconds() - before)

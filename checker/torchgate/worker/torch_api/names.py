@@ -40,9 +40,10 @@ NEEDS_VALUES = (
 )
 SHARED_STORAGES = Name("torch.multiprocessing.reductions:shared_cache")
 STORAGE_AT = Name("torch:_C._construct_storage_from_data_pointer")
-# Where a tensor's own methods are written, and where it is turned into text.
+FLOAT32_PRECISION = Name("torch:_C._get_fp32_precision_getter")
 # These only pass a tensor's method on, and its result back.
 TENSOR_FILES = ("torch/_tensor.py", "torch/overrides.py", "torch/utils/_device.py")
+# Where a tensor is turned into text.
 PRINTING_FILE = "torch/_tensor_str.py"
 version_of = attrgetter("_version")
 is_view = methodcaller("_is_view")

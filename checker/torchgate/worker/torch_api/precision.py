@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import torch
 
+from torchgate.worker.torch_api import names
+
 
 def matmuls() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
@@ -14,4 +16,5 @@ def convolutions() -> bool:
 
 
 def recurrent() -> bool:
-    return bool(torch.backends.cudnn.rnn.fp32_precision == "tf32")
+    """A module of the same name hides `torch.backends.cudnn.rnn` once it is imported."""
+    return bool(names.FLOAT32_PRECISION("cuda", "rnn") == "tf32")

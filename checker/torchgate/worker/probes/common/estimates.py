@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -28,7 +29,12 @@ class Estimates(Probe):
     figures = dict.fromkeys(timeline.FIGURES, REVISION)
 
     def estimated(self, steps: Sequence[Sequence[Event]], chips: int = 1) -> Measured:
-        found = timeline.estimate(steps)
+        # The timeline makes many tuples and no cycle, and each collection would visit all of torch.
+        gc.disable()
+        try:
+            found = timeline.estimate(steps)
+        finally:
+            gc.enable()
         places: dict[tuple[str, Any], float] = found.places
         for (figure, stack), seconds in places.items():
             self.observer.lines.add(stack, figure, seconds)
