@@ -18,7 +18,7 @@ ACTION_INPUTS = (
     *("mode", "python", "working-directory", "paths", "select", "device", "platform", "cache"),
     *("virtual", "variant", "shard", "against", "against-python", "base-setup", "pairing"),
     *("budget", "jobs", "baselines", "policy", "snapshots", "id", "comment", "upload", "fail"),
-    "github-token",
+    *("blame", "github-token"),
 )
 _CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCH_CACHING_PRECOMPILE")
 _FIXED = {
