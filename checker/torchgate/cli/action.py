@@ -29,7 +29,7 @@ from torchgate.github.origin import Origin
 from torchgate.measure.repo.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
-from torchgate.model.targets import VIRTUAL
+from torchgate.model.targets import is_virtual_tpu
 from torchgate.report import markdown, text
 from torchgate.virtual.xla import launcher as tpu_launcher
 
@@ -143,7 +143,7 @@ def measure(step: Step) -> None:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
-    on_tpu = any(each.target.startswith(f"xla-{VIRTUAL.lower()}.") for each in snapshot.workloads)
+    on_tpu = any(is_virtual_tpu(each.target) for each in snapshot.workloads)
     step.output(snapshot=path, exit_code=3 if failed else 0, partitioned=str(on_tpu).lower())
 
 

@@ -11,7 +11,7 @@ from torchgate.judge.merge import Run
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.names import matches_glob
 from torchgate.model.policy import Policy
-from torchgate.model.report import REPORT_VERSION, STATUSES, Finding, Report, verdict_of
+from torchgate.model.report import REPORT_VERSION, Finding, Report, verdict_of
 from torchgate.rules import RULES, library_advice
 from torchgate.rules.not_run import NotRun
 
@@ -46,7 +46,7 @@ def check(
     findings += _not_measured(run, policy)
     findings += NotRun().of_change(run.edited, policy.project)
     findings += typos.unmatched(run, baselines, policy)
-    findings = sorted(workload.by_seconds(findings), key=lambda each: STATUSES.index(each.status))
+    findings = workload.worst_first(findings)
     # Another version of a package may explain all the rest, so it is said first.
     findings[:0] = _package_notes(run, baselines)
     final = tuple(with_command(library_advice.fitted(finding), update) for finding in findings)

@@ -21,7 +21,7 @@ from torchgate.model.profile import (
     Ranking,
     StepEstimate,
 )
-from torchgate.model.report import STATUSES, Finding
+from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest, unmodelled_share
 from torchgate.model.units import Unit
@@ -67,7 +67,7 @@ def profile(run: Run, policy: Policy) -> Profile:
             breakdowns.append(_breakdown(slowest(ranks)))
     order = {rule.id: number for number, rule in enumerate(WORST_FIRST)}
     findings.sort(key=lambda each: order.get(each.rule, 0))
-    findings = sorted(workload.by_seconds(findings), key=lambda each: STATUSES.index(each.status))
+    findings = workload.worst_first(findings)
     return Profile(PROFILE_VERSION, tuple(findings), tuple(breakdowns), run.commit)
 
 

@@ -15,7 +15,7 @@ from torchgate.judge.methods import align
 from torchgate.judge.proofs import with_proof
 from torchgate.model.baseline import Baseline
 from torchgate.model.policy import Policy
-from torchgate.model.report import Estimated, Finding, Row
+from torchgate.model.report import STATUSES, Estimated, Finding, Row
 from torchgate.model.snapshot import Failure, Result
 from torchgate.model.summary import for_rank, slowest, summarise, unmodelled_share
 from torchgate.model.targets import is_virtual
@@ -68,13 +68,16 @@ def _estimated(case: Case) -> Estimated:
     )
 
 
-def by_seconds(findings: Iterable[Finding]) -> list[Finding]:
-    """Each on a virtual chip gets its seconds. The costliest follow what does not fit."""
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """By status, then what does not fit, then by seconds, which each on a virtual chip gets."""
     weighed = (
         replace(each, seconds=each.seconds or 0) if is_virtual(each.target) else each
         for each in findings
     )
-    return sorted(weighed, key=lambda each: (each.rule != DoesNotFit.id, -abs(each.seconds or 0)))
+    return sorted(
+        weighed,
+        key=lambda f: (STATUSES.index(f.status), f.rule != DoesNotFit.id, -abs(f.seconds or 0)),
+    )
 
 
 def judgements(case: Case, rules: Sequence[ResultRule]) -> Iterator[Finding]:

@@ -44,6 +44,10 @@ def is_virtual(target: str) -> bool:
     return without_variant(target).endswith("-virtual")
 
 
+def is_virtual_tpu(target: str) -> bool:
+    return without_variant(target) == "xla-virtual"
+
+
 def runs_on_the_cpu(target: str) -> bool:
     """Whether it holds no real accelerator."""
     return is_host(target) or is_stand_in(target) or is_virtual(target)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torchgate.model.report import Excuse, Finding
 from torchgate.model.snapshot import Result
-from torchgate.model.targets import device_of
+from torchgate.model.targets import is_virtual_tpu
 from torchgate.model.units import amount
 from torchgate.rules.rule import Case, Judgement, ResultRule
 
@@ -39,7 +39,7 @@ class DoesNotFit(ResultRule):
         if not result.fit or severity == "ignore":
             return
         fit, has = result.fit, f"the chip has {amount(result.fit.capacity, 'bytes')}"
-        is_tpu = device_of(result.target) == "xla"
+        is_tpu = is_virtual_tpu(result.target)
         if _excess(result):
             had = case.base_can_excuse and case.base and _excess(case.base) >= _excess(result)
             excuse: Excuse = "base" if had else "policy" if severity == "note" else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchgate.model.report import Finding
-from torchgate.model.targets import has_op_counters, is_virtual
+from torchgate.model.targets import is_virtual_tpu
 from torchgate.rules.figure import Figure
 from torchgate.rules.notes import Noted
 from torchgate.rules.rule import Case, Judgement
@@ -18,7 +18,7 @@ class ValueRead(Noted):
     def judge(self, case: Case) -> Iterator[Judgement]:
         yield from super().judge(case)
         result = case.result
-        is_tpu = is_virtual(result.target) and has_op_counters(result.target)
+        is_tpu = is_virtual_tpu(result.target)
         reads = any(result.steady.counts.get("host_syncs", ()))
         if reads and (result.shapes_only or is_tpu) and case.settings.severity(self.id) != "ignore":
             how = "made up on a virtual TPU" if is_tpu else "all 0 under shapes_only"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from torchgate.judge import workload as judge
@@ -86,7 +86,7 @@ class Blame:
 
         proofs = []
         for finding in findings:
-            search = Search(lambda undone, metric=finding.metric: trial(undone, metric))  # type: ignore[misc]
+            search = Search(partial(trial, metric=finding.metric))
             search.outcomes |= {undone: search.trial(undone) for undone in failing}
             kind, best = self._search(search, finding)
             hunks = tuple(self._shown(self.hunks[n]) for n in sorted(best))

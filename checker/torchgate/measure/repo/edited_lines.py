@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from torchgate.measure.repo.statements import first_line
 from torchgate.model.baseline import Baseline
 from torchgate.model.names import assigned_in, words_in
 from torchgate.model.snapshot import Location, Result
@@ -138,7 +139,7 @@ class Sources:
 
 
 def _statement(node: ast.stmt) -> _Statement:
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    first = first_line(node)
     uses = frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
     name = node.name if isinstance(node, _DEFINITIONS) else ""
     return _Statement(name, range(first, (node.end_lineno or first) + 1), uses)

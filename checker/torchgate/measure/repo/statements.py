@@ -113,13 +113,17 @@ def _has_code(statement: ast.stmt) -> bool:
     return not isinstance(statement, (ast.Raise, *_WITHOUT_CODE))
 
 
+def first_line(node: ast.stmt | ast.pattern) -> int:
+    """A definition starts at its decorators."""
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
 def _own_lines(statement: ast.stmt) -> range:
-    first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+    first = first_line(statement)
     blocks = [
         *getattr(statement, "body", ()),
         *(c.pattern for c in getattr(statement, "cases", ())),
     ]
     if not blocks:
         return range(first, (statement.end_lineno or first) + 1)
-    inner = min(each.lineno for each in (blocks[0], *getattr(blocks[0], "decorator_list", ())))
-    return range(first, max(inner, statement.lineno + 1))
+    return range(first, max(first_line(blocks[0]), statement.lineno + 1))
