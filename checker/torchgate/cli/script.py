@@ -17,7 +17,7 @@ from torchgate.model.chips import device_of_chip
 from torchgate.model.errors import InputError
 from torchgate.model.workload import Workload
 
-OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only", "loop", "writes")
+OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only", "loop", "writes", "phase_budget")
 options = flags.group(
     click.option(
         "--step",
@@ -34,6 +34,12 @@ options = flags.group(
         multiple=True,
         metavar="PATH",
         help="Let the script really change this file or folder. Repeatable.",
+    ),
+    click.option(
+        "--phase-budget",
+        type=float,
+        metavar="SECONDS",
+        help="For counting each of a script's periodic phases. 0 looks for none.  [default: 30]",
     ),
 )
 

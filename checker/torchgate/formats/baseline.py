@@ -16,6 +16,8 @@ from torchgate.model.baseline import (
     Baseline,
     Build,
     StoredInstructions,
+    StoredPhase,
+    StoredPhases,
     StoredSite,
     StoredTiming,
 )
@@ -24,7 +26,7 @@ from torchgate.model.units import duration
 
 _TEXT_KEYS = (
     *("workload", "source", "note", "recorded_with", "graphs", "sites"),
-    *("machine", "python", "torch", "against"),
+    *("machine", "python", "torch", "against", "at", "code"),
 )
 _SITE = re.compile(r"(.+?) (\S+?)((?: \S+=\S+)*)")
 
@@ -68,6 +70,7 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
         ops=top.get("ops", {}),
         code=_by_name(top.get("code", ())),
         timeline=_by_name(top.get("timeline", ())),
+        phases=_phases(top["phases"]) if "phases" in top else None,
         graphs=tuple(top.get("graphs", ())),
         sites=tuple(
             document.parse(("sites", n), _site, text) for n, text in enumerate(top.get("sites", ()))
@@ -88,6 +91,11 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
 
 def _by_name(entries: Iterable[str]) -> dict[str, str]:
     return {name: digits for name, _, digits in (each.rpartition(" ") for each in entries)}
+
+
+def _phases(entry: dict[str, Any]) -> StoredPhases:
+    found = tuple(StoredPhase(**each) for each in entry.get("found", ()))
+    return StoredPhases(found, *(entry.get(key, 0) for key in ("steps", "untried", "unreached")))
 
 
 def _build(entry: dict[str, Any]) -> Build:
@@ -138,6 +146,7 @@ def encode(baseline: Baseline) -> str:
         "fallback_ops": _numbers(baseline.fallback_ops),
         "ranks": {rank: _Flow(_numbers(own)) for rank, own in sorted(baseline.ranks.items())},
         "cost": _numbers(baseline.cost),
+        "phases": baseline.phases and _phases_fields(baseline.phases),
         "methods": _Flow(sorted(baseline.methods.items())),
         "ops": _Flow(_numbers(baseline.ops)),
         "code": [f"{file} {lines}" for file, lines in sorted(baseline.code.items())],
@@ -151,7 +160,7 @@ def encode(baseline: Baseline) -> str:
         ],
         "accepted": accepted[0] if len(accepted) == 1 else accepted,
     }
-    always = ("counters", "fallback_ops", "timing")
+    always = ("counters", "fallback_ops", "timing", *["phases"] * bool(baseline.phases))
     kept = {key: value for key, value in fields.items() if value or key in always}
     return yaml.dump(kept, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100_000)
 
@@ -168,6 +177,11 @@ def _numbers(values: dict[str, Number]) -> dict[str, Number]:
     """Derived counts come first, then torch_xla's own names."""
     order = sorted(values, key=lambda name: (not name.islower() or "::" in name, name))
     return {name: _plain(values[name]) for name in order}
+
+
+def _phases_fields(phases: StoredPhases) -> dict[str, Any]:
+    found = [_Flow(_given(vars(e) | {"cost": _numbers(e.cost)})) for e in phases.found]
+    return _given(vars(phases) | {"found": found})
 
 
 def _site_text(site: StoredSite) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict
 
-from torchgate.model.baseline import Acceptance
+from torchgate.model.baseline import Acceptance, StoredPhases
 from torchgate.model.fields import (
     Amount,
     Count,
@@ -80,6 +80,7 @@ class BaselineFile(_Versioned, total=False):
         list[Annotated[str, limits(pattern=r"^.{1,40} [0-9]{1,200}$")]],
         doc("A track, then how busy it is through the step. Not judged."),
     ]
+    phases: Annotated[StoredPhases, doc("Periodic work. Without this key, none is judged.")]
     graphs: list[Scalar]
     sites: Annotated[list[str], doc("FILE:FUNCTION OP, then any KEY=VALUE.")]
     timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from torchgate.judge.methods import Aligned, align
 from torchgate.model.baseline import Baseline
 from torchgate.model.fields import Number, Severity
+from torchgate.model.phases import SEARCH
 from torchgate.model.policy import EPSILON
-from torchgate.model.summary import summarise
+from torchgate.model.summary import family, summarise
 from torchgate.model.targets import is_virtual
 from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF, prices
 from torchgate.rules.builds import fresh_acceptances
 from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.phase import Period, Phase
 from torchgate.rules.prices import STEP_TIME, Price
 from torchgate.rules.rule import Case, FigureRule
+
+_MILDEST_FIRST = ("ignore", "note", "fail")
 
 
 class Status(Enum):
@@ -97,7 +101,12 @@ def decide(case: Case, baseline: Baseline) -> Decided:
 def compare(sides: BeforeAfter) -> dict[str, Decision]:
     """If a tolerated change raises a later figure, that much of the rise is tolerated too."""
     old, new = sides.old, sides.new
-    if (sides.before, old.fallback_ops, old.steps) == (sides.after, new.fallback_ops, new.steps):
+    is_alike = (old.fallback_ops, old.steps, old.phases) == (
+        new.fallback_ops,
+        new.steps,
+        new.phases,
+    )
+    if is_alike and sides.before == sides.after:
         return {}
     decisions: dict[str, Decision] = {}
     allowed: dict[str, Number] = defaultdict(int)
@@ -111,12 +120,18 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
             price = prices.price_of(change, sides) if is_virtual(sides.result.target) else None
             if status is Status.FAILED and price and prices.is_negligible(price, names, sides):
                 status = Status.NEGLIGIBLE
+            if status is Status.FAILED and change.is_minor and not sides.settings.mentions(*names):
+                status = Status.NEGLIGIBLE
             step = sides.before.get(STEP_TIME, 0)
             by = allowed_by.get(name, "")
             decisions[name] = Decision(rule, change, status, own, by, price=price, step=step)
             if status is not Status.FAILED and own > 0:
                 effects = dict(rule.allowed_effects(change, own, sides))
-                if price and _is_let_through(change, status, names, sides):
+                if (
+                    price
+                    and change.seconds is None
+                    and _is_let_through(change, status, names, sides)
+                ):
                     most = prices.excusable(change, price, sides)
                     effects[STEP_TIME] = max(most - excused[price.source], 0)
                     excused[price.source] += effects[STEP_TIME]
@@ -158,7 +173,15 @@ def _lost(sides: BeforeAfter, case: Case) -> dict[str, Severity]:
                 sides.configured(FIGURES[name], RULE_OF[name].id).severity,
                 "note" if asked else case.settings.severity(PROBE) or "fail",
             )
-            lost[name] = min(severities, key=("ignore", "note", "fail").index)
+            lost[name] = min(severities, key=_MILDEST_FIRST.index)
+    if sides.old.phases and sides.old.phases.found and result.phases is None:
+        severities = (
+            case.settings.severity(Phase.id) or "fail",
+            "note"
+            if result.unmeasured.get(SEARCH) in result.skipped
+            else case.settings.severity(PROBE) or "fail",
+        )
+        lost[SEARCH] = min(severities, key=_MILDEST_FIRST.index)
     return lost
 
 
@@ -168,10 +191,13 @@ def _is_intended(name: str, case: Case, baseline: Baseline) -> bool:
         return True
     if name in RULE_OF and not RULE_OF[name].is_stored(name, baseline):
         return True
+    is_phase = family(name) in (Phase.id, Period.id)
     stored = case.result.base.stored if case.result.base else None
+    if is_phase and None in (baseline.phases, (stored or baseline).phases):
+        return True
     if stored is None:
         return False
-    earlier = replace(baseline, **asdict(stored))
+    earlier = replace(baseline, **vars(stored))
     if not (stored.counters or stored.cost) or (
         name in RULE_OF and not RULE_OF[name].is_stored(name, earlier)
     ):

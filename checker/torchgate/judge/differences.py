@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from torchgate.model.baseline import Baseline, Build
+from torchgate.model.phases import costs
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Location
 from torchgate.model.summary import family
 from torchgate.model.units import amount, duration, plural
 from torchgate.rules import FIGURES
+from torchgate.rules.phase_pairs import names_of
 
 MAX_LINES = 12
 
@@ -44,6 +46,10 @@ def _judged(baseline: Baseline) -> dict[str, str]:
         if family(name) in FIGURES and not name.startswith("step_time."):
             shown[name] = amount(value, FIGURES[family(name)].unit)
     shown |= {f"method of {name}": str(n) for name, n in baseline.methods.items()}
+    if baseline.phases:
+        shown["phases"] = str(len(baseline.phases.found))
+        for name, phase in zip(names_of(baseline.phases), baseline.phases.found, strict=True):
+            shown[f"phase {name}"] = f"every {amount(phase.period)} steps ({costs(phase.cost)})"
     for rank, counts in baseline.ranks.items():
         shown |= {
             f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown

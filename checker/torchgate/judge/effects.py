@@ -8,11 +8,12 @@ from dataclasses import replace
 from torchgate.model.report import Effect, Finding
 from torchgate.rules import FIGURE_RULES
 from torchgate.rules.instructions import Instructions
+from torchgate.rules.phase import Period, Phase
 from torchgate.rules.timing import Timing
 from torchgate.rules.warmup import Warmup
 
-# The warm-up is not timed, so it cannot explain a time.
-_CAUSES = {rule.id for rule in FIGURE_RULES} - {Warmup.id}
+# The warm-up is not timed, and a median leaves phases out, so neither can explain a time.
+_CAUSES = {rule.id for rule in FIGURE_RULES} - {Warmup.id, Phase.id, Period.id}
 
 
 def fold_times(findings: Sequence[Finding]) -> list[Finding]:

@@ -11,6 +11,7 @@ from torchgate.judge import check, gaps, slow_patterns, workload
 from torchgate.judge.locate import share_of
 from torchgate.judge.merge import Run
 from torchgate.model.fields import Number
+from torchgate.model.phases import as_phase
 from torchgate.model.policy import Policy
 from torchgate.model.profile import (
     PROFILE_VERSION,
@@ -103,6 +104,8 @@ def _breakdown(result: Result) -> Breakdown:
         result.cost.get("device_memory"),
         result.fit.capacity if result.fit else None,
         _estimate(result),
+        result.phases.found if result.phases else (),
+        as_phase(result.cost),
     )
 
 

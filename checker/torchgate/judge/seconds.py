@@ -18,7 +18,7 @@ def shares(groups: Sequence[Group], step: Decision | None) -> list[float]:
     for group in groups:
         prices = (each.price for each in group if each.price and each.change.worse)
         own: dict[str, float] = {}
-        for source, seconds, _ in prices:
+        for source, seconds, *_ in prices:
             own[source] = max(own.get(source, 0), seconds)
         priced.append(own)
     claims = Counter(source for own in priced for source in own)
@@ -30,10 +30,10 @@ def shares(groups: Sequence[Group], step: Decision | None) -> list[float]:
 
 
 def unexplained(step: Decision, groups: Sequence[Group], seconds: Sequence[float]) -> float:
-    """The part of a step's rise that no failing group has. Compiles are not part of that rise."""
+    """The part of a step's rise that no failing group has, leaving compiles and phases aside."""
     failing = [(g, n) for g, n in zip(groups, seconds, strict=True) if g[0].status is step.status]
-    compiles = (e.price for g, _ in failing for e in g if e.price and e.price.source == "compiles")
-    outside = max((each.seconds for each in compiles), default=0)
+    prices = (e.price for g, _ in failing for e in g if e.price and e.price.is_outside)
+    outside = sum({each.source: each.seconds for each in sorted(prices)}.values())
     return step.own * step.change.worse - sum(n for _, n in failing) + outside
 
 

@@ -12,12 +12,14 @@ from torchgate.judge.merge import Run
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.counts import FALLBACK_OPS, OP_COUNTERS
 from torchgate.model.fields import Number
+from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import family, figures_of, slowest, summarise_ranks
 from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, WORST_FIRST, builds
 from torchgate.rules.figure import rescaled
+from torchgate.rules.phase import Period, Phase
 
 MAX_PATTERNS = 3
 
@@ -65,11 +67,12 @@ def as_judged(new: Baseline, old: Baseline, drifted: Collection[str]) -> Baselin
 
     Lines, ops and graphs only explain a finding, so they are renewed with the next judged change.
     """
-    kept = {*drifted, *(read for name in drifted for read in RULE_OF[name].reads)}
+    kept = {*drifted, *(read for name in {*drifted} - {SEARCH} for read in RULE_OF[name].reads)}
     return replace(
         new,
         cost={k: n for k, n in new.cost.items() if family(k) not in kept}
         | {k: n for k, n in old.cost.items() if family(k) in kept},
+        phases=old.phases if SEARCH in drifted else new.phases,
         timeline=old.timeline or new.timeline,
         sites=old.sites or new.sites,
         ops=old.ops or new.ops,
@@ -83,11 +86,19 @@ def _drifted(ranks: Sequence[Result], old: Baseline | None, policy: Policy) -> s
         return set()
     decisions = decide(workload.case_of(replace(ranks[0], base=None), old, policy), old).decisions
     moved = {name for name in old.cost if name in FIGURES and FIGURES[name].incidental}
-    return {
+    small = {
         name
-        for name in moved & decisions.keys()
-        if decisions[name].status is Status.TOLERATED and not is_large(decisions[name].change)
+        for name, each in decisions.items()
+        if each.status is Status.TOLERATED and not is_large(each.change)
     }
+    was, now = old.phases, ranks[0].phases
+    is_alike = (
+        was
+        and now
+        and (len(was.found), was.unreached) == (len(now.found), len(now.unreached))
+        and all(name in small for name in decisions if family(name) in (Phase.id, Period.id))
+    )
+    return moved & small | ({SEARCH} if is_alike else set())
 
 
 def _slow_patterns(result: Result, policy: Policy) -> str:
@@ -169,6 +180,7 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
         timeline=new.timeline or (old.timeline if lost else {}),
         graphs=new.graphs or (old.graphs if lost else ()),
         sites=old.sites if lost and not (result.ops or result.graphs) else new.sites,
+        phases=old.phases if SEARCH in result.unmeasured else new.phases,
         timing=old.timing,
         instructions=old.instructions,
         accepted=old.accepted,

@@ -108,11 +108,19 @@ class Scheduler:
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
 
     def _like_its_baseline(self, key: Key, workload: Workload) -> Workload:
-        """An upgrade must not fail a script whose baseline was recorded in a world of one."""
-        baseline = self.baselines.get(key)
-        earlier = baseline is not None and not REAL_WORLD.keys() <= baseline.methods.keys()
+        """An upgrade must not fail a workload whose baseline is of an earlier release.
+
+        That may have been recorded in a world of one, and has any phases among its steady steps.
+        """
+        if (baseline := self.baselines.get(key)) is None or self.to_store:
+            return workload
         launches = workload.script and workload.device == "xla" and not workload.ranks
-        return replace(workload, world_of_one=bool(earlier and launches and not self.to_store))
+        earlier = not REAL_WORLD.keys() <= baseline.methods.keys()
+        return replace(
+            workload,
+            world_of_one=bool(earlier and launches),
+            phase_budget=workload.phase_budget if baseline.phases else 0,
+        )
 
     def _is_stored(self, key: Key) -> bool:
         """Otherwise pairs time it, and there is no stored figure to compare with or to write."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from torchgate.model.fields import Number, Origin, Positive, doc
+from torchgate.model.fields import Amount, Count, Number, Origin, Positive, PositiveAmount, doc
 
 BASELINE_VERSION = 1
 Key = tuple[str, str]  # target, workload
@@ -59,6 +59,26 @@ class StoredSite:
 
 
 @dataclass(frozen=True)
+class StoredPhase:
+    at: Annotated[str, doc("FILE:FUNCTION")]
+    period: Annotated[PositiveAmount, doc("In steps.")]
+    cost: Annotated[dict[str, Amount], doc("For one time.")] = field(default_factory=dict)
+    code: Annotated[str, doc("A digest of its first line.")] = ""
+    found_after: Annotated[
+        Count, doc("Steps, or 0 if a condition or an epoch gave its period.")
+    ] = 0
+    partial: Annotated[bool, doc("Whether it was not counted to its end.")] = False
+
+
+@dataclass(frozen=True)
+class StoredPhases:
+    found: tuple[StoredPhase, ...] = ()
+    steps: Annotated[Count, doc("For which the loop ran.")] = 0
+    untried: Annotated[Amount, doc("The shortest known period that was not reached, or 0.")] = 0
+    unreached: Annotated[Count, doc("How many branches of the loop never ran.")] = 0
+
+
+@dataclass(frozen=True)
 class Acceptance:
     """An intended regression from the base. It counts only while the base's file lacks it."""
 
@@ -91,6 +111,8 @@ class Baseline:
     ops: dict[str, Number] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)
     timeline: dict[str, str] = field(default_factory=dict)
+    # None if periodic work was not looked for.
+    phases: StoredPhases | None = None
 
     @property
     def key(self) -> Key:

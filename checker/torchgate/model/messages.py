@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from torchgate.model.snapshot import Note, Result, Round
+from torchgate.model.fields import Number
+from torchgate.model.snapshot import Fit, Note, Phases, Result, Round
 from torchgate.model.workload import Workload
 from torchgate.model.write_access import WriteAccess
 
@@ -63,12 +64,23 @@ class Counted:
     ahead: tuple[str, ...]
     # The file of each imported module that is not in the checkout.
     installed: dict[str, str]
+    # Whether any of the user's modules has a condition such as `step % 50 == 0`.
+    tests_remainders: bool = False
 
 
 @dataclass(frozen=True)
 class Traced:
     result: Result
     lines: str
+
+
+@dataclass(frozen=True)
+class Searched:
+    phases: Phases
+    # The steps, counted from 0, in which a phase falls when the loop is left alone.
+    busy_steps: tuple[int, ...]
+    # Of the phase that holds the most on a virtual GPU.
+    fit: Fit | None
 
 
 @dataclass(frozen=True)
@@ -212,6 +224,14 @@ class Trace(Request[Traced]):
     scratch: str
     number: int
     lines: str
+
+
+@dataclass(frozen=True)
+class SearchPhases(Request[Searched]):
+    """`step` holds the costs of an ordinary step, which say how many more are affordable."""
+
+    workload: Workload
+    step: dict[str, Number]
 
 
 @dataclass(frozen=True)

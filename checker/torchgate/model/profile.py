@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from torchgate.model.fields import Amount, Count, Version, doc
 from torchgate.model.report import Finding
-from torchgate.model.snapshot import Location
+from torchgate.model.snapshot import Location, Phase
 from torchgate.model.units import Unit
 
 PROFILE_VERSION = 1
@@ -63,6 +63,10 @@ class Breakdown:
     device_memory: Annotated[Amount | None, doc("Peak allocated bytes on a virtual chip.")] = None
     capacity: Annotated[Amount | None, doc("That chip's memory.")] = None
     estimate: StepEstimate | None = None
+    phases: tuple[Phase, ...] = ()
+    step: Annotated[dict[str, Amount], doc("An ordinary step, under the phases' figure names.")] = (
+        field(default_factory=dict)
+    )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from torchgate.model.baseline import Acceptance
+from torchgate.model.baseline import Acceptance, StoredPhases
 from torchgate.model.fields import (
     Amount,
     Count,
@@ -186,6 +186,30 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """Work that a loop does every so many steps, such as an evaluation."""
+
+    at: Annotated[Location, doc("Its first line.")]
+    period: Annotated[PositiveAmount, doc("In steps.")]
+    cost: Annotated[dict[str, Amount], doc("For one time.")]
+    found_after: Annotated[
+        Count, doc("Steps, or 0 if a condition or an epoch gave its period.")
+    ] = 0
+    partial: Annotated[str, doc("Why it was not counted to its end, if it was not.")] = ""
+    lines: Annotated[tuple[Location, ...], doc("Those with most of its cost.")] = ()
+
+
+@dataclass(frozen=True)
+class Phases:
+    """What a search for periodic work found, and how far it went."""
+
+    found: tuple[Phase, ...] = ()
+    steps: Annotated[Count, doc("For which the loop ran.")] = 0
+    untried: Annotated[Amount, doc("The shortest known period that was not reached, or 0.")] = 0
+    unreached: Annotated[tuple[Location, ...], doc("Branches of the loop that never ran.")] = ()
+
+
+@dataclass(frozen=True)
 class ProvedHunk:
     """In the head's numbering. A deletion, a rename or a binary file has no lines."""
 
@@ -258,6 +282,7 @@ class StoredFigures:
     counters: dict[str, SignedAmount] = field(default_factory=dict)
     fallback_ops: dict[str, Amount] = field(default_factory=dict)
     cost: dict[str, Amount] = field(default_factory=dict)
+    phases: StoredPhases | None = None
 
 
 @dataclass(frozen=True)
@@ -341,6 +366,7 @@ class Result:
     collectives: tuple[Collective, ...] = ()
     timeline: Timeline | None = None
     proofs: tuple[Proof, ...] = ()
+    phases: Phases | None = None
 
     @property
     def key(self) -> tuple[str, str]:

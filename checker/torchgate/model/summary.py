@@ -11,6 +11,8 @@ from torchgate.model.baseline import (
     Baseline,
     Build,
     StoredInstructions,
+    StoredPhase,
+    StoredPhases,
     StoredSite,
     StoredTiming,
 )
@@ -19,7 +21,16 @@ from torchgate.model.fields import Number
 from torchgate.model.names import canonical, fold
 from torchgate.model.outline import outline
 from torchgate.model.samples import LOW, quantile
-from torchgate.model.snapshot import Clue, Instructions, Location, Result, Site, Timing
+from torchgate.model.snapshot import (
+    Clue,
+    Instructions,
+    Location,
+    Phase,
+    Phases,
+    Result,
+    Site,
+    Timing,
+)
 
 # Tensors and buffers are freed on other threads, at no fixed step.
 _VOLATILE = ("Destroy", "Release")
@@ -73,6 +84,7 @@ def summarise(result: Result) -> Baseline:
         graphs=result.graphs,
         timeline=outline(result),
         sites=(*map(stored_site, sites), *library_sites(result.sites)),
+        phases=stored_phases(result.phases) if result.phases else None,
     )
 
 
@@ -145,9 +157,25 @@ def clue_site(clue: Clue) -> Site:
 
 
 def stored_site(site: Site) -> StoredSite:
-    code = _digest(re.sub(r"\s+#\s.*|\s", "", site.at.source))
-    place = f"{site.at.file}:{site.at.function}"
+    place, code = _known_by(site.at)
     return StoredSite(place, site.op, code, site.shape, site.figures)
+
+
+def stored_phases(phases: Phases) -> StoredPhases:
+    found = tuple(map(stored_phase, phases.found))
+    return StoredPhases(found, phases.steps, phases.untried, len(phases.unreached))
+
+
+def stored_phase(phase: Phase) -> StoredPhase:
+    place, code = _known_by(phase.at)
+    return StoredPhase(
+        place, phase.period, phase.cost, code, phase.found_after, bool(phase.partial)
+    )
+
+
+def _known_by(at: Location) -> tuple[str, str]:
+    """A line's function, and a digest of its text."""
+    return f"{at.file}:{at.function}", _digest(re.sub(r"\s+#\s.*|\s", "", at.source))
 
 
 def library_sites(sites: Iterable[Site]) -> list[StoredSite]:

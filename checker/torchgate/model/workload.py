@@ -14,6 +14,7 @@ MAX_NAME = 200
 MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_PHASE_BUDGET = 30.0
 # In `methods`: that `torch_xla.launch`, if the script calls it, runs a replica of the real world.
 REAL_WORLD = {"replicas": 2}
 
@@ -64,6 +65,8 @@ class Workload:
     unlimited_memory: bool = False
     # Whether its timeline keeps each kernel apart, however short.
     whole_timeline: bool = False
+    # About how many seconds one phase may take to count. With 0, none is looked for.
+    phase_budget: float = DEFAULT_PHASE_BUDGET
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -75,6 +78,8 @@ class Workload:
             )
         if not isinstance(self.timeout, int | float) or not 0 < self.timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
+        if not isinstance(self.phase_budget, int | float) or not 0 <= self.phase_budget < math.inf:
+            raise ValueError(f"phase_budget must be a number of seconds, not {self.phase_budget!r}")
         if self.virtual is not None:
             self._check_virtual()
         if self.instructions and self.device not in ("cpu", "xla"):

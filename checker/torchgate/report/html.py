@@ -52,6 +52,7 @@ def render_profile(found: Profile, measured: Mapping[Key, Baseline], excerpts: E
         excerpts=excerpts,
         findings=profile.with_savings(found),
         lead=profile.lead,
+        periodic=profile.periodic,
         timelines={key: timeline.chart({"": own}) for key, own in measured.items() if own.timeline},
         summary=profile.summary,
         share=profile.share,

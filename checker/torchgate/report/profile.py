@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from torchgate.model import units
+from torchgate.model import phases, units
 from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
 from torchgate.model.report import Finding
@@ -65,6 +65,22 @@ def lead(each: Breakdown) -> list[str]:
     return lines
 
 
+def periodic(each: Breakdown) -> list[str]:
+    """A line for each phase, and one for their sum with the ordinary step."""
+    lines = [
+        f"{phases.when(phase)}{', at least' * bool(phase.partial)}: {phases.costs(phase.cost)}"
+        for phase in each.phases
+    ]
+    name = phases.main_figure(each.step)
+    added = sum(phase.cost.get(name, 0) / phase.period for phase in each.phases)
+    if added and (step := each.step.get(name)):
+        average = phases.costs({name: step + added})
+        lines.append(
+            f"an average step: {average}, {units.share(added / (step + added))} of it in phases"
+        )
+    return lines
+
+
 def with_savings(profile: Profile) -> list[Finding]:
     steps = {(e.workload, e.target): e.estimate.step_time for e in profile.workloads if e.estimate}
 
@@ -107,6 +123,8 @@ def _leads(profile: Profile) -> Iterator[list[str]]:
 
 def _breakdown(each: Breakdown) -> Iterator[str]:
     yield f"{each.workload} ({each.target}): {summary(each)}"
+    if each.phases:
+        yield from ("", "  periodic work", *(f"    {line}" for line in periodic(each)))
     for ranking in each.costs:
         yield ""
         yield f"  {ranking.label}: {units.amount(ranking.total, ranking.unit)}, by line"

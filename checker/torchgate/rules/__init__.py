@@ -39,6 +39,8 @@ from torchgate.rules.not_run import NotRun
 from torchgate.rules.notes import Loop, NotCounted, Simulation
 from torchgate.rules.op_count import OpCount
 from torchgate.rules.optimizer import Optimizer
+from torchgate.rules.phase import Period, Phase
+from torchgate.rules.phase_gaps import NotReached
 from torchgate.rules.python_overhead import PythonOverhead
 from torchgate.rules.recompile import Recompile
 from torchgate.rules.recompile_limit import RecompileLimit
@@ -93,6 +95,8 @@ _DECLARING: tuple[FigureRule, ...] = (
     BytesMoved(),
     PythonOverhead(),
     Warmup(),
+    Period(),
+    Phase(),
     StepTime(),
 )
 # A count with a line to fix says more than a time, so times come last.
@@ -103,6 +107,7 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     Simulation(),
     NotCounted(),
     NotRun(),
+    NotReached(),
     ValueRead(),
     Expectation(),
     Timing(),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchgate.model.phases import when
 from torchgate.model.report import Excuse, Finding
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import is_virtual_tpu
@@ -44,15 +45,18 @@ class DoesNotFit(ResultRule):
             had = case.base_can_excuse and case.base and _excess(case.base) >= _excess(result)
             excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
             steady = result.cost.get("peak_memory", result.cost.get("device_memory", 0))
-            when = "" if steady >= fit.needed else " before its steady steps"
-            least = "at least " * is_tpu
+            phases = result.phases.found if result.phases else ()
+            held = [each for each in phases if each.cost.get("device_memory", 0) >= fit.needed]
+            apart = f" {when(held[0])}" if held else " before its steady steps"
+            apart *= steady < fit.needed
+            needs = f"{'at least ' * is_tpu}{amount(fit.needed, 'bytes')}"
             yield Judgement(
                 Finding(
                     result.name,
                     result.target,
                     self.id,
                     "note" if excuse else "regression",
-                    f"does not fit: it needs {least}{amount(fit.needed, 'bytes')}{when}, and {has}",
+                    f"does not fit: it needs {needs}{apart}, and {has}",
                     "device_memory",
                     case.baseline.cost.get("device_memory") if case.baseline else None,
                     fit.needed,

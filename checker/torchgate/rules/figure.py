@@ -51,6 +51,10 @@ class Change:
     worse: bool
     size: Number
     tolerated: Number
+    # Whether it costs too little to fail, where its rule knows that.
+    is_minor: bool = False
+    # What it adds to an average step, beside the ordinary step's estimate.
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)

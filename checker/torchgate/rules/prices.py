@@ -45,14 +45,18 @@ class Price(NamedTuple):
     seconds: float
     # Whether the figure may pass for costing little.
     decides: bool = False
+    # Whether its seconds come on top of the step's estimate.
+    is_outside: bool = False
 
 
 def price_of(change: Change, sides: BeforeAfter) -> Price | None:
     """None if the estimates say nothing about it."""
     name = change.figure.name
+    if change.seconds is not None:
+        return Price(name, change.seconds, is_outside=True)
     if name in _COMPILES:
         compiles = (change.after - change.before) / (sides.new.steps or 1)
-        return Price("compiles", compiles * host.COMPILE)
+        return Price("compiles", compiles * host.COMPILE, is_outside=True)
     if not sides.has(STEP_TIME):
         return None
     if name in _ALWAYS_FAILING:

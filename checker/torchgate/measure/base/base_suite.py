@@ -76,7 +76,9 @@ class BaseSuite:
             )
         with suppress(InputError):  # This change may be the one that repairs the file.
             if old := self.store.get(key):
-                stored = StoredFigures(old.steps, old.counters, old.fallback_ops, old.cost)
+                stored = StoredFigures(
+                    old.steps, old.counters, old.fallback_ops, old.cost, old.phases
+                )
                 return replace(base, accepted=old.accepted, stored=stored)
         return replace(base, stored=StoredFigures())
 
@@ -105,6 +107,7 @@ class BaseSuite:
                     other,
                     virtual=workload.virtual,
                     chip=workload.chip,
+                    phase_budget=workload.phase_budget,
                     shapes_only=other.shapes_only and not workload.chip,
                 )
                 timeout = self.options.timeout or other.timeout

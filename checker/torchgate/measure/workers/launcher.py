@@ -180,15 +180,22 @@ class Launcher:
 
         return busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
 
-    def job(self, workload: Workload, timed: bool = False, reads: Reads | None = None) -> Worker:
+    def job(
+        self,
+        workload: Workload,
+        timed: bool = False,
+        reads: Reads | None = None,
+        private: bool = False,
+    ) -> Worker:
         """A new process with cold caches. One that is `timed` inherits the imports in `ahead`.
 
         `reads` gets every file that the process reads, from the first line of the user's code.
+        A script's writes are private, and with `private` so are a function's.
         """
         env = tuple(sorted(workload.env.items()))
         ahead = self.ahead.get((workload.name, workload.device), ()) if timed else ()
-        if workload.script:
-            worker = self._script_job(workload, env, ahead, reads)
+        if workload.script or private:
+            worker = self._private_job(workload, env, ahead, reads)
         else:
             worker = self._function_job(workload, env, ahead, reads)
         known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
@@ -207,15 +214,17 @@ class Launcher:
                 return loaded.fork(root)
             return self._fork_for_file(*key, reads)
 
-    def _script_job(
+    def _private_job(
         self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
     ) -> Worker:
         own, python, framework = self.checkout, self.python, Framework.of(workload)
         environ = {**python.environ, **workload.env}
         checkouts = list(filter(None, (own.top, own.other)))
         access = for_script(own.root, checkouts, workload.writes, environ, python.scratch)
-        imports = libraries.of_script(own.root, workload.script) + ahead
-        variables = tuple(variables_for(workload).items())
+        imports, variables = libraries.of_file(own.root, own.root / workload.file), Env()
+        if workload.script:
+            imports = libraries.of_script(own.root, workload.script) + ahead
+            variables = tuple(variables_for(workload).items())
 
         def fork() -> Worker:
             if python.wrapper:  # valgrind does not know the system calls that make a view.

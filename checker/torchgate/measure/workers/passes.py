@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from torchgate.measure.options import ROUND_SECONDS, Options
+from torchgate.measure.workers import phases
 from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
 from torchgate.model.passes import combined
+from torchgate.model.phases import SEARCH, with_ordinary_steps
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
 from torchgate.model.targets import is_host, runs_on_the_cpu
@@ -56,6 +58,29 @@ def measure(
     scratch: str,
     listener: Listener,
 ) -> Result:
+    """Steady steps that turn out to hold a phase are measured again without it."""
+    result, counted = _steps(launcher, workload, target, options, scratch, listener)
+    if counted is None or workload.pytest or not workload.phase_budget:
+        return result
+    if not options.trace:
+        return replace(result, unmeasured=result.unmeasured | {SEARCH: _TRACE})
+    listener.doing("looking for periodic work")
+    timeout = TRACE_SLOWDOWN * workload.timeout
+    whole, busy = phases.with_phases(result, launcher, workload, counted, timeout)
+    if (ordinary := with_ordinary_steps(workload, busy)) == workload:
+        return whole
+    again = _steps(launcher, ordinary, target, replace(options, timing=False), scratch, listener)[0]
+    return replace(again, phases=whole.phases, fit=whole.fit, timing=whole.timing)
+
+
+def _steps(
+    launcher: Launcher,
+    workload: Workload,
+    target: str,
+    options: Options,
+    scratch: str,
+    listener: Listener,
+) -> tuple[Result, Counted | None]:
     empty = blank(launcher, workload, target)
 
     def count(worker: Worker) -> tuple[Counted, Result]:
@@ -81,8 +106,8 @@ def measure(
     except WorkerError as error:
         if error.failure.kind == "chip-full":
             workload = replace(workload, unlimited_memory=True)
-            return measure(launcher, workload, target, options, scratch, listener)
-        return replace(empty, error=_explained(error.failure, workload))
+            return _steps(launcher, workload, target, options, scratch, listener)
+        return replace(empty, error=_explained(error.failure, workload)), None
     listener.modules, listener.installed = counted.modules, counted.installed
     if listener.reads:
         listener.reads.add(
@@ -97,7 +122,7 @@ def measure(
     if not options.trace:
         every = [name for names in counted.traceable for name in names]
         result = _untraced(result, every, "--no-trace was given")
-        return replace(result, skipped=(*result.skipped, _TRACE))
+        return replace(result, skipped=(*result.skipped, _TRACE)), counted
     lines, timeout = counted.lines, TRACE_SLOWDOWN * workload.timeout
     for number, figures in enumerate(counted.traceable):
         listener.doing(f"tracing, pass {number + 1} of {len(counted.traceable)}")
@@ -110,7 +135,7 @@ def measure(
                 listener.echo(error.failure.detail)
             reason = f"under tracing, the workload {error.failure.message}"
             result = _untraced(result, figures, reason)
-    return result
+    return result, counted
 
 
 def _with_later_loops(result: Result, worker: Worker, workload: Workload) -> Result:

@@ -56,6 +56,9 @@ class Backend:
         if self.sync:
             self.sync()
 
+    def wait(self) -> None:
+        """For the work that a lazy device has begun. It starts none."""
+
     def leave_syncs_to_the_script(self) -> None:
         """From now on `sync` only waits, and starts no pending work."""
 

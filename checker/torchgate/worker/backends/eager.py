@@ -68,6 +68,8 @@ class Eager(Backend):
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 RelatedLines,
             ]
+        if purpose is Pass.PHASE:
+            return [Dispatch, Origins, OpCounts, Flops, Storages, *syncs, Traffic]
         if purpose is Pass.RECORD:
             return [DynamoSignals, *syncs, EarlierSyncs, RecordedCollectives]
         if purpose is Pass.COUNT:

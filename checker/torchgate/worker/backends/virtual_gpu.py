@@ -60,6 +60,8 @@ class VirtualGpu(Eager):
         if purpose is Pass.COUNT:
             counts = (Kernels, Transfers, Churn, DeviceMemory, NcclCalls, MadeUpValues, Repeats)
             return [Log, *counts, *shared]
+        if purpose is Pass.PHASE:
+            return [*shared[:2], TracedLog, *shared[2:], Transfers, DeviceMemory, StepTime]
         instead: dict[type[Probe], Sequence[type[Probe]]] = {
             **dict.fromkeys(_EARLIER, ()),
             Memory: (KernelLines, MemoryLines, NonFlashAttention, StepTime),

@@ -40,4 +40,6 @@ class VirtualTpu(Xla):
         shared = [each for each in super().probes(purpose, hints) if each not in _LEFT_OUT]
         if purpose is Pass.COUNT:
             return [*shared, Executions, ProgramCosts, Aliases, StepTime]
+        if purpose is Pass.PHASE:
+            return [*shared, Executions, StepTime]
         return [*shared, Executions, ProgramLines] if purpose is Pass.OPS else shared

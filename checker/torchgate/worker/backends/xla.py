@@ -95,6 +95,9 @@ class Xla(Backend):
             return Rank(names.XLA_ORDINAL(), count, threads)
         return super().rank()
 
+    def wait(self) -> None:
+        self.xm.wait_device_ops()
+
     def leave_syncs_to_the_script(self) -> None:
         def wait() -> None:
             xla_loaders.wait_until_full()
@@ -134,6 +137,8 @@ class Xla(Backend):
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 *(EarlierOpCounts, EarlierTracedFlops, RelatedLines),
             ]
+        if purpose is Pass.PHASE:
+            return [XlaCounters, LazyDispatch, LazyOrigins, TracedOpCounts, TracedFlops]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]
         return [XlaCounters, DynamoSignals, BlockLines if purpose is Pass.EXPECT else PythonCalls]

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 
 from torchgate.model import scripts
 from torchgate.model.chips import device_of_chip
-from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
+from torchgate.model.workload import DEFAULT_PHASE_BUDGET, DEFAULT_TIMEOUT, Workload
 from torchgate.worker.passes.stepping import Plan, Runner, follow
 
 _Path = str | os.PathLike[str]
@@ -48,6 +48,7 @@ def workload(
     ranks: int | None = ...,
     shapes_only: bool = ...,
     virtual: str | None = ...,
+    phase_budget: float = ...,
 ) -> Callable[[Setup], Setup]: ...
 def workload(
     setup: Any = None,
@@ -65,6 +66,7 @@ def workload(
     ranks: int | None = None,
     shapes_only: bool = False,
     virtual: str | None = None,
+    phase_budget: float = DEFAULT_PHASE_BUDGET,
 ) -> Any:
     """Declare `setup(device, **params)`, which returns the step to measure.
 
@@ -96,6 +98,7 @@ def workload(
                 ranks=ranks,
                 shapes_only=bool(shapes_only),
                 virtual=virtual,
+                phase_budget=phase_budget,
             )
             if isinstance(function, _Script):
                 definition = replace(definition, script=function(**arguments), **function.options)

@@ -12,6 +12,7 @@ from torchgate.worker.entry import loading
 from torchgate.worker.entry.scripts import look_ahead, runner
 from torchgate.worker.errors import UserError
 from torchgate.worker.passes import counting, instructions, timing
+from torchgate.worker.passes.phases import search
 from torchgate.worker.passes.stepping import Runner, seed
 from torchgate.worker.process.channel import Channel
 
@@ -25,6 +26,10 @@ def count(request: messages.Count, channel: Channel) -> object:
 
 def trace(request: messages.Trace) -> messages.Traced:
     return counting.trace(request, partial(_find, request.workload))
+
+
+def search_phases(request: messages.SearchPhases) -> messages.Searched:
+    return search.search(request, partial(_find, request.workload))
 
 
 def sample(request: messages.Sample) -> Round:

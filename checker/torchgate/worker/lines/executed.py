@@ -1,7 +1,7 @@
 """Notes which of a change's edited statements run, in this process and in its forks.
 
-Only imports and the pass that follows every op are watched, since no count or time comes from the
-speed of their Python.
+Only imports, the pass that follows every op and the search for phases are watched, since no count
+or time comes from the speed of their Python.
 """
 
 from __future__ import annotations
@@ -59,15 +59,25 @@ def on_call(frame: FrameType, event: str, _: object) -> Any:
 
 
 def on_line(frame: FrameType, event: str, _: object) -> Any:
-    waiting = _lines_of(file := frame.f_code.co_filename)
-    if event == "line" and (start := waiting.get(frame.f_lineno)):
+    is_new = event == "line" and note(frame.f_code.co_filename, frame.f_lineno)
+    if is_new and not any(_waiting.values()):
+        sys.settrace(None)
+    return on_line
+
+
+def note(file: str, number: int) -> bool:
+    """Returns whether this line was of a statement that had not run yet."""
+    waiting = _lines_of(file)
+    if start := waiting.get(number):
         for line in [line for line, first in list(waiting.items()) if first == start]:
             waiting.pop(line, None)
         with suppress(OSError), open(_log, "a") as log:
             log.write(json.dumps([frames.relative(file), start]) + "\n")
-        if not any(_waiting.values()):
-            sys.settrace(None)
-    return on_line
+    return bool(start)
+
+
+# The trace functions that have no use for what the probes run.
+TRACERS: list[Any] = [on_call]
 
 
 @cache

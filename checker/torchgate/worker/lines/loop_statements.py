@@ -1,9 +1,9 @@
-"""Finds loops in a script's source: the one around a line, and those that train after it."""
+"""Finds loops in source: the one around a line, its branches, and those that train after it."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
 from torchgate.worker.lines.frames import Frame
@@ -14,10 +14,28 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @cache
-def outermost(file: str, line: int) -> int:
-    """The first line of the loop that holds this line, within its function, or 0."""
+def outermost(file: str, line: int) -> range:
+    """The lines of the loop that holds this line, within its function. They may be none."""
     around = (loop for loop in _loops_in(_scope(file, line)) if _holds(loop, line))
-    return next((loop.lineno for loop in around), 0)
+    return next(map(_lines, around), range(0))
+
+
+def branches_not_taken(file: str, line: int, ran: Collection[int]) -> Iterator[int]:
+    """The first line of each, in the loop around a line or else in its function.
+
+    A branch that calls nothing, or that raises, has no cost worth naming.
+    """
+    scope = _scope(file, line)
+    waiting = [next((loop for loop in _loops_in(scope) if _holds(loop, line)), scope)]
+    while waiting:
+        node = waiting.pop()
+        for block in (node.body, node.orelse) if isinstance(node, ast.If) else ():
+            if not block or any(n in ran for each in block for n in _lines(each)):
+                continue
+            calls = any(isinstance(n, ast.Call) for each in block for n in ast.walk(each))
+            if calls and node.lineno in ran and not isinstance(block[-1], ast.Raise):  # type: ignore[attr-defined]
+                yield block[0].lineno
+        waiting += (n for n in ast.iter_child_nodes(node) if not isinstance(n, _FUNCTIONS))
 
 
 def later_training(running: Sequence[Frame]) -> Iterator[Frame]:
@@ -75,4 +93,8 @@ def _loops_in(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or node.lineno)
+    return line in _lines(node)
+
+
+def _lines(node: ast.stmt | ast.expr) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import executed
 from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes import conditions
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
@@ -90,9 +92,9 @@ def _counted(request: Count, observer: Observer) -> Counted:
     )
     lines = observer.lines.save(request.scratch)
     ahead = tuple(module for module in names.SLOW_IMPORTS if module in sys.modules)
-    return Counted(
-        result, hints, traceable, lines, checkout.own_modules(), ahead, checkout.installed()
-    )
+    own, root = checkout.own_modules(), checkout.entered().root
+    periodic = not workload.script and any(conditions_in(os.path.join(root, f)) for f in own)
+    return Counted(result, hints, traceable, lines, own, ahead, checkout.installed(), periodic)
 
 
 def _with_next_step_traced(counted: Counted, workload: Workload, backend: Backend) -> Plan[Counted]:

@@ -29,6 +29,8 @@ class Pass(Enum):
     GRAPHS = auto()
     # Follows every op, with torch.compile off.
     OPS = auto()
+    # Follows the ops of one periodic phase, from the middle of a step.
+    PHASE = auto()
     RECORD = auto()
     EXPECT = auto()
 

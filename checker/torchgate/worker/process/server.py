@@ -39,6 +39,7 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.OpenDevice: ("entry.loading", "open_device"),
     messages.Count: ("entry.requests", "count"),
     messages.Trace: ("entry.requests", "trace"),
+    messages.SearchPhases: ("entry.requests", "search_phases"),
     messages.Sample: ("entry.requests", "sample"),
     messages.Interleave: ("entry.requests", "interleave"),
     messages.CountInstructions: ("entry.requests", "count_instructions"),

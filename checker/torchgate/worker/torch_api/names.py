@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter, methodcaller
+from typing import Any
 
 from torchgate.worker.torch_api.lookup import Function, Name
 
@@ -128,3 +129,8 @@ PALLAS_LOWERING = Name("jax._src.pallas.pallas_call:_pallas_call_lowering")
 PALLAS_TPU_LOWERING = Name(
     "jax._src.pallas.mosaic.pallas_call_registration:pallas_call_tpu_lowering_rule"
 )
+
+
+def batches_taken(iterator: Any) -> int:
+    """From a DataLoader's iterator."""
+    return int(iterator._num_yielded)

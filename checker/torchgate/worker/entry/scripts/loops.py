@@ -118,5 +118,5 @@ def _place(frame: FrameType | None) -> tuple[Frame, ...]:
     calls.reverse()
     for depth, (file, line, function) in enumerate(calls):
         if loop := loop_statements.outermost(file, line):
-            return (*calls[:depth], (file, loop, function))
+            return (*calls[:depth], (file, loop.start, function))
     return tuple(calls)

@@ -117,7 +117,7 @@ class Dispatch(Probe):
         self.observer.before_op()
         result = func(*args, **kwargs)
         # Under a trace function, the probes would take several times as long.
-        if is_watched := sys.gettrace() is executed.on_call:
+        if is_watched := (tracer := sys.gettrace()) in executed.TRACERS:
             sys.settrace(None)
         op = self.describe(Op, mode, func, name, args, kwargs, result, aliased)
         if not (
@@ -125,7 +125,7 @@ class Dispatch(Probe):
         ):
             self.observer.emit(op)
         if is_watched:
-            sys.settrace(executed.on_call)
+            sys.settrace(tracer)
         return result
 
     def describe(

@@ -19,6 +19,7 @@ class Log(Probe):
     located: tuple[Kind, ...] = (Kind.UPLOAD, Kind.DOWNLOAD, Kind.SYNC, Kind.SEARCH, Kind.RELEASE)
 
     def start(self) -> None:
+        gpu().read_log(())  # What came before is none of this observer's.
         gpu().reader = self._read
         self.cleanup.callback(setattr, gpu(), "reader", None)
         self.cleanup.callback(gpu().locate, (), ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from torchgate.estimate.tpu import program
 from torchgate.estimate.tpu.program import Estimate
@@ -31,11 +32,12 @@ class Execution:
 
 class Executions(Probe):
     name = "virtual_tpu"
+    # The log gives each entry once, so these last as long as the process.
+    programs: ClassVar[dict[int, log.Compiled]] = {}
+    estimates: ClassVar[dict[str, Estimate]] = {}
+    sizes: ClassVar[dict[int, int]] = {}
 
     def start(self) -> None:
-        self.programs: dict[int, log.Compiled] = {}
-        self.estimates: dict[str, Estimate] = {}
-        self.sizes: dict[int, int] = {}
         self.steps: list[list[Execution]] = []
         # Each step's executions again, with the bytes of each read of the host's among them.
         self.with_reads: list[list[Execution | int]] = []

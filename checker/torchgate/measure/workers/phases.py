@@ -1,0 +1,38 @@
+"""Has a workload's periodic work found and counted, in a process whose writes are all private."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchgate.measure.workers import busy_tpu
+from torchgate.measure.workers.launcher import Launcher
+from torchgate.measure.workers.process import WorkerError
+from torchgate.model.messages import Counted, Searched, SearchPhases
+from torchgate.model.phases import SEARCH
+from torchgate.model.snapshot import Phases, Result
+from torchgate.model.targets import TPU_DEVICES
+from torchgate.model.workload import Workload
+
+
+def with_phases(
+    result: Result, launcher: Launcher, workload: Workload, counted: Counted, timeout: float
+) -> tuple[Result, tuple[int, ...]]:
+    """Also returns the steps in which a phase falls."""
+    if not (workload.script or counted.tests_remainders):
+        return replace(result, phases=Phases()), ()
+
+    def attempt() -> Searched:
+        with launcher.job(replace(workload, writes=()), private=True) as worker:
+            return worker.call(SearchPhases(workload, result.cost), timeout)
+
+    try:
+        found = busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
+    except WorkerError as error:
+        reason = f"as it ran on, the workload {error.failure.message}"
+        unavailable = result.unavailable | {SEARCH: reason}
+        unmeasured = result.unmeasured | {SEARCH: SEARCH}
+        return replace(result, unavailable=unavailable, unmeasured=unmeasured), ()
+    # A phase is counted with torch.compile off, when it may need more than it really does.
+    if found.fit and result.fit and not counted.hints.compiled:
+        result = replace(result, fit=max(result.fit, found.fit, key=lambda fit: fit.needed))
+    return replace(result, phases=found.phases), found.busy_steps

@@ -1,0 +1,230 @@
+"""Work that comes every so many steps is new, has grown, or comes more often."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torchgate.model.baseline import StoredPhase
+from torchgate.model.phases import FIGURES, costs, when
+from torchgate.model.policy import Tolerance
+from torchgate.model.snapshot import Location, Result
+from torchgate.model.units import amount, share
+from torchgate.rules.figure import BeforeAfter, Change, Figure
+from torchgate.rules.phase_pairs import TOLERANCES, Pair, Weights, per_step
+from torchgate.rules.rule import Evidence, FigureRule
+
+_SYNCS = (
+    "Read the values together, as with torch.stack(values).tolist(), or keep them on the device."
+)
+_UNCOUNTED = "What was not measured has not passed. Make it smaller, or raise phase_budget."
+_AVERAGE = TOLERANCES | {"time": Tolerance(0.02)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseChange(Change):
+    # The headline, with {} for the phase's period and line.
+    words: str
+    index: int = -1
+    sentences: tuple[str, ...] = ()
+
+
+class _PhaseRule(FigureRule):
+    def headline(self, change: Change, result: Result) -> str:
+        assert isinstance(change, PhaseChange) and result.phases
+        if change.index < 0:
+            return change.words
+        return change.words.format(when(result.phases.found[change.index]))
+
+    def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
+        assert isinstance(change, PhaseChange)
+        return change.sentences
+
+    def first_lines(self, change: Change, evidence: Evidence) -> Sequence[Location]:
+        assert isinstance(change, PhaseChange) and evidence.result.phases
+        found = evidence.result.phases.found
+        if change.index < 0:
+            return [each.at for each in found]
+        phase = found[change.index]
+        return sorted((phase.at, *phase.lines), key=lambda at: at.library)
+
+
+class Period(_PhaseRule):
+    id = "period"
+    advice = "Look at the interval that was changed. A longer one keeps the phase's share small."
+
+    def changes(self, sides: BeforeAfter) -> Iterator[PhaseChange]:
+        weights = Weights(sides)
+        for pair in weights.pairs:
+            if not (pair.old and pair.new) or pair.old.period == pair.new.period:
+                continue
+            old, new = pair.old, pair.new
+            more = 1 / new.period - 1 / old.period
+            each_time = {n: min(old.cost.get(n, 0), new.cost.get(n, 0)) for n in per_step(new)}
+            matters = any(
+                weights.matters(name, cost * more, cost, 2 * new.period <= old.period)
+                for name, cost in each_time.items()
+                if name in weights.figures
+            )
+            figure = Figure(f"{self.id}.{pair.name}", "steps in a period", scope="run")
+            figure = sides.configured(replace(figure, tolerance=Tolerance(0.05)), self.id)
+            yield PhaseChange(
+                figure,
+                old.period,
+                new.period,
+                more > 0,
+                abs(old.period - new.period),
+                figure.tolerance.allowance(old.period),
+                is_minor=not matters,
+                seconds=each_time.get("time", 0) * more,
+                words=f"a phase comes {'more' if more > 0 else 'less'} often, {{}}",
+                index=pair.index,
+                sentences=(
+                    _each_time(new),
+                    *_on_average(weights, each_time.get(weights.main, 0) * more),
+                ),
+            )
+
+    def extent(self, figure: Figure, result: Result) -> str:
+        return " steps apart"
+
+
+class Phase(_PhaseRule):
+    id = "phase"
+    advice = "Do less in it, such as fewer or shorter batches, or run it less often."
+
+    def changes(self, sides: BeforeAfter) -> Iterator[PhaseChange]:
+        weights = Weights(sides)
+        gone = weights.gone()
+        shares = (name for name in weights.figures if name != "device_memory")
+        left_step = {n: weights.before[n] - weights.after[n] for n in shares}
+        found = [
+            change
+            for pair in weights.pairs
+            if (
+                change := self._change(
+                    pair, weights, sides, [gone] if pair.old else [gone, left_step]
+                )
+            )
+        ]
+        yield from found
+        every = (*found, *Period().changes(sides))
+        if not any(e.worse and e.size > e.tolerated and not e.is_minor for e in every):
+            yield from self._average(weights, sides)
+
+    def _change(
+        self, pair: Pair, weights: Weights, sides: BeforeAfter, moved: list[dict[str, float]]
+    ) -> PhaseChange | None:
+        """`moved` holds work that is gone from elsewhere, for one step. It is used up here."""
+        old, new = pair.old, pair.new
+        if new is None:
+            return None if pair.may_be_missed else self._gone(pair, weights, sides)
+        if old and old.partial:
+            return None
+        rises = [
+            self._rise(name, pair, weights, sides, moved)
+            for name in weights.figures
+            if new.cost.get(name, 0) != (old.cost.get(name, 0) if old else 0)
+        ]
+        beyond = [each for each in rises if each.size > each.tolerated]
+        worse = [each for each in beyond if each.worse]
+        if failing := [each for each in worse if not each.is_minor]:
+            return failing[0]
+        if old and new.partial:
+            figure = replace(self._figure("ops", pair, sides), advice=_UNCOUNTED)
+            counts = old.cost.get("ops", 0), new.cost.get("ops", 0)
+            words = "a phase can no longer be counted to its end, {}: ops so far"
+            return PhaseChange(figure, *counts, True, 1, 0, words=words, index=pair.index)
+        if worse:
+            return min(worse, key=lambda each: each.figure.label != FIGURES["host_syncs"][0])
+        return next(iter(beyond or rises), None)
+
+    def _rise(
+        self,
+        name: str,
+        pair: Pair,
+        weights: Weights,
+        sides: BeforeAfter,
+        moved: list[dict[str, float]],
+    ) -> PhaseChange:
+        old, new = pair.old, pair.new
+        assert new
+        figure = self._figure(name, pair, sides)
+        before, after = old.cost.get(name, 0) if old else 0, new.cost.get(name, 0)
+        tolerated = figure.tolerance.allowance(min(before, after))
+        rise = after - before
+        if name == "device_memory":
+            tolerated = figure.tolerance.allowance(max(before, weights.after[name]))
+            tolerated += max(weights.after[name] - before, 0) if rise > 0 else 0
+        if rise > 0:
+            tolerated += before * weights.growth_of_step(name)
+            for source in moved:
+                taken = max(min(source.get(name, 0), (rise - tolerated) / new.period), 0)
+                source[name] = source.get(name, 0) - taken
+                tolerated += taken * new.period * (1 + figure.tolerance.relative)
+        matters = name == "device_memory" or weights.matters(
+            name, rise / new.period, rise, bool(old) and after >= 2 * before
+        )
+        way = "has more" if rise > 0 else "has less" if figure.unit != "count" else "has fewer"
+        words = (
+            f"a phase {{}}, {way} {figure.label}" if old else f"a new phase {{}}: {figure.label}"
+        )
+        main = new.cost.get(weights.main, 0) - (old.cost.get(weights.main, 0) if old else 0)
+        return PhaseChange(
+            figure,
+            before,
+            after,
+            rise > 0,
+            abs(rise),
+            tolerated,
+            is_minor=not matters or pair.may_be_missed,
+            seconds=main / new.period * weights.is_timed,
+            words=words,
+            index=pair.index,
+            sentences=(_each_time(new), *_on_average(weights, main / new.period)),
+        )
+
+    def _gone(self, pair: Pair, weights: Weights, sides: BeforeAfter) -> PhaseChange:
+        assert pair.old
+        cost = pair.old.cost
+        name = next((each for each in weights.figures if cost.get(each)), "ops")
+        figure = self._figure(name, pair, sides)
+        words = f"the phase every {amount(pair.old.period)} steps in {pair.old.at} is gone"
+        before = cost.get(name, 0)
+        return PhaseChange(figure, before, 0, False, before, 0, words=f"{words}: {figure.label}")
+
+    def _average(self, weights: Weights, sides: BeforeAfter) -> Iterator[PhaseChange]:
+        """Rises that pass one by one may still add up."""
+        if (name := weights.main) not in weights.figures:
+            return
+        known = [e for e in weights.pairs if not (e.may_be_missed or (e.old and e.old.partial))]
+        old = sum(per_step(each.old).get(name, 0) for each in known if each.old)
+        new = sum(per_step(each.new).get(name, 0) for each in known if each.new)
+        label, unit, _ = FIGURES[name]
+        figure = Figure(f"{self.id}.average", label, unit, "step", _AVERAGE[name])
+        step, rise = weights.before[name], weights.after[name] - weights.before[name]
+        if new > old and rise <= figure.tolerance.allowance(step):
+            figure = sides.configured(figure, self.id)
+            before, after = step + old, step + rise + new
+            tolerated = figure.tolerance.allowance(before)
+            if after - before > tolerated:
+                words = f"with its phases, the average step has more {label}"
+                yield PhaseChange(
+                    figure, before, after, True, after - before, tolerated, words=words
+                )
+
+    def _figure(self, name: str, pair: Pair, sides: BeforeAfter) -> Figure:
+        label, unit, _ = FIGURES[name]
+        advice = _SYNCS if name == "host_syncs" else ""
+        figure = Figure(f"{self.id}.{pair.name}", label, unit, "run", TOLERANCES[name])
+        return sides.configured(replace(figure, advice=advice), self.id)
+
+
+def _each_time(phase: StoredPhase) -> str:
+    return f"Each time{', at least' * phase.partial}: {costs(phase.cost)}."
+
+
+def _on_average(weights: Weights, rise: float) -> Iterator[str]:
+    step = weights.before.get(weights.main, 0)
+    if step and rise > 0 and not weights.is_timed:
+        yield f"That adds {share(rise / step)} of a step's {FIGURES[weights.main][0]} to each step."

@@ -1,0 +1,48 @@
+"""What the search for periodic work did not get to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from torchgate.model.phases import SEARCH, when
+from torchgate.model.report import Finding
+from torchgate.model.summary import stored_phases
+from torchgate.model.units import amount, plural
+from torchgate.rules import phase_pairs
+from torchgate.rules.rule import Case, Judgement, ResultRule
+
+
+class NotReached(ResultRule):
+    id = "not-reached"
+    advice = (
+        "Their cost was not measured. Give the workload the arguments that reach them, let it run "
+        "for more steps, or raise phase_budget."
+    )
+    warns_in_update = True
+
+    def judge(self, case: Case) -> Iterator[Judgement]:
+        if case.settings.severity(self.id) != "ignore":
+            yield from map(Judgement, self._findings(case))
+
+    def _findings(self, case: Case) -> Iterator[Finding]:
+        result, old = case.result, case.baseline.phases if case.baseline else None
+        note = partial(Finding, result.name, result.target, self.id, "note")
+        may_have_some = result.phases.found if result.phases else result.loop
+        if case.baseline and old is None and may_have_some and SEARCH not in result.unmeasured:
+            advice = "Run `torchgate update` to gate it, unless phase_budget is 0."
+            yield note("the baseline holds no periodic work, so none is judged", advice=advice)
+        if result.phases is None:
+            return
+        for phase in result.phases.found:
+            if phase.partial:
+                message = f"the phase {when(phase)} is counted only in part, since {phase.partial}"
+                yield note(message, locations=(phase.at,))
+        for pair in phase_pairs.pairs(old, stored_phases(result.phases)) if old else ():
+            if pair.old and pair.may_be_missed:
+                phase_at = f"every {amount(pair.old.period)} steps in {pair.old.at}"
+                yield note(f"the search ended before the phase {phase_at}", advice=self.advice)
+        if len(places := result.phases.unreached) > (old.unreached if old else 0):
+            branches = f"{len(places)} {'branches' if places[1:] else 'branch'} of the loop"
+            message = f"{branches} never ran, in {plural(result.phases.steps, 'step')}"
+            yield note(message, advice=self.advice, locations=places)

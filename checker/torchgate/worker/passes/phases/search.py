@@ -1,0 +1,217 @@
+"""Runs a loop on: learns its ordinary steps, fires each trigger, and then waits for the rest."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from torchgate.model.messages import Searched, SearchPhases
+from torchgate.model.phases import MIN_PERIOD, as_phase
+from torchgate.model.snapshot import Location, Phase, Phases
+from torchgate.model.units import rounded
+from torchgate.worker.backends import backend_of
+from torchgate.worker.lines import frames, loop_statements
+from torchgate.worker.lines.frames import Frame
+from torchgate.worker.passes import conditions, timing
+from torchgate.worker.passes.phases import offline
+from torchgate.worker.passes.phases.meter import Meter, Pace, costly_lines
+from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer
+from torchgate.worker.passes.phases.triggers import Remainder, Trigger
+from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
+from torchgate.worker.probes.common import dispatch
+
+LEARNING_STEPS = 3
+MAX_STEPS = 256
+MAX_PHASES = 16
+MAX_UNREACHED = 20
+# Of the budget: the share for running on, and the share of the clock's time that ends it anyway.
+RUNNING_ON, BACKSTOP = 0.1, 0.5
+
+
+def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
+    workload, backend = request.workload, backend_of(request.workload)
+    dispatch.follow_threads()
+    run = find()
+    seed()
+    timing.silence()
+    with conditions.of(workload, spare_memory=True), ExitStack() as cleanup:
+        cleanup.enter_context(torch.compiler.set_stance("force_eager"))
+        own = _Search(request, cleanup)
+        with suppress(Stop):
+            run(backend.handle, own.plan())
+        return own.finish()
+
+
+class _Search:
+    def __init__(self, request: SearchPhases, cleanup: ExitStack) -> None:
+        self.workload, self.backend = request.workload, backend_of(request.workload)
+        self.step_cost = request.step
+        self.pace: Pace
+        self.tracer = Tracer(
+            cleanup,
+            lambda: Meter(self.workload, self.backend, self.pace),
+            self.workload.phase_budget,
+        )
+        self.triggers = self.tracer.triggers
+        # The lines of each step from which it learnt.
+        self.learnt: dict[int, set[Line]] = {}
+        self.stack: list[Frame] = []
+        self.left = RUNNING_ON * self.workload.phase_budget
+
+    def plan(self) -> Plan[None]:
+        self.pace = Pace(self.workload, self.backend)
+        if self.workload.script:
+            self.backend.settle()
+            self.tracer.step_ended()
+        with suppress(Halted):
+            yield from self._learn()
+            offline.keep_offline(lambda: bool(self.tracer.running))
+            while self.triggers.arm_next():
+                yield from self._fire()
+            if self.workload.script or self.triggers.known:
+                yield from self._run_on()
+
+    def finish(self) -> Searched:
+        tracer = self.tracer
+        tracer.close_all("the loop ended in it")
+        if tracer.error:
+            raise tracer.error
+        for stretch, error in tracer.raised.items():
+            stretch.partial = stretch.partial or f"it raised {error.splitlines()[0][:200]}"
+        periods = {each: self._period(each) for each in tracer.stretches.values() if each.cost}
+        periodic = [each for each, period in periods.items() if period >= MIN_PERIOD]
+        found = sorted(periodic, key=lambda each: -each.seconds / periods[each])[:MAX_PHASES]
+        found.sort(key=lambda each: (periods[each], each.start))
+        untried = (each.period for each in self.triggers.known if not each.fired)
+        phases = Phases(
+            tuple(self._phase(each, periods[each]) for each in found),
+            tracer.step,
+            min((each for each in untried if each >= MIN_PERIOD), default=0),
+            tuple(self._unreached())[:MAX_UNREACHED],
+        )
+        steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
+        busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
+        fits = (each.result.fit for each in found if each.result and each.result.fit)
+        return Searched(phases, tuple(busy), max(fits, key=lambda fit: fit.needed, default=None))
+
+    def _one_step(self) -> Plan[set[Line]]:
+        yield Steps(1, self.backend.sync)
+        return self.tracer.step_ended()
+
+    def _learn(self) -> Plan[None]:
+        """A line is ordinary if two steps in a row ran it."""
+        while self.tracer.step < self.workload.warmup - 1:
+            yield from self._one_step()
+        self.tracer.start_learning()
+        steps = range(self.tracer.step, self.tracer.step + LEARNING_STEPS)
+        for step in steps:
+            self.learnt[step] = yield from self._one_step()
+        self.triggers.finish_learning(steps)
+        self.stack = self.tracer.finish_learning(self.learnt[steps[-2]] & self.learnt[steps[-1]])
+
+    def _fire(self) -> Plan[None]:
+        """One whose phase does not come at once gets the steps by which it may be late."""
+        armed = list(self.triggers.armed)
+        yield from self._one_step()
+        self.triggers.disarm()
+        for _ in range(max(each.delay * bool(each.fired) for each in armed)):
+            if any(e.cost and e.trigger in armed for e in self.tracer.stretches.values()):
+                break
+            yield from self._one_step()
+
+    def _run_on(self) -> Plan[None]:
+        """For a power of two, so that the number of steps does not change with every edit."""
+        seconds = self.pace.uncounted(
+            as_phase(self.step_cost), self.step_cost.get("python_calls", 0)
+        )
+        last = MAX_STEPS
+        while last and last * seconds > self.left:
+            last //= 2
+        self.tracer.may_repeat = self._may_repeat
+        deadline = time.monotonic() + BACKSTOP * self.workload.phase_budget
+        while self.tracer.step < last and time.monotonic() < deadline:
+            yield from self._one_step()
+
+    def _may_repeat(self, stretch: Stretch) -> bool:
+        self.left -= self.pace.uncounted(stretch.cost)
+        return self.left >= 0
+
+    def _trigger(self, stretch: Stretch) -> Trigger | None:
+        """Its trigger, unless it also ran without that, and so came with it by chance."""
+        if (own := stretch.trigger) is None:
+            return None
+        alike = [e for e in self.triggers.known if e.period == own.period or _share_a_test(e, own)]
+        rare = {stretch.start[:2]} - self.tracer.ordinary
+        early = [step for step, lines in self.learnt.items() if rare & lines]
+        fired = {step for each in alike for step in each.fired}
+        fired |= {n for n in range(max(self.learnt) + 1) if any(e.is_due(n) for e in alike)}
+        # A loop may do in its first step what it later does rarely.
+        steps = [step for step in (*early, *stretch.steps) if step > 1]
+        follows = all(fired.intersection(range(n - own.delay, n + 1)) for n in steps)
+        return own if follows else None
+
+    def _period(self, stretch: Stretch) -> float:
+        """0 if it has none. Without a trigger, it must have come at even intervals."""
+        if not stretch.steps:
+            return 0
+        if trigger := self._trigger(stretch):
+            return round(trigger.period, 2)
+        steps = sorted(set(stretch.steps))
+        gaps = [b - a for a, b in pairwise(steps)]
+        if not gaps or max(gaps) - min(gaps) > 1:
+            return 0
+        # The loop's start stands in for a third time.
+        is_confirmed = gaps[1:] or abs(steps[0] - gaps[0]) <= 1
+        has_stopped = self.tracer.step - steps[-1] > max(gaps) + 1
+        return round(sum(gaps) / len(gaps)) if is_confirmed and not has_stopped else 0
+
+    def _is_due(self, stretch: Stretch, period: float, step: int) -> bool:
+        if trigger := self._trigger(stretch):
+            return trigger.is_due(step - (stretch.steps[0] - trigger.fired[0]))
+        return (step - stretch.steps[0]) % period == 0
+
+    def _phase(self, stretch: Stretch, period: float) -> Phase:
+        assert stretch.result
+        cost = {n: rounded("step_time" if n == "time" else n, v) for n, v in stretch.cost.items()}
+        if cost.get("device_memory", 0) <= self.step_cost.get("device_memory", 0):
+            cost.pop("device_memory", None)
+        return Phase(
+            _location(stretch.start),
+            int(period) if period == int(period) else period,
+            cost,
+            0 if self._trigger(stretch) else sorted(set(stretch.steps))[1] + 1,
+            stretch.partial,
+            costly_lines(stretch.result),
+        )
+
+    def _unreached(self) -> Iterator[Location]:
+        """A function's step has ended by the time that it is heard of, so its lines tell."""
+        places = self.stack or [
+            (each.condition.file, each.condition.lines.start, "")
+            for each in self.triggers.known
+            if isinstance(each, Remainder)
+        ]
+        found = {
+            (file, first): function
+            for file, line, function in places
+            if frames.is_user(file)
+            for first in loop_statements.branches_not_taken(file, line, self.tracer.ran[file])
+        }
+        return (frames.location((*line, found[line])) for line in sorted(found))
+
+
+def _share_a_test(one: Trigger, other: Trigger) -> bool:
+    """As in `step % 10 == 0 or step % 25 == 0`."""
+    own = [each.condition for each in (one, other) if isinstance(each, Remainder)]
+    return len(own) == 2 and (own[0].file, own[0].lines) == (own[1].file, own[1].lines)
+
+
+def _location(frame: Frame) -> Location:
+    if frames.is_user(frame[0]):
+        return frames.location(frame)
+    return replace(frames.library_location(frame), note="")

@@ -1,0 +1,250 @@
+"""What sets a phase off: a condition on the step's number, or the end of an epoch.
+
+Each is made to fire once, so that the loop need not run for thousands of steps.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+from torchgate.worker.lines.remainders import Condition, Operand, Scope
+from torchgate.worker.torch_api import names, patches
+
+Values = tuple[int, ...]
+
+
+class Trigger:
+    # How many steps later its phase may begin, as when it sets a flag that the next step reads.
+    delay = 1
+
+    def __init__(self, period: float, parent: Trigger | None = None) -> None:
+        self.period = period
+        # The trigger of the phase in which alone it is tested.
+        self.parent = parent
+        self.is_tried = False
+        # The steps in which it fired, by itself or not.
+        self.fired: list[int] = []
+
+    def is_due(self, step: int) -> bool:
+        """Whether it fires in this step of a loop that is left alone."""
+        raise NotImplementedError
+
+
+class Epoch(Trigger):
+    # A loader that wraps another may hold a batch ahead.
+    delay = 2
+
+    def __init__(self, length: int, left: int, per_step: int, step: int) -> None:
+        super().__init__(math.ceil(length / per_step))
+        self.length = length
+        self.first = step + 1 + left // per_step
+
+    def is_due(self, step: int) -> bool:
+        return step >= self.first and (step - self.first) % self.period == 0
+
+
+class Remainder(Trigger):
+    """A condition whose dividend has one operand that counts the steps."""
+
+    def __init__(
+        self,
+        condition: Condition,
+        counter: int,
+        rate: int,
+        seen: Sequence[Values],
+        step: int,
+        parent: Trigger | None = None,
+    ) -> None:
+        """`seen` holds the operands' values each time that `step` tested it."""
+        self.condition, self.counter, self.rate = condition, counter, rate
+        self.seen, self.step = set(seen), step
+        first = condition.division(seen[0])
+        rise = condition.division(self.moved(seen[0], rate)).dividend - first.dividend
+        period = first.divisor // math.gcd(rise, first.divisor)
+        times = len({self.distance(each, rate) for each in self.seen} - {None})
+        own = period / times if times else math.inf
+        if parent and times:
+            own = math.lcm(round(own), round(parent.period))
+        super().__init__(own, parent)
+
+    def is_due(self, step: int) -> bool:
+        moved = (self.moved(each, (step - self.step) * self.rate) for each in self.seen)
+        is_tested = self.parent is None or self.parent.is_due(step)
+        return is_tested and any(self.condition.division(each).holds for each in moved)
+
+    def value_in(self, step: int) -> int:
+        return min(each[self.counter] for each in self.seen) + (step - self.step) * self.rate
+
+    def moved(self, values: Values, amount: int) -> Values:
+        return tuple(each + amount * (n == self.counter) for n, each in enumerate(values))
+
+    def distance(self, values: Values, stride: int) -> int | None:
+        """How far the counter must move, in whole strides, until the condition holds."""
+        dividend, divisor, remainder = self.condition.division(values)
+        rise = self.condition.division(self.moved(values, stride)).dividend - dividend
+        common = math.gcd(rise, divisor)
+        period = divisor // common
+        strides = (remainder - dividend) // common * pow(rise // common, -1, period) % period
+        is_found = self.condition.division(self.moved(values, strides * stride)).holds
+        return strides * stride if is_found else None
+
+
+class Triggers:
+    """Learns from a few steps what counts them. From then on, it decides when each first fires."""
+
+    def __init__(self, cleanup: ExitStack, in_phase: Callable[[], bool]) -> None:
+        self.in_phase = in_phase
+        self.step = 0
+        self.is_learning = False
+        self.thread = threading.get_ident()
+        # While it learns, by step: each condition's values, and each loader's length and position.
+        self.values: dict[Condition, dict[int, list[Values]]] = defaultdict(dict)
+        self.batches: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+        self.remainders: dict[Condition, Remainder | None] = {}
+        self.epoch: Epoch | None = None
+        self.armed: set[Trigger] = set()
+        # The one that most recently fired for the first time.
+        self.latest: Trigger | None = None
+        # By the frame's id: the lines that it is in, and what has been added to which operand.
+        self.shifted: dict[int, tuple[range, Operand | None, int]] = {}
+        patches.NEXT_BATCH.wrap(cleanup, self._next_batch)
+
+    @property
+    def known(self) -> list[Trigger]:
+        return [each for each in (*self.remainders.values(), self.epoch) if each]
+
+    def finish_learning(self, steps: range) -> None:
+        self.is_learning = False
+        for condition, seen in self.values.items():
+            if all(step in seen for step in steps):
+                self.remainders[condition] = _counting(condition, [seen[n] for n in steps], steps)
+        for (_, length), taken in self.batches.items():
+            rates = {taken.get(step, 0) - taken.get(step - 1, 0) for step in steps[1:]}
+            if len(rates) == 1 and (rate := rates.pop()) > 0 and not self.epoch:
+                self.epoch = Epoch(length, length - taken[steps[-1]], rate, steps[-1])
+
+    def arm_next(self) -> bool:
+        """Those with the shortest period go first, and the epoch, which may end the loop, last."""
+        waiting = [each for each in self.known if not each.is_tried and each not in self.armed]
+        waiting = [each for each in waiting if each is not self.epoch] or waiting
+        shortest = min((each.period for each in waiting), default=0)
+        self.armed = {each for each in waiting if each.period == shortest}
+        for each in list(self.armed):
+            while each := each.parent:  # type: ignore[assignment]
+                self.armed.add(each)
+        return bool(self.armed)
+
+    def disarm(self) -> None:
+        """One that could not be made to fire is left to come by itself."""
+        for each in self.armed:
+            each.is_tried = True
+        self.armed = set()
+
+    def on_line(self, frame: FrameType, conditions: Sequence[Condition], parent: Any) -> bool:
+        """Returns whether a condition fires whose work stands on this same line."""
+        shifted = self.shifted.get(id(frame))
+        if shifted and frame.f_lineno in shifted[0]:
+            return False
+        scope = Scope(frame)
+        self.restore(frame, scope)
+        tested = [(each, values) for each in conditions if (values := each.read(scope))]
+        if not tested:
+            return False
+        lines = tested[0][0].lines
+        self.shifted[id(frame)] = lines, None, 0
+        if self.is_learning:
+            for condition, values in tested:
+                self.values[condition].setdefault(self.step, []).append(values)
+            return False
+        own = [(found, v) for each, v in tested if (found := self._remainder(each, v, parent))]
+        for trigger, values in sorted(own, key=lambda each: each[0] not in self.armed):
+            operand = trigger.condition.operands[trigger.counter]
+            if (amount := self._shift(trigger, values)) is not None:
+                if operand.add(scope, amount):
+                    self.shifted[id(frame)] = lines, operand, amount
+                break
+        fired = [
+            each
+            for each, values in own
+            if each.condition.division(each.condition.read(scope) or values).holds
+        ]
+        for trigger in fired:
+            self._fire(trigger)
+        return any(each.condition.is_inline for each in fired)
+
+    def restore(self, frame: FrameType, scope: Scope | None = None) -> None:
+        """A counter is moved only while its condition is evaluated."""
+        _, operand, amount = self.shifted.pop(id(frame), (None, None, 0))
+        if operand:
+            operand.add(scope or Scope(frame), -amount)
+
+    def _shift(self, trigger: Remainder, values: Values) -> int | None:
+        """What makes an armed trigger fire, and keeps one that awaits its turn from it."""
+        if trigger in self.armed:
+            has_fired = trigger.fired[-1:] == [self.step]
+            is_retested = len(trigger.seen) == 1
+            return trigger.distance(values, 1) if is_retested or not has_fired else None
+        return 1 if not trigger.is_tried and trigger.condition.division(values).holds else None
+
+    def _remainder(self, condition: Condition, values: Values, parent: Any) -> Remainder | None:
+        """In a phase, an operand that agrees with a known counter counts the steps too."""
+        if condition not in self.remainders:
+            counters = [each for each in self.remainders.values() if each]
+            found = (
+                Remainder(condition, number, known.rate, [values], self.step, parent)
+                for number in (condition.in_dividend if parent else ())
+                for known in counters
+                if abs(values[number] - known.value_in(self.step)) <= known.rate
+            )
+            nested = next((each for each in found if each.period < math.inf), None)
+            self.remainders[condition] = nested
+            if nested and nested.period == parent.period:
+                self.armed.add(nested)
+        return self.remainders[condition]
+
+    def _fire(self, trigger: Trigger) -> None:
+        if not trigger.fired:
+            self.latest = trigger
+        trigger.is_tried = True
+        trigger.fired.append(self.step)
+
+    def _next_batch(self, next_batch: Callable[[Any], Any], iterator: Any) -> Any:
+        length = 0
+        if threading.get_ident() == self.thread and not self.in_phase():
+            with suppress(TypeError, NotImplementedError):
+                length = len(iterator)
+        if length and self.is_learning:
+            self.batches[id(iterator), length][self.step] = names.batches_taken(iterator) + 1
+        epoch = self.epoch if self.epoch and self.epoch.length == length else None
+        try:
+            if epoch and epoch in self.armed and not epoch.fired:
+                raise StopIteration
+            return next_batch(iterator)
+        except StopIteration:
+            if epoch:
+                self._fire(epoch)
+            raise
+
+
+def _counting(condition: Condition, seen: Sequence[list[Values]], steps: range) -> Remainder | None:
+    """The trigger, if one operand of its dividend rises evenly and the others stay as they are."""
+    if len({len(each) for each in seen}) > 1:
+        return None
+    rises = {
+        tuple(b - a for a, b in zip(before, after, strict=True))
+        for earlier, later in pairwise(seen)
+        for before, after in zip(earlier, later, strict=True)
+    }
+    rise = rises.pop()
+    moving = [number for number, each in enumerate(rise) if each]
+    if rises or len(moving) != 1 or moving[0] not in condition.in_dividend or sum(rise) < 0:
+        return None
+    trigger = Remainder(condition, moving[0], sum(rise), seen[-1], steps[-1])
+    return trigger if 1 < trigger.period < math.inf else None
