@@ -8,13 +8,15 @@ from itertools import groupby
 
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import Phase
-from torchgate.model.units import Unit, amount
+from torchgate.model.units import KIB, Unit, amount
 from torchgate.model.workload import Workload
 
 # The name of the search among a result's probes.
 SEARCH = "phases"
 # Work that comes more often is part of the ordinary step.
 MIN_PERIOD = 5
+# So little work makes no phase, and no rise in one.
+FEW_OPS, FEW_BYTES = 12, 256 * KIB
 # A run of so many ordinary steps is long enough, though a longer one may follow.
 _ENOUGH_STEPS = 7
 # A phase's figures: each one's label and unit, and the figures of a step that make it up.

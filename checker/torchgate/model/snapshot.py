@@ -197,6 +197,9 @@ class Phase:
     ] = 0
     partial: Annotated[str, doc("Why it was not counted to its end, if it was not.")] = ""
     lines: Annotated[tuple[Location, ...], doc("Those with most of its cost.")] = ()
+    condition: Annotated[Location | None, doc("The test that gives its period, if one does.")] = (
+        None
+    )
 
 
 @dataclass(frozen=True)

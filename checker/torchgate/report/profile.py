@@ -66,11 +66,11 @@ def lead(each: Breakdown) -> list[str]:
 
 
 def periodic(each: Breakdown) -> list[str]:
-    """A line for each phase, and one for their sum with the ordinary step."""
-    lines = [
-        f"{phases.when(phase)}{', at least' * bool(phase.partial)}: {phases.costs(phase.cost)}"
-        for phase in each.phases
-    ]
+    """Two lines for each phase, and one for their sum with the ordinary step."""
+    lines = []
+    for phase in each.phases:
+        lines.append(f"{phases.when(phase)}   {escape.clip(phase.at.source, MAX_SOURCE)}")
+        lines.append(f"    {'at least ' * bool(phase.partial)}{phases.costs(phase.cost)}")
     name = phases.main_figure(each.step)
     added = sum(phase.cost.get(name, 0) / phase.period for phase in each.phases)
     if added and (step := each.step.get(name)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from torchgate.model import snapshot
 from torchgate.model.baseline import StoredPhase
 from torchgate.model.phases import FIGURES, costs, when
 from torchgate.model.policy import Tolerance
@@ -46,7 +47,10 @@ class _PhaseRule(FigureRule):
         if change.index < 0:
             return [each.at for each in found]
         phase = found[change.index]
-        return sorted((phase.at, *phase.lines), key=lambda at: at.library)
+        return sorted(self.lines_of(phase), key=lambda at: at.library)
+
+    def lines_of(self, phase: snapshot.Phase) -> Sequence[Location]:
+        return phase.at, *phase.lines
 
 
 class Period(_PhaseRule):
@@ -87,6 +91,10 @@ class Period(_PhaseRule):
 
     def extent(self, figure: Figure, result: Result) -> str:
         return " steps apart"
+
+    def lines_of(self, phase: snapshot.Phase) -> Sequence[Location]:
+        own = phase.lines[:1] if phase.at.library else ()
+        return *filter(None, [phase.condition]), phase.at, *(replace(at, note="") for at in own)
 
 
 class Phase(_PhaseRule):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchgate.model.baseline import StoredPhase, StoredPhases
 from torchgate.model.fields import Number
-from torchgate.model.phases import as_phase, main_figure
+from torchgate.model.phases import FEW_BYTES, FEW_OPS, as_phase, main_figure
 from torchgate.model.policy import Tolerance
 from torchgate.model.units import KIB
 from torchgate.rules.figure import BeforeAfter
@@ -20,8 +20,8 @@ TOLERANCES = {
     "time": Tolerance(0.05),
     "flops": Tolerance(0.05),
     "host_syncs": Tolerance(),
-    "ops": Tolerance(0.25, 12),
-    "bytes_moved": Tolerance(0.10, 256 * KIB),
+    "ops": Tolerance(0.25, FEW_OPS),
+    "bytes_moved": Tolerance(0.10, FEW_BYTES),
     "device_memory": Tolerance(0.15, 64 * KIB * KIB),
 }
 _LIKENESSES: tuple[Callable[[StoredPhase], object], ...] = (
@@ -111,9 +111,14 @@ class Weights:
         return max(self.after[name] / before - 1, 0) if before and name != "host_syncs" else 0
 
     def gone(self) -> dict[str, float]:
-        """For one step: the cost of the phases that are no more, which others may have taken."""
-        gone = [per_step(e.old) for e in self.pairs if e.old and not (e.new or e.may_be_missed)]
-        return {name: sum(each.get(name, 0) for each in gone) for name in self.figures}
+        """For one step: the work that phases no longer do, which others may have taken over."""
+        total = dict.fromkeys(self.figures, 0.0)
+        for pair in self.pairs:
+            if pair.old and not (pair.may_be_missed or (pair.new and pair.new.partial)):
+                left = per_step(replace(pair.new, period=pair.old.period)) if pair.new else {}
+                for name in total:
+                    total[name] += max(per_step(pair.old).get(name, 0) - left.get(name, 0), 0)
+        return total
 
 
 def per_step(phase: StoredPhase) -> dict[str, float]:

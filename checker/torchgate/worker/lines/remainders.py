@@ -67,7 +67,7 @@ class Condition:
     def __init__(
         self, file: str, statement: ast.stmt, lines: range, parts: Sequence[ast.expr]
     ) -> None:
-        self.file, self.lines = file, lines
+        self.file, self.line, self.lines = file, parts[0].lineno, lines
         # Whether what it guards stands on its own line.
         self.is_inline = isinstance(statement, ast.If) and statement.body[0].lineno in lines
         self.operands: list[Operand] = []

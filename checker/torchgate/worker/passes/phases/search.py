@@ -11,7 +11,7 @@ from itertools import pairwise
 import torch
 
 from torchgate.model.messages import Searched, SearchPhases
-from torchgate.model.phases import MIN_PERIOD, as_phase
+from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, as_phase
 from torchgate.model.snapshot import Location, Phase, Phases
 from torchgate.model.units import rounded
 from torchgate.worker.backends import backend_of
@@ -83,7 +83,8 @@ class _Search:
             raise tracer.error
         for stretch, error in tracer.raised.items():
             stretch.partial = stretch.partial or f"it raised {error.splitlines()[0][:200]}"
-        periods = {each: self._period(each) for each in tracer.stretches.values() if each.cost}
+        costly = filter(_is_notable, tracer.stretches.values())
+        periods = {each: self._period(each) for each in costly}
         periodic = [each for each, period in periods.items() if period >= MIN_PERIOD]
         found = sorted(periodic, key=lambda each: -each.seconds / periods[each])[:MAX_PHASES]
         found.sort(key=lambda each: (periods[each], each.start))
@@ -120,7 +121,7 @@ class _Search:
         yield from self._one_step()
         self.triggers.disarm()
         for _ in range(max(each.delay * bool(each.fired) for each in armed)):
-            if any(e.cost and e.trigger in armed for e in self.tracer.stretches.values()):
+            if any(e.trigger in armed for e in filter(_is_notable, self.tracer.stretches.values())):
                 break
             yield from self._one_step()
 
@@ -180,19 +181,23 @@ class _Search:
         cost = {n: rounded("step_time" if n == "time" else n, v) for n, v in stretch.cost.items()}
         if cost.get("device_memory", 0) <= self.step_cost.get("device_memory", 0):
             cost.pop("device_memory", None)
+        trigger, test = self._trigger(stretch), None
+        if isinstance(trigger, Remainder):
+            test = _location((trigger.condition.file, trigger.condition.line, ""))
         return Phase(
             _location(stretch.start),
             int(period) if period == int(period) else period,
             cost,
-            0 if self._trigger(stretch) else sorted(set(stretch.steps))[1] + 1,
+            0 if trigger else sorted(set(stretch.steps))[1] + 1,
             stretch.partial,
             costly_lines(stretch.result),
+            test,
         )
 
     def _unreached(self) -> Iterator[Location]:
         """A function's step has ended by the time that it is heard of, so its lines tell."""
         places = self.stack or [
-            (each.condition.file, each.condition.lines.start, "")
+            (each.condition.file, each.condition.line, "")
             for each in self.triggers.known
             if isinstance(each, Remainder)
         ]
@@ -203,6 +208,13 @@ class _Search:
             for first in loop_statements.branches_not_taken(file, line, self.tracer.ran[file])
         }
         return (frames.location((*line, found[line])) for line in sorted(found))
+
+
+def _is_notable(stretch: Stretch) -> bool:
+    """Not so a new epoch's first batch, or a few ops on a progress bar's numbers."""
+    cost = stretch.cost
+    is_small = cost["ops"] <= FEW_OPS and cost["bytes_moved"] <= FEW_BYTES
+    return bool(cost["flops"] or cost["host_syncs"] or not is_small)
 
 
 def _share_a_test(one: Trigger, other: Trigger) -> bool:
