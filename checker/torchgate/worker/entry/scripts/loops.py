@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -45,7 +46,8 @@ class Loops:
         # The loop of each step that has ended.
         self.steps: list[Loop] = []
         self.updated: set[int] = set()
-        self.signatures: dict[tuple[type, int], object] = {}
+        # By an optimizer's id, which a later one may get once it is freed.
+        self.signatures: dict[int, tuple[weakref.ref[Any], object]] = {}
 
     def enter(self, frame: FrameType, optimizer: Any = None) -> Loop:
         """The loop that an optimizer's step, or a call of the step function, belongs to."""
@@ -88,12 +90,13 @@ class Loops:
         """It must call no Python function of torch's, since those would count as the step's."""
         if optimizer is None:
             return None
-        parameters = _parameters(optimizer)
-        key = type(optimizer), id(parameters[0]) if parameters else 0
-        if key not in self.signatures:
-            self.signatures[key] = type(optimizer), tuple([tuple(p.shape) for p in parameters])
+        known = self.signatures.get(id(optimizer))
+        if known is None or known[0]() is not optimizer:
+            parameters = _parameters(optimizer)
+            signature = type(optimizer), tuple([tuple(p.shape) for p in parameters])
+            known = self.signatures[id(optimizer)] = weakref.ref(optimizer), signature
             self.updated.update(map(id, parameters))
-        return self.signatures[key]
+        return known[1]
 
     def _unused_optimizers(self) -> Iterator[str]:
         base = torch.optim.Optimizer
