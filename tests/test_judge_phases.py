@@ -79,6 +79,12 @@ def test_a_refactored_phase_passes(after):
     assert judge(loop(*after), loop(EVALUATION)).verdict == "pass"
 
 
+def test_twice_the_work_half_as_often_passes_either_way():
+    larger = loop(phase(100, flops=4 * STEP, ops=1200, host_syncs=2))
+    assert judge(loop(EVALUATION), larger).verdict == "pass"
+    assert judge(larger, loop(EVALUATION)).verdict == "pass"
+
+
 def test_work_that_leaves_the_step_for_a_phase_passes():
     assert judge(loop(), loop(phase(10, flops=STEP / 2), flops=STEP / 2)).verdict == "pass"
 

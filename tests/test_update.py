@@ -158,3 +158,11 @@ def test_init_ignores_snapshots_once(project, old, new):
     project.cli("init")
     project.cli("init")
     assert project.files()[".gitignore"] == new
+
+
+def test_init_knows_the_modules_in_the_folders_above_a_script(project):
+    project.write("examples/shared.py", "import torch, not_installed\n")
+    project.write(
+        "examples/fsdp/train.py", "import sys\nsys.path.append('examples')\nimport shared\n"
+    )
+    assert "pip install: not_installed\n" in project.cli("init", "examples/fsdp/train.py").out

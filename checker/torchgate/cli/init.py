@@ -85,11 +85,6 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
     _create(".github/workflows/torchgate.yml", "workflow.yml", values)
     _ignore_snapshots(Path(".gitignore"))
     emit("Next: `torchgate update` records baselines. `torchgate check` then guards them.\n")
-    if words:
-        emit(
-            f"Only the script's first {workload.warmup + workload.steps} steps run. To gate what "
-            f"it does every N steps, such as logging, set steps=N in {first[0]}.\n"
-        )
     if unknown:
         emit(f"Not installed here, so add to the workflow's pip install: {', '.join(unknown)}\n")
     if action.startswith("OWNER/"):

@@ -9,7 +9,6 @@ from torchgate.model.snapshot import Location
 from torchgate.model.summary import family
 from torchgate.model.units import amount, duration, plural
 from torchgate.rules import FIGURES
-from torchgate.rules.phase_pairs import names_of
 
 MAX_LINES = 12
 
@@ -35,7 +34,8 @@ def describe(old: Baseline, new: Baseline) -> list[str]:
 def _absent(name: str) -> str:
     if name.startswith("method of "):
         return "1"
-    return "0" if "::" in name or family(name) != name else "none"
+    is_part = family(name) != name and " " not in name.partition(".")[0]
+    return "0" if "::" in name or is_part else "none"
 
 
 def _judged(baseline: Baseline) -> dict[str, str]:
@@ -48,8 +48,9 @@ def _judged(baseline: Baseline) -> dict[str, str]:
     shown |= {f"method of {name}": str(n) for name, n in baseline.methods.items()}
     if baseline.phases:
         shown["phases"] = str(len(baseline.phases.found))
-        for name, phase in zip(names_of(baseline.phases), baseline.phases.found, strict=True):
-            shown[f"phase {name}"] = f"every {amount(phase.period)} steps ({costs(phase.cost)})"
+        for phase in baseline.phases.found:
+            said = f"every {amount(phase.period)} steps ({costs(phase.cost)})"
+            shown[f"phase {phase.code} in {phase.at}"] = said
     for rank, counts in baseline.ranks.items():
         shown |= {
             f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown

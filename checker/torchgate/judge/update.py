@@ -129,7 +129,10 @@ def _updated(
         new = rule.update(case, new, timings)
     warnings = [
         *gaps.unmeasured(result, decided.lost, case.settings),
-        *workload.judgements(case, [rule for rule in RESULT_RULES if rule.warns_in_update]),
+        *workload.judgements(
+            replace(case, baseline=old if old and old.phases else None),
+            [rule for rule in RESULT_RULES if rule.warns_in_update],
+        ),
     ]
     return new, warnings
 

@@ -70,7 +70,7 @@ class Scheduler:
         ]
 
     def run(self, workloads: Mapping[Key, Workload]) -> None:
-        workloads = {key: self._like_its_baseline(key, each) for key, each in workloads.items()}
+        workloads = {key: self.like_its_baseline(key, each) for key, each in workloads.items()}
         for key, workload in workloads.items():
             self.results[key] = passes.blank(self.head, workload, key[0])
             is_timed = workload.timing and self.options.timing
@@ -107,7 +107,7 @@ class Scheduler:
         self._confirm(timed)
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
 
-    def _like_its_baseline(self, key: Key, workload: Workload) -> Workload:
+    def like_its_baseline(self, key: Key, workload: Workload) -> Workload:
         """An upgrade must not fail a workload whose baseline is of an earlier release.
 
         That may have been recorded in a world of one, and has any phases among its steady steps.

@@ -75,7 +75,7 @@ class StoredPhases:
     found: tuple[StoredPhase, ...] = ()
     steps: Annotated[Count, doc("For which the loop ran.")] = 0
     untried: Annotated[Amount, doc("The shortest known period that was not reached, or 0.")] = 0
-    unreached: Annotated[Count, doc("How many branches of the loop never ran.")] = 0
+    unreached: Annotated[Count, doc("How many branches never ran, or at no period.")] = 0
 
 
 @dataclass(frozen=True)

@@ -209,7 +209,9 @@ class Phases:
     found: tuple[Phase, ...] = ()
     steps: Annotated[Count, doc("For which the loop ran.")] = 0
     untried: Annotated[Amount, doc("The shortest known period that was not reached, or 0.")] = 0
-    unreached: Annotated[tuple[Location, ...], doc("Branches of the loop that never ran.")] = ()
+    unreached: Annotated[
+        tuple[Location, ...], doc("Branches that never ran, or at no period.")
+    ] = ()
 
 
 @dataclass(frozen=True)

@@ -36,4 +36,6 @@ def _change(before: Number | None, after: Number | None, unit: units.Unit, room:
         return now
     if before == after:
         return f"{now} (unchanged)"
-    return f"{units.amount(before, unit)} → {now} ({after / before - 1:+.1%})"
+    change = after / before - 1
+    said = f"{change:+.1%}" if abs(change) >= 0.0005 else "under 0.1%"
+    return f"{units.amount(before, unit)} → {now} ({said})"

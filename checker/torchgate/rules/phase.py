@@ -64,13 +64,17 @@ class Period(_PhaseRule):
                 continue
             old, new = pair.old, pair.new
             more = 1 / new.period - 1 / old.period
-            each_time = {n: min(old.cost.get(n, 0), new.cost.get(n, 0)) for n in per_step(new)}
+            # What it has lost in size makes up for that.
+            rises = {
+                name: min(old.cost.get(name, 0) * more, own - per_step(old).get(name, 0))
+                for name, own in per_step(new).items()
+            }
             matters = any(
-                weights.matters(name, cost * more, cost, 2 * new.period <= old.period)
-                for name, cost in each_time.items()
-                if name in weights.figures
+                weights.matters(name, rise, new.cost[name], rise * old.period >= old.cost[name])
+                for name, rise in rises.items()
+                if name in weights.figures and name in old.cost
             )
-            figure = Figure(f"{self.id}.{pair.name}", "steps in a period", scope="run")
+            figure = Figure(f"{self.id}.{pair.name}", f"period of a phase in {new.at}", scope="run")
             figure = sides.configured(replace(figure, tolerance=Tolerance(0.05)), self.id)
             yield PhaseChange(
                 figure,
@@ -80,12 +84,12 @@ class Period(_PhaseRule):
                 abs(old.period - new.period),
                 figure.tolerance.allowance(old.period),
                 is_minor=not matters,
-                seconds=each_time.get("time", 0) * more,
+                seconds=rises.get("time", 0),
                 words=f"a phase comes {'more' if more > 0 else 'less'} often, {{}}",
                 index=pair.index,
                 sentences=(
                     _each_time(new),
-                    *_on_average(weights, each_time.get(weights.main, 0) * more),
+                    *_on_average(weights, rises.get(weights.main, 0)),
                 ),
             )
 
@@ -144,7 +148,7 @@ class Phase(_PhaseRule):
             words = "a phase can no longer be counted to its end, {}: ops so far"
             return PhaseChange(figure, *counts, True, 1, 0, words=words, index=pair.index)
         if worse:
-            return min(worse, key=lambda each: each.figure.label != FIGURES["host_syncs"][0])
+            return min(worse, key=lambda each: each.figure.advice != _SYNCS)
         return next(iter(beyond or rises), None)
 
     def _rise(
@@ -165,7 +169,10 @@ class Phase(_PhaseRule):
             tolerated = figure.tolerance.allowance(max(before, weights.after[name]))
             tolerated += max(weights.after[name] - before, 0) if rise > 0 else 0
         if rise > 0:
-            tolerated += before * weights.growth_of_step(name)
+            rarer = max(new.period / old.period, 1) if old and name != "device_memory" else 1
+            tolerated = (
+                before + tolerated + before * weights.growth_of_step(name)
+            ) * rarer - before
             for source in moved:
                 taken = max(min(source.get(name, 0), (rise - tolerated) / new.period), 0)
                 source[name] = source.get(name, 0) - taken
@@ -173,10 +180,9 @@ class Phase(_PhaseRule):
         matters = name == "device_memory" or weights.matters(
             name, rise / new.period, rise, bool(old) and after >= 2 * before
         )
+        label = FIGURES[name][0]
         way = "has more" if rise > 0 else "has less" if figure.unit != "count" else "has fewer"
-        words = (
-            f"a phase {{}}, {way} {figure.label}" if old else f"a new phase {{}}: {figure.label}"
-        )
+        words = f"a phase {{}}, {way} {label}" if old else f"a new phase {{}}: {label}"
         main = new.cost.get(weights.main, 0) - (old.cost.get(weights.main, 0) if old else 0)
         return PhaseChange(
             figure,
@@ -199,7 +205,9 @@ class Phase(_PhaseRule):
         figure = self._figure(name, pair, sides)
         words = f"the phase every {amount(pair.old.period)} steps in {pair.old.at} is gone"
         before = cost.get(name, 0)
-        return PhaseChange(figure, before, 0, False, before, 0, words=f"{words}: {figure.label}")
+        return PhaseChange(
+            figure, before, 0, False, before, 0, words=f"{words}: {FIGURES[name][0]}"
+        )
 
     def _average(self, weights: Weights, sides: BeforeAfter) -> Iterator[PhaseChange]:
         """Rises that pass one by one may still add up."""
@@ -223,6 +231,9 @@ class Phase(_PhaseRule):
 
     def _figure(self, name: str, pair: Pair, sides: BeforeAfter) -> Figure:
         label, unit, _ = FIGURES[name]
+        either = pair.new or pair.old
+        assert either
+        label += f" of the phase every {amount(either.period)} steps"
         advice = _SYNCS if name == "host_syncs" else ""
         figure = Figure(f"{self.id}.{pair.name}", label, unit, "run", TOLERANCES[name])
         return sides.configured(replace(figure, advice=advice), self.id)

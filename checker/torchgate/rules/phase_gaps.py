@@ -44,5 +44,5 @@ class NotReached(ResultRule):
                 yield note(f"the search ended before the phase {phase_at}", advice=self.advice)
         if len(places := result.phases.unreached) > (old.unreached if old else 0):
             branches = f"{len(places)} {'branches' if places[1:] else 'branch'} of the loop"
-            message = f"{branches} never ran, in {plural(result.phases.steps, 'step')}"
+            message = f"no measurement reached {branches}, in {plural(result.phases.steps, 'step')}"
             yield note(message, advice=self.advice, locations=places)

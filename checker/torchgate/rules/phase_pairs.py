@@ -28,6 +28,7 @@ _LIKENESSES: tuple[Callable[[StoredPhase], object], ...] = (
     lambda phase: (phase.at, phase.code, phase.period),
     lambda phase: (phase.at, phase.code),
     lambda phase: phase.code,
+    lambda phase: phase.cost,
     lambda phase: (phase.at, phase.period),
     lambda phase: phase.period,
 )
@@ -53,7 +54,7 @@ def pairs(old: StoredPhases, new: StoredPhases) -> Iterator[Pair]:
             same = next((n for n in free if likeness(old.found[n]) == likeness(phase)), None)
             if index not in matched and same is not None:
                 matched[index] = same
-    names, added = names_of(old), names_of(new, "+")
+    names, added = _names(old), _names(new, "+")
     for index, phase in enumerate(new.found):
         if index in matched:
             yield Pair(old.found[matched[index]], phase, names[matched[index]], index)
@@ -64,7 +65,7 @@ def pairs(old: StoredPhases, new: StoredPhases) -> Iterator[Pair]:
             yield Pair(phase, None, names[index], may_be_missed=_is_beyond(phase, new))
 
 
-def names_of(phases: StoredPhases, sign: str = "#") -> list[str]:
+def _names(phases: StoredPhases, sign: str = "#") -> list[str]:
     places = [each.at for each in phases.found]
     return [f"{at}{sign}{places[: n + 1].count(at)}" for n, at in enumerate(places)]
 

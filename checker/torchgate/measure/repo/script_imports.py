@@ -12,7 +12,11 @@ from torchgate.measure.workers import libraries
 def packages(root: Path, words: Sequence[str]) -> list[tuple[str, bool]]:
     """Each top-level name, with whether an `if` or a `try` guards its import."""
     file = libraries.script_file(root, words)
-    return list(_imports(file, [file.parent, root, root / "src"], set())) if file else []
+    if not file:
+        return []
+    # A script may put a folder above it on the path itself.
+    above = [each for each in file.parents[1:] if each.is_relative_to(root)]
+    return list(_imports(file, [file.parent, root, root / "src", *above], set()))
 
 
 def _imports(file: Path, folders: list[Path], seen: set[Path]) -> Iterator[tuple[str, bool]]:

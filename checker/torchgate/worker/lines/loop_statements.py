@@ -20,6 +20,12 @@ def outermost(file: str, line: int) -> range:
     return next(map(_lines, around), range(0))
 
 
+def variable_of(file: str, loop: range) -> str:
+    """What the `for` with these lines assigns."""
+    own = (each for each in _loops_in(_scope(file, loop.start)) if each.lineno == loop.start)
+    return next((ast.unparse(each.target) for each in own if isinstance(each, ast.For)), "")
+
+
 def branches_not_taken(file: str, line: int, ran: Collection[int]) -> Iterator[int]:
     """The first line of each, in the loop around a line or else in its function.
 

@@ -28,7 +28,7 @@ class Operand:
     """A name, an attribute, an item or a length."""
 
     def __init__(self, node: ast.expr) -> None:
-        self.node = node
+        self.node, self.text = node, ast.unparse(node)
         self.code = _compiled(node)
         self.owner = _compiled(node.value) if hasattr(node, "value") else None
 
@@ -74,6 +74,7 @@ class Condition:
         dividend = self._text(parts[0])
         self.in_dividend = range(len(self.operands))
         rest = ", ".join(map(self._text, parts[1:]))
+        self.divisor = self.operands[self.in_dividend.stop] if _is_variable(parts[1]) else None
         self.formula = eval(f"lambda values: ({dividend}, {rest})")
 
     def read(self, scope: Scope) -> tuple[int, ...] | None:

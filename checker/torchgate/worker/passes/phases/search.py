@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -93,7 +93,7 @@ class _Search:
             tuple(self._phase(each, periods[each]) for each in found),
             tracer.step,
             min((each for each in untried if each >= MIN_PERIOD), default=0),
-            tuple(self._unreached())[:MAX_UNREACHED],
+            (*self._unreached(), *self._irregular(periods))[:MAX_UNREACHED],
         )
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
@@ -112,18 +112,22 @@ class _Search:
         steps = range(self.tracer.step, self.tracer.step + LEARNING_STEPS)
         for step in steps:
             self.learnt[step] = yield from self._one_step()
-        self.triggers.finish_learning(steps)
         self.stack = self.tracer.finish_learning(self.learnt[steps[-2]] & self.learnt[steps[-1]])
+        self.triggers.finish_learning(steps)
 
     def _fire(self) -> Plan[None]:
         """One whose phase does not come at once gets the steps by which it may be late."""
         armed = list(self.triggers.armed)
-        yield from self._one_step()
-        self.triggers.disarm()
-        for _ in range(max(each.delay * bool(each.fired) for each in armed)):
-            if any(e.trigger in armed for e in filter(_is_notable, self.tracer.stretches.values())):
-                break
+        new = [each for each in armed if not each.is_tried]
+        for _ in range(1 + max(each.delay for each in armed)):
             yield from self._one_step()
+            # One that is tested between epochs waits for the epoch's end, which may come late.
+            if any(each.fired for each in new) or self.triggers.epoch not in armed:
+                self.triggers.disarm()
+                notable = filter(_is_notable, self.tracer.stretches.values())
+                if not any(e.fired for e in new) or any(e.trigger in new for e in notable):
+                    break
+        self.triggers.disarm()
 
     def _run_on(self) -> Plan[None]:
         """For a power of two, so that the number of steps does not change with every edit."""
@@ -193,6 +197,13 @@ class _Search:
             costly_lines(stretch.result),
             test,
         )
+
+    def _irregular(self, periods: Mapping[Stretch, float]) -> Iterator[Location]:
+        """The user's work that came rarely, and at no fixed period."""
+        for stretch, period in periods.items():
+            is_rare = 0 < len(set(stretch.steps)) * MIN_PERIOD <= self.tracer.step
+            if is_rare and not period and frames.is_user(stretch.start[0]):
+                yield frames.location(stretch.start, "ran at no fixed period:")
 
     def _unreached(self) -> Iterator[Location]:
         """A function's step has ended by the time that it is heard of, so its lines tell."""

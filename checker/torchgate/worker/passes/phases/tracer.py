@@ -86,7 +86,8 @@ class Tracer:
         self.ordinary = ordinary | {(f.f_code.co_filename, f.f_lineno) for f in stack}
         for depth, frame in enumerate(stack):
             if lines := loop_statements.outermost(frame.f_code.co_filename, frame.f_lineno):
-                self.loop = id(frame), lines
+                self.loop, file = (id(frame), lines), frame.f_code.co_filename
+                self.triggers.outer_loop = file, lines, loop_statements.variable_of(file, lines)
                 return list(map(_place, stack[depth:]))
         return list(map(_place, stack))
 

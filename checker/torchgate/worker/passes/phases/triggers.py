@@ -6,6 +6,7 @@ Each is made to fire once, so that the loop need not run for thousands of steps.
 from __future__ import annotations
 
 import math
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from torchgate.worker.lines.remainders import Condition, Operand, Scope
 from torchgate.worker.torch_api import names, patches
 
 Values = tuple[int, ...]
+_EPOCH = re.compile(r"(.*[._])?(?<!per_)(?<!in_)epoch(_?(idx|index|num|number|id))?", re.IGNORECASE)
 
 
 class Trigger:
@@ -83,7 +85,12 @@ class Remainder(Trigger):
         return min(each[self.counter] for each in self.seen) + (step - self.step) * self.rate
 
     def moved(self, values: Values, amount: int) -> Values:
-        return tuple(each + amount * (n == self.counter) for n, each in enumerate(values))
+        return _moved(values, self.counter, amount)
+
+    def like(self, values: Values, counter: int) -> list[Values]:
+        """What another condition sees in one step, if its counter moves as this one does."""
+        own = sorted(each[self.counter] for each in self.seen)
+        return [_moved(values, counter, each - own[0]) for each in own]
 
     def distance(self, values: Values, stride: int) -> int | None:
         """How far the counter must move, in whole strides, until the condition holds."""
@@ -94,6 +101,20 @@ class Remainder(Trigger):
         strides = (remainder - dividend) // common * pow(rise // common, -1, period) % period
         is_found = self.condition.division(self.moved(values, strides * stride)).holds
         return strides * stride if is_found else None
+
+
+class EpochRemainder(Remainder):
+    """A condition on the epoch's number. It is tested in every step, or between epochs."""
+
+    def __init__(
+        self, condition: Condition, counter: int, values: Values, epoch: Epoch, is_between: bool
+    ) -> None:
+        super().__init__(condition, counter, 1, [values], 0)
+        self.period *= epoch.period
+        self.epoch, self.parent = epoch, epoch if is_between else None
+
+    def is_due(self, step: int) -> bool:
+        return self.epoch.is_due(step)
 
 
 class Triggers:
@@ -108,7 +129,13 @@ class Triggers:
         self.values: dict[Condition, dict[int, list[Values]]] = defaultdict(dict)
         self.batches: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
         self.remainders: dict[Condition, Remainder | None] = {}
+        # Every condition that has a counter of steps, whatever its period.
+        self.counters: list[Remainder] = []
         self.epoch: Epoch | None = None
+        # The outermost loop's file, lines and variable, which is the epoch's number if any is.
+        self.outer_loop: tuple[str, range, str] = "", range(0), ""
+        # Whether the epoch is still to be ended for the triggers that are armed.
+        self.ends_epoch = False
         self.armed: set[Trigger] = set()
         # The one that most recently fired for the first time.
         self.latest: Trigger | None = None
@@ -122,30 +149,37 @@ class Triggers:
 
     def finish_learning(self, steps: range) -> None:
         self.is_learning = False
-        for condition, seen in self.values.items():
-            if all(step in seen for step in steps):
-                self.remainders[condition] = _counting(condition, [seen[n] for n in steps], steps)
         for (_, length), taken in self.batches.items():
             rates = {taken.get(step, 0) - taken.get(step - 1, 0) for step in steps[1:]}
             if len(rates) == 1 and (rate := rates.pop()) > 0 and not self.epoch:
                 self.epoch = Epoch(length, length - taken[steps[-1]], rate, steps[-1])
+        for condition, seen in self.values.items():
+            if not all(step in seen for step in steps):
+                continue
+            trigger = _counting(condition, [seen[n] for n in steps], steps)
+            self.counters += filter(None, [trigger])
+            if not (trigger or condition.division(values := seen[steps[-1]][0]).holds):
+                trigger = self._on_epochs(condition, values, is_between=False)
+            self.remainders[condition] = trigger if _is_rare(trigger) else None
 
     def arm_next(self) -> bool:
         """Those with the shortest period go first, and the epoch, which may end the loop, last."""
         waiting = [each for each in self.known if not each.is_tried and each not in self.armed]
-        waiting = [each for each in waiting if each is not self.epoch] or waiting
+        ending = [each for each in waiting if self.epoch and self.epoch in (each, each.parent)]
+        waiting = [each for each in waiting if each not in ending] or ending
         shortest = min((each.period for each in waiting), default=0)
         self.armed = {each for each in waiting if each.period == shortest}
         for each in list(self.armed):
             while each := each.parent:  # type: ignore[assignment]
                 self.armed.add(each)
+        self.ends_epoch = self.epoch in self.armed
         return bool(self.armed)
 
     def disarm(self) -> None:
         """One that could not be made to fire is left to come by itself."""
         for each in self.armed:
             each.is_tried = True
-        self.armed = set()
+        self.armed, self.ends_epoch = set(), False
 
     def on_line(self, frame: FrameType, conditions: Sequence[Condition], parent: Any) -> bool:
         """Returns whether a condition fires whose work stands on this same line."""
@@ -164,16 +198,23 @@ class Triggers:
                 self.values[condition].setdefault(self.step, []).append(values)
             return False
         own = [(found, v) for each, v in tested if (found := self._remainder(each, v, parent))]
+        forced = None
         for trigger, values in sorted(own, key=lambda each: each[0] not in self.armed):
-            operand = trigger.condition.operands[trigger.counter]
-            if (amount := self._shift(trigger, values)) is not None:
-                if operand.add(scope, amount):
-                    self.shifted[id(frame)] = lines, operand, amount
-                break
+            if (amount := self._shift(trigger, values)) is None:
+                continue
+            condition, division = trigger.condition, trigger.condition.division(values)
+            moves = [(condition.operands[trigger.counter], amount)]
+            if trigger in self.armed and condition.divisor and not division.remainder:
+                # For a counter that cannot be assigned, such as a property.
+                moves.append((condition.divisor, 1 - division.divisor))
+            if move := next((each for each in moves if each[0].add(scope, each[1])), None):
+                self.shifted[id(frame)] = lines, *move
+                forced = trigger if trigger in self.armed else None
+            break
         fired = [
             each
             for each, values in own
-            if each.condition.division(each.condition.read(scope) or values).holds
+            if each is forced or each.condition.division(each.condition.read(scope) or values).holds
         ]
         for trigger in fired:
             self._fire(trigger)
@@ -196,18 +237,33 @@ class Triggers:
     def _remainder(self, condition: Condition, values: Values, parent: Any) -> Remainder | None:
         """In a phase, an operand that agrees with a known counter counts the steps too."""
         if condition not in self.remainders:
-            counters = [each for each in self.remainders.values() if each]
             found = (
-                Remainder(condition, number, known.rate, [values], self.step, parent)
+                Remainder(
+                    condition, number, known.rate, known.like(values, number), self.step, parent
+                )
                 for number in (condition.in_dividend if parent else ())
-                for known in counters
+                for known in self.counters
                 if abs(values[number] - known.value_in(self.step)) <= known.rate
             )
-            nested = next((each for each in found if each.period < math.inf), None)
+            is_between = self.epoch and self.epoch.fired and parent in (None, self.epoch)
+            nested = self._on_epochs(condition, values, True) if is_between else None
+            nested = nested or next(filter(_is_rare, found), None)
             self.remainders[condition] = nested
-            if nested and nested.period == parent.period:
+            if nested and parent and nested.period == parent.period:
                 self.armed.add(nested)
         return self.remainders[condition]
+
+    def _on_epochs(
+        self, condition: Condition, values: Values, is_between: bool
+    ) -> Remainder | None:
+        file, lines, variable = self.outer_loop
+        own = variable if condition.file == file and condition.line in lines else None
+        for number in condition.in_dividend:
+            text = condition.operands[number].text
+            if self.epoch and (text == own or _EPOCH.fullmatch(text)):
+                trigger = EpochRemainder(condition, number, values, self.epoch, is_between)
+                return trigger if _is_rare(trigger) else None
+        return None
 
     def _fire(self, trigger: Trigger) -> None:
         if not trigger.fired:
@@ -224,11 +280,12 @@ class Triggers:
             self.batches[id(iterator), length][self.step] = names.batches_taken(iterator) + 1
         epoch = self.epoch if self.epoch and self.epoch.length == length else None
         try:
-            if epoch and epoch in self.armed and not epoch.fired:
+            if epoch and self.ends_epoch:
                 raise StopIteration
             return next_batch(iterator)
         except StopIteration:
             if epoch:
+                self.ends_epoch = False
                 self._fire(epoch)
             raise
 
@@ -246,5 +303,13 @@ def _counting(condition: Condition, seen: Sequence[list[Values]], steps: range) 
     moving = [number for number, each in enumerate(rise) if each]
     if rises or len(moving) != 1 or moving[0] not in condition.in_dividend or sum(rise) < 0:
         return None
-    trigger = Remainder(condition, moving[0], sum(rise), seen[-1], steps[-1])
-    return trigger if 1 < trigger.period < math.inf else None
+    return Remainder(condition, moving[0], sum(rise), seen[-1], steps[-1])
+
+
+def _is_rare(trigger: Trigger | None) -> bool:
+    """Whether it fires at all, and not in every step."""
+    return trigger is not None and 1 < trigger.period < math.inf
+
+
+def _moved(values: Values, counter: int, amount: int) -> Values:
+    return tuple(each + amount * (n == counter) for n, each in enumerate(values))
