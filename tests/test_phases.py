@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT, Project, sources
 
 SET_UP = """
-import random, subprocess, sys, types, urllib.request
+import random, socket, subprocess, sys, types, urllib.request
 import torch
 
 device = "{device}"
@@ -272,7 +272,7 @@ def test_a_phase_may_use_loopback_but_look_up_no_other_host(project):
                     urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open(
                         "http://127.0.0.1:{server.server_port}/own"
                     )
-                    sys.audit("socket.getaddrinfo", "storage.invalid", 443, 0, 0, 0)
+                    socket.getaddrinfo("storage.invalid", 443, flags=socket.AI_NUMERICHOST)
         """
         write(project, "train", loop)
         project.torchgate("run", "-o", "snapshot.json", expect=0)
@@ -357,3 +357,10 @@ def test_an_evaluation_that_outgrows_the_chip_does_not_fit(project):
         each for each in project.check(expect=1).findings() if each["rule"] == "does-not-fit"
     )
     assert "32.0 GiB every 500 steps, at train.py:31" in finding["message"]
+
+
+def test_a_checkpoint_too_large_for_the_runner_is_counted_in_part(project):
+    saving = "[torch.empty(2**28, device=device).cpu() is None for _ in range(1000)]"
+    loop = LOOP.replace("evaluate(40)", saving).replace("% 500 == 0", "% 500 == 499")
+    write(project, "train", loop, "cuda", virtual="l4")
+    assert "since it reads more than 4.00 GiB" in project.torchgate("update", expect=0).out

@@ -12,6 +12,7 @@ NOTES = {
         ("launched", "simulation"),
         ("compiled_step", "probe"),
         *((name, "method") for name in ("int_mm", "plateau")),
+        *((name, "not-reached") for name in ("script", "compiled_step", "launched")),
     },
 }
 

@@ -35,6 +35,7 @@ cost:
   slow_warnings: 0
   unfused_attention: 0
   unfused_ops: 0
+phases: {}
 methods: {compiled_ops: 2, dispatched_ops: 2, flops: 3, host_syncs: 3, peak_memory: 2}
 code:
 - workloads/dispatch.py 269d478b6a8367d3fa08de30834d4f5a59461194b02b1b8913fa43310aa4cdd310f8

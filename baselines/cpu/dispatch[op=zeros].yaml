@@ -35,6 +35,7 @@ cost:
   slow_warnings: 0
   unfused_attention: 0
   unfused_ops: 0
+phases: {}
 methods: {compiled_ops: 2, dispatched_ops: 2, flops: 3, host_syncs: 3, peak_memory: 2}
 ops: {zeros: 1}
 code:

@@ -76,6 +76,7 @@ cost:
   step_time.memory: 0.05444
   unfused_attention: 0
   unfused_ops: 0
+phases: {}
 methods: {compiled_ops: 2, dispatched_ops: 2, flops: 3}
 ops: {_foreach_add_: 1, _fused_adamw_: 1, _log_softmax: 1, _log_softmax_backward_data: 1, _scaled_dot_product_flash_attention: 16, _scaled_dot_product_flash_attention_backward: 16, _to_copy: 358, add: 112, addmm: 49, clone: 65, embedding: 1, embedding_dense_backward: 1, mm: 146, native_dropout: 48, native_dropout_backward: 48, native_layer_norm: 32, native_layer_norm_backward: 32, nll_loss_backward: 1, nll_loss_forward: 1, ones_like: 1, relu: 16, select_backward: 48, sum: 65, threshold_backward: 16}
 code:

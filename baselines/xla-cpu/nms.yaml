@@ -46,6 +46,7 @@ cost:
   slow_warnings: 0
   traced_flops: 0
   traced_ops: 2
+phases: {}
 methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
 code:
 - workloads/detection.py e1da478b7e926a8382ad2c4e9364ea7f7950e882745a8323

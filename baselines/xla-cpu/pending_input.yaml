@@ -41,6 +41,7 @@ cost:
   slow_warnings: 0
   traced_flops: 4096
   traced_ops: 1
+phases: {}
 methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
 code:
 - workloads/compiled.py 0be5478b6a8382adb8144bc3c2bde2d2e882285a8323

@@ -1,7 +1,7 @@
 version: 1
 workload: spmd_step
 source: workloads/spmd.py
-recorded_with: {device: CPU, devices: 4, torch: 2.9.0, torch_xla: 2.9.0}
+recorded_with: {device: CPU, devices: 4, jax: 0.7.1, jaxlib: 0.7.1, ml_dtypes: 0.7.0, nvidia_cublas_cu12: 12.8.4.1, nvidia_cuda_cupti_cu12: 12.8.90, nvidia_cuda_nvrtc_cu12: 12.8.93, nvidia_cuda_runtime_cu12: 12.8.90, nvidia_cudnn_cu12: 9.10.2.21, nvidia_cufft_cu12: 11.3.3.83, nvidia_cufile_cu12: 1.13.1.3, nvidia_curand_cu12: 10.3.9.90, nvidia_cusolver_cu12: 11.7.3.90, nvidia_cusparse_cu12: 12.5.8.93, nvidia_nccl_cu12: 2.27.5, nvidia_nvjitlink_cu12: 12.8.93, nvidia_nvshmem_cu12: 3.3.20, nvidia_nvtx_cu12: 12.8.90, pygments: 2.21.1, torch: 2.9.0, torch_xla: 2.9.0}
 steps: 8
 counters:
   bytes_from_device: 0
@@ -54,6 +54,7 @@ cost:
   slow_warnings: 0
   traced_flops: 16384
   traced_ops: 18
+phases: {}
 methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
 code:
 - workloads/spmd.py 443c478b883773b96a83d08d2be1e66cb96903118829609bcdb79cc9e882f57e10f7599f005114a18323

@@ -77,9 +77,10 @@ cost:
   slow_warnings: 0
   traced_flops: 8306688
   traced_ops: 416
+phases: {}
 methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
 code:
-- workloads/training.py 8512478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
+- workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
 graphs:
 - fe5c4cfeece1
 sites:

@@ -80,6 +80,7 @@ cost:
   step_time.host: 0.0006666
   traced_flops: 343597383680
   traced_ops: 23
+phases: {}
 methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
 code:
 - workloads/virtual_tpu.py 66c5478b883773b96a83ff8126b6e66c69cbe73ddb22557edbd73121a22f1174e882c193007b599f0051f57e14a18323

@@ -39,7 +39,7 @@ options = flags.group(
         "--phase-budget",
         type=float,
         metavar="SECONDS",
-        help="For counting each of a script's periodic phases. 0 looks for none.  [default: 30]",
+        help="For counting each of a script's periodic phases. 0 looks for none.  [default: 60]",
     ),
 )
 

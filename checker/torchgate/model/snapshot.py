@@ -37,6 +37,7 @@ FailureKind = Literal[
     "not-modelled",
     "chip-full",
     "host-full",
+    "unprotected",
 ]
 # The hunks are the fewest, or time ran out first; the cause is not in the change; or nothing ran.
 ProofKind = Literal["proved", "narrowed", "outside", "unknown"]

@@ -14,7 +14,7 @@ MAX_NAME = 200
 MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
-DEFAULT_PHASE_BUDGET = 30.0
+DEFAULT_PHASE_BUDGET = 60.0
 # In `methods`: that `torch_xla.launch`, if the script calls it, runs a replica of the real world.
 REAL_WORLD = {"replicas": 2}
 

@@ -31,7 +31,10 @@ def with_phases(
         reason = f"as it ran on, the workload {error.failure.message}"
         unavailable = result.unavailable | {SEARCH: reason}
         unmeasured = result.unmeasured | {SEARCH: SEARCH}
-        return replace(result, unavailable=unavailable, unmeasured=unmeasured), ()
+        # This machine cannot keep its writes private, or hold its checkpoint.
+        is_refused = error.failure.kind in ("permission-denied", "unprotected", "host-full")
+        skipped = (*result.skipped, *[SEARCH] * is_refused)
+        return replace(result, unavailable=unavailable, unmeasured=unmeasured, skipped=skipped), ()
     # A phase is counted with torch.compile off, when it may need more than it really does.
     if found.fit and result.fit and not counted.hints.compiled:
         result = replace(result, fit=max(result.fit, found.fit, key=lambda fit: fit.needed))

@@ -117,7 +117,8 @@ class Views:
             more = f" and {len(linked) - 1} more" if linked[1:] else ""
             message = f"was not started: {_NO_PROTECTION}, so it cannot protect {linked[0]}{more}"
             advice = "These are too large to copy. If the script may change them, list them in "
-            raise WorkerError(Failure(message, f"{advice}writes=[...] or --writes."))
+            advice += "writes=[...] or --writes."
+            raise WorkerError(Failure(message, advice, kind="unprotected"))
         else:
             self._say_once(
                 f"warning: {_NO_PROTECTION}. The script runs in a copy of {project}, but torchgate "

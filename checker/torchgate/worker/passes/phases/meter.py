@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -13,19 +13,23 @@ from torchgate.model.phases import FIGURES, as_phase
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.summary import family, figures_of, summarise
 from torchgate.model.targets import runs_on_the_cpu
+from torchgate.model.units import amount
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend
 from torchgate.worker.errors import UserError
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.probes.common.flops import Flops
 from torchgate.worker.probes.common.op_counts import OpCounts
+from torchgate.worker.probes.cuda.stalls import Transfers
 from torchgate.worker.probes.probe import Pass
 from torchgate.worker.probes.xla.xla_counters import CounterSource
 
 MAX_LINES = 3
+# A virtual chip's checkpoint would take real memory and disk.
+MAX_CHECKPOINT = 4 << 30
 # Round figures for a small runner, in seconds. Budgets are spent by counts, so that two runs of
 # the same code stop at the same point.
-_COUNTED_OP, _PLAIN_OP, _CALL, _COMPILE = 150e-6, 30e-6, 2e-6, 0.2
+_COUNTED_OP, _PLAIN_OP, _CALL, _COMPILE = 200e-6, 30e-6, 2e-6, 0.2
 _FLOP_ON_A_CPU, _FLOP_ON_A_CHIP = 2e-11, 1e-13
 
 
@@ -39,18 +43,37 @@ class Pace:
         return cost.get("ops", 0) * _PLAIN_OP + cost.get("flops", 0) * self.flop + calls * _CALL
 
 
+class _Checked(Observer):
+    check: Callable[[], None]
+
+    def before_op(self) -> None:
+        self.check()
+        super().before_op()
+
+
 class Meter:
-    def __init__(self, workload: Workload, backend: Backend, pace: Pace) -> None:
-        self.pace = pace
+    def __init__(
+        self,
+        workload: Workload,
+        backend: Backend,
+        pace: Pace,
+        left: float,
+        stop: Callable[[str], None],
+    ) -> None:
+        """`stop` gets the reason once it has used the seconds that are `left`."""
+        self.pace, self.left, self.stop = pace, left, stop
         backend.wait()
         hints = Hints(shapes_only=workload.shapes_only, first_traced=0)
         self.cleanup = ExitStack()
-        self.observer = self.cleanup.enter_context(Observer(backend, Pass.PHASE, 0, hints))
-        self.observer.start()
-        self.observer.begin()
+        self.observer = _Checked(backend, Pass.PHASE, 0, hints)
+        self.observer.check = self._check
+        self.cleanup.enter_context(self.observer)
+        self.transfers = self.observer.find(Transfers)
         self.ops, self.flops = self.observer.find(OpCounts), self.observer.find(Flops)
         self.counters = self.observer.find(CounterSource)
         self.compiled = self._compiles()
+        self.observer.start()
+        self.observer.begin()
 
     def seconds(self) -> float:
         ops = self.ops.totals.total() if self.ops else 0
@@ -68,6 +91,12 @@ class Meter:
         for probe, reason in result.unavailable.items():
             raise UserError(f"could not be counted, since the {probe} probe failed: {reason}")
         return result
+
+    def _check(self) -> None:
+        if self.seconds() > self.left:
+            self.stop("it takes more than phase_budget")
+        if self.transfers and self.transfers.totals["bytes_from_device"] > MAX_CHECKPOINT:
+            self.stop(f"it reads more than {amount(MAX_CHECKPOINT, 'bytes')} from the chip")
 
     def _compiles(self) -> int:
         return self.counters.counter("UncachedCompile") if self.counters else 0

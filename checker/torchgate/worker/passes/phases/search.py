@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -19,7 +20,7 @@ from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.lines.frames import Frame
 from torchgate.worker.passes import conditions, timing
 from torchgate.worker.passes.phases import offline
-from torchgate.worker.passes.phases.meter import Meter, Pace, costly_lines
+from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace, costly_lines
 from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
 from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
@@ -30,7 +31,7 @@ MAX_STEPS = 256
 MAX_PHASES = 16
 MAX_UNREACHED = 20
 # Of the budget: the share for running on, and the share of the clock's time that ends it anyway.
-RUNNING_ON, BACKSTOP = 0.1, 0.5
+RUNNING_ON, BACKSTOP = 0.05, 0.25
 
 
 def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
@@ -39,6 +40,8 @@ def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
     run = find()
     seed()
     timing.silence()
+    if workload.chip and workload.chip.tpu:  # It is read all at once, where no meter can stop it.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_CHECKPOINT, MAX_CHECKPOINT))
     with conditions.of(workload, spare_memory=True), ExitStack() as cleanup:
         cleanup.enter_context(torch.compiler.set_stance("force_eager"))
         own = _Search(request, cleanup)
@@ -50,11 +53,11 @@ def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
 class _Search:
     def __init__(self, request: SearchPhases, cleanup: ExitStack) -> None:
         self.workload, self.backend = request.workload, backend_of(request.workload)
-        self.step_cost = request.step
+        self.step_cost, self.cleanup = request.step, cleanup
         self.pace: Pace
         self.tracer = Tracer(
             cleanup,
-            lambda: Meter(self.workload, self.backend, self.pace),
+            lambda left, stop: Meter(self.workload, self.backend, self.pace, left, stop),
             self.workload.phase_budget,
         )
         self.triggers = self.tracer.triggers
@@ -70,7 +73,7 @@ class _Search:
             self.tracer.step_ended()
         with suppress(Halted):
             yield from self._learn()
-            offline.keep_offline(lambda: bool(self.tracer.running))
+            offline.keep_offline(self.cleanup, lambda: bool(self.tracer.running))
             while self.triggers.arm_next():
                 yield from self._fire()
             if self.workload.script or self.triggers.known:

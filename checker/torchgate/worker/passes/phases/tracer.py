@@ -52,7 +52,7 @@ class _Running:
 
 
 class Tracer:
-    def __init__(self, cleanup: ExitStack, meter: Callable[[], Meter], budget: float) -> None:
+    def __init__(self, cleanup: ExitStack, meter: Callable[..., Meter], budget: float) -> None:
         self.meter, self.budget = meter, budget
         self.step = 0
         self.triggers = Triggers(cleanup, lambda: bool(self.running))
@@ -70,6 +70,8 @@ class Tracer:
         self.loop: tuple[int, range] = 0, range(0)
         self.may_repeat: Callable[[Stretch], bool] = lambda _: True
         self.error: Exception | None = None
+        # Whether a phase was stopped, so that the lines of the program's clean-up follow.
+        self.is_over = False
         os.register_at_fork(after_in_child=lambda: sys.settrace(None))
         executed.TRACERS.append(self.on_call)
         cleanup.callback(sys.settrace, sys.gettrace())
@@ -93,6 +95,8 @@ class Tracer:
 
     def step_ended(self) -> set[Line]:
         """Returns its lines, while it learns."""
+        if self.is_over:
+            raise Stop
         if sys.gettrace() != self.on_call:
             raise self.error or RuntimeError("the program has a trace function of its own")
         self.step = self.triggers.step = self.step + 1
@@ -107,8 +111,8 @@ class Tracer:
 
     def close_all(self, partial: str = "") -> None:
         while self.running:
-            if self.running[-1].meter:
-                self.running[-1].stretch.partial = partial
+            if (last := self.running[-1]).meter:
+                last.stretch.partial = last.stretch.partial or partial
             self._close()
 
     def on_call(self, frame: FrameType, event: str, _: object) -> Any:
@@ -135,7 +139,7 @@ class Tracer:
         if _whose(file) == "user":
             self.ran[file].add(number)
             executed.note(file, number)
-        if not self.follows_libraries:
+        if self.is_over or not self.follows_libraries:
             return
         if self.ordinary:
             self._follow(frame, line)
@@ -154,12 +158,8 @@ class Tracer:
             raise Stop
         while running and running[-1].frame == id(frame) and self._is_outside(line):
             self._close()
-        if running and (meter := running[-1].meter):
-            stretch = running[-1].stretch
-            stretch.lines.add(line)
-            if stretch.seconds + meter.seconds() > self.budget:
-                self.close_all("it takes more than phase_budget")
-                raise Stop
+        if self._is_counting():
+            running[-1].stretch.lines.add(line)
         elif line not in self.ordinary and not any(line in e.stretch.lines for e in running):
             self._open(frame, line)
 
@@ -186,7 +186,13 @@ class Tracer:
         if not (is_counted or self.may_repeat(stretch)):
             raise Stop
         stretch.steps.append(self.step)
-        self.running.append(_Running(stretch, id(frame), self.meter() if is_counted else None))
+
+        def stop(reason: str) -> None:
+            stretch.partial, self.is_over = reason, True
+            raise Stop
+
+        meter = self.meter(self.budget - stretch.seconds, stop) if is_counted else None
+        self.running.append(_Running(stretch, id(frame), meter))
 
     def _close(self) -> None:
         ended = self.running.pop()
