@@ -108,6 +108,12 @@ def test_a_phase_that_an_earlier_search_could_not_reach_is_a_note():
     assert told(judge(late, loop(steps=128))) == [("note", "not-reached")]
 
 
+def test_a_phase_is_not_taken_for_gone_when_the_search_ended_early():
+    assert set(told(judge(loop(EVALUATION), loop(untried=5)))) == {("note", "not-reached")}
+    assert told(judge(loop(), loop(untried=500))) == [("note", "not-reached")]
+    assert told(judge(loop(untried=500), loop(untried=500))) == []
+
+
 def test_a_phase_that_can_no_longer_be_counted_fails():
     cut = loop(phase(flops=STEP, ops=300, partial="it raised KeyError: 'loss'"))
     assert told(judge(loop(EVALUATION), cut)) == [("regression", "phase"), ("note", "not-reached")]

@@ -42,6 +42,9 @@ class NotReached(ResultRule):
             if pair.old and pair.may_be_missed:
                 phase_at = f"every {amount(pair.old.period)} steps in {pair.old.at}"
                 yield note(f"the search ended before the phase {phase_at}", advice=self.advice)
+        if (untried := result.phases.untried) and not (old and 0 < old.untried <= untried):
+            message = f"the search ended before any work that comes every {amount(untried)} steps"
+            yield note(message, advice=self.advice)
         if len(places := result.phases.unreached) > (old.unreached if old else 0):
             branches = f"{len(places)} {'branches' if places[1:] else 'branch'} of the loop"
             message = f"no measurement reached {branches}, in {plural(result.phases.steps, 'step')}"

@@ -91,7 +91,9 @@ class _Search:
         periodic = [each for each, period in periods.items() if period >= MIN_PERIOD]
         found = sorted(periodic, key=lambda each: -each.seconds / periods[each])[:MAX_PHASES]
         found.sort(key=lambda each: (periods[each], each.start))
-        untried = (each.period for each in self.triggers.known if not each.fired)
+        untried = [each.period for each in self.triggers.known if not each.fired]
+        # A loop that ended before its ordinary steps were known may have any phase.
+        untried += [MIN_PERIOD] * (len(self.learnt) < LEARNING_STEPS)
         phases = Phases(
             tuple(self._phase(each, periods[each]) for each in found),
             tracer.step,
