@@ -134,7 +134,7 @@ def test_a_few_more_ops_on_the_host_do_not_fail_a_tiny_step():
 def test_a_later_model_of_the_chip_does_not_fail_unchanged_code():
     later = replace(step(step_time=1.5), methods={"step_time": 2})
     report = judge(baseline_of(step()), later)
-    assert told(report) == [("note", "method")]
+    assert told(report) == [("inconclusive", "method")]
     assert report.workloads[0].estimate.step_time_before is None
 
 

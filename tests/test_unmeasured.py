@@ -6,7 +6,7 @@ import pytest
 from builders import baseline_of, judge, policy, result, snapshot, told
 from harness import sources
 
-from torchgate.model.snapshot import Window
+from torchgate.model.snapshot import Base, Window
 from torchgate.report.outline import headline
 
 SUITE = """
@@ -223,20 +223,33 @@ def test_an_update_without_counters_keeps_them_and_the_fallbacks(project):
     assert project.files("baselines") == before
 
 
+def by_method(revision, flops, **fields):
+    return result(cost={"flops": flops, "flops.f32": flops}, methods={"flops": revision}, **fields)
+
+
 @pytest.mark.parametrize(
-    ("stored", "earlier", "expected"),
+    ("stored", "flops", "expected"),
     [
-        (1, {}, [("note", "method")]),
-        (1, {"1": COST}, [("note", "method")]),
-        (1, {"1": {"flops": 150}}, [("regression", "flops"), ("note", "method")]),
-        (2, {"1": COST}, [("regression", "flops")]),
-        (3, {}, [("error", "probe")]),
+        (1, 101, []),
+        (1, 200, [("inconclusive", "method")]),
+        (1, 50, [("inconclusive", "method")]),
+        (2, 200, [("regression", "flops")]),
+        (3, 100, [("error", "probe")]),
     ],
 )
-def test_only_figures_of_one_method_are_compared(stored, earlier, expected):
-    old = replace(baseline_of(result(cost=COST)), methods={"flops": stored})
-    new = result(cost={"flops": 200, "flops.f32": 200}, methods={"flops": 2}, earlier=earlier)
-    assert told(judge(old, new)) == expected
+def test_an_older_methods_figure_passes_within_tolerance_or_is_inconclusive(stored, flops, expected):
+    report = judge(by_method(stored, 100), by_method(2, flops))
+    assert told(report) == expected
+    assert all("torchgate update" in f.advice for f in report.findings if f.rule == "method")
+
+
+@pytest.mark.parametrize(
+    ("base", "expected"),
+    [(200, []), (150, [("regression", "flops")]), (300, [("improvement", "flops")])],
+)
+def test_an_older_methods_figure_is_judged_against_the_base(base, expected):
+    head = by_method(2, 200, base=Base("main", by_method(2, base), commit="c" * 40))
+    assert told(judge(by_method(1, 100), head)) == expected
 
 
 def test_a_failed_probe_is_never_a_plain_pass():

@@ -63,6 +63,8 @@ class Decided:
     aligned: Aligned
     # The base's figures, if they show that the change itself made a failing figure worse.
     base: Baseline | None = None
+    # Changes beyond a tolerance from what an older method stored, with no base to judge them by.
+    inconclusive: tuple[Change, ...] = ()
 
     @property
     def fails(self) -> bool:
@@ -76,8 +78,14 @@ def decide(case: Case, baseline: Baseline) -> Decided:
     aligned = align(baseline, current, case)
     decisions = compare(aligned.sides)
     decided = Decided(decisions, _lost(aligned.sides, case), aligned)
+    outdated = [
+        decisions.pop(name)
+        for name, each in list(decisions.items())
+        if aligned.is_outdated(name, each.rule) and each.status is not Status.TOLERATED
+    ]
     if not (case.base and case.result.base and case.result.base.commit):
-        return decided
+        beyond = (each for each in outdated if each.status in (Status.FAILED, Status.IMPROVED))
+        return replace(decided, inconclusive=tuple(each.change for each in beyond))
     base = summarise(case.base)
     step = align(base, current, case).sides
     added = compare(step)
@@ -92,6 +100,8 @@ def decide(case: Case, baseline: Baseline) -> Decided:
         failed = name in decisions and decisions[name].status is Status.FAILED
         if decision.status is Status.FAILED and not (failed or _is_intended(name, case, baseline)):
             decisions[name] = replace(decision, from_base=True)
+        elif decision.status is not Status.FAILED and aligned.is_outdated(name, decision.rule):
+            decisions[name] = decision
     order = {rule: place for place, rule in enumerate(FIGURE_RULES)}
     ordered = dict(sorted(decisions.items(), key=lambda item: order[item[1].rule]))
     moved = any(each.from_base or name in had for name, each in ordered.items())

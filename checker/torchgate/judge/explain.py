@@ -24,7 +24,7 @@ from torchgate.rules.rule import COSTS, Kind, Reach
 # A rise of more than this share is worth a note, even within its tolerance.
 LARGE = 0.2
 MAX_RISES = 5
-_FROM_BASE = "Compared with the base, which does better than the baseline."
+_FROM_BASE = "Compared with the base, since the baseline would not show this."
 
 
 @dataclass
@@ -99,7 +99,7 @@ def with_rises(finding: Finding, sides: BeforeAfter) -> Finding:
     places += [*sides.result.edits[:FEW_EDITS], *finding.locations]
     return replace(
         finding,
-        effects=tuple(_effect(each.change) for each in rises[:MAX_RISES]),
+        effects=tuple(effect_of(each.change) for each in rises[:MAX_RISES]),
         locations=unique(places),
     )
 
@@ -234,7 +234,7 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         advice=advice,
         locations=places,
         details=details,
-        effects=tuple(_effect(each.change) for each in group.effects),
+        effects=tuple(effect_of(each.change) for each in group.effects),
         excuse=excuse,
         seconds=rounded(STEP_TIME, group.seconds) if is_virtual(result.target) else None,
     )
@@ -249,7 +249,7 @@ def _cost(group: _Group) -> str:
     return f", an estimated {share(group.seconds / step)} of a step"
 
 
-def _effect(change: Change) -> Effect:
+def effect_of(change: Change) -> Effect:
     message = f"{change.figure.label} {_movement(change)}"
     return Effect(change.figure.name, change.before, change.after, message)
 

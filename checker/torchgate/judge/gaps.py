@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from torchgate.judge.methods import Aligned
-from torchgate.model.baseline import Baseline
+from torchgate.judge.explain import effect_of
 from torchgate.model.fields import Severity
 from torchgate.model.names import canonical
 from torchgate.model.policy import Settings
 from torchgate.model.report import Finding, Status
 from torchgate.model.snapshot import Result
 from torchgate.rules import PROBE, RULE_OF
-from torchgate.rules.figure import BeforeAfter
+from torchgate.rules.figure import BeforeAfter, Change
 
 _LOST = (
     "What was not measured has not passed. To stop gating a figure, delete it from the baseline, "
@@ -23,9 +22,6 @@ _FAILED = (
     "What was not measured has not passed. To go on without these figures, set "
     "`severities: {probe: note}` in the policy."
 )
-# The figures that come from XLA's compiler, and one that comes from the same graphs before it.
-_COMPILED = ("aliased_inputs", "aliased_bytes", "collectives", "compiled_memory")
-_TRACED = "largest_graph"
 
 
 def unmeasured(
@@ -62,25 +58,19 @@ def _is_required(probe: str, result: Result, settings: Settings) -> bool:
     return any((settings.severity(name, RULE_OF[name].id) or "fail") == "fail" for name in own)
 
 
-def never_stored(result: Result, baseline: Baseline) -> Iterator[Finding]:
-    """Releases up to 529b215 wrote a baseline even if they could not read the compiler's dump."""
-    absent = [name for name in _COMPILED if name in result.cost and name not in baseline.cost]
-    if _TRACED in baseline.cost and len(absent) == len(_COMPILED):
-        message = f"the baseline lacks {_listed(absent)}, so they are not judged"
-        advice = "Run `torchgate update` to gate them."
-        yield Finding(result.name, result.target, PROBE, "note", message, advice=advice)
-
-
-def older_methods(aligned: Aligned) -> Iterator[Finding]:
-    result = aligned.sides.result
-    for names, outcome in (
-        (aligned.outdated, "so that is not judged"),
-        (aligned.differing, "and today's gives this step another value"),
-    ):
-        if names:
-            message = f"an older method measured the baseline's {_listed(names)}, {outcome}"
-            advice = "Run `torchgate update` to gate by today's method."
-            yield Finding(result.name, result.target, "method", "note", message, advice=advice)
+def older_methods(result: Result, changes: Sequence[Change]) -> Iterator[Finding]:
+    if changes:
+        labels = _listed(dict.fromkeys(each.figure.label for each in changes))
+        yield Finding(
+            result.name,
+            result.target,
+            "method",
+            "inconclusive",
+            f"the baseline differs in {labels}, which an older torchgate measured in another way",
+            advice="Run `torchgate update` on unchanged code, or compare with a commit, as with "
+            "`--against main`.",
+            effects=tuple(map(effect_of, changes)),
+        )
 
 
 def renamed(sides: BeforeAfter) -> Iterator[Finding]:

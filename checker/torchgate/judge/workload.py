@@ -57,7 +57,9 @@ def judge(
 
 def _estimated(case: Case) -> Estimated:
     result, old = case.result, summarise(case.base) if case.base else case.baseline
-    before = align(old, summarise(result), case).sides.before if old else {}
+    aligned = old and align(old, summarise(result), case)
+    figures = aligned.sides.before.items() if aligned else ()
+    before = {name: n for name, n in figures if aligned and name not in aligned.outdated}
     return Estimated(
         result.cost.get("step_time"),
         before.get("step_time"),
@@ -153,9 +155,8 @@ def _one_rank(case: Case) -> Iterator[Finding]:
     else:
         decided = decide(case, case.baseline)
         yield from gaps.unmeasured(case.result, decided.lost, case.settings)
-        yield from gaps.never_stored(case.result, case.baseline)
         yield from explain(decided) if decided.decisions else ()
-        yield from gaps.older_methods(decided.aligned)
+        yield from gaps.older_methods(case.result, decided.inconclusive)
         yield from gaps.renamed(decided.aligned.sides)
     yield from judgements(case, [rule for rule in RESULT_RULES if rule.by_rank])
 

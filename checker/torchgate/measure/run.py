@@ -173,8 +173,7 @@ def _prove(
     """A failure here leaves the verdict as it is."""
     for key, result in scheduler.results.items():
         try:
-            workload = scheduler.like_its_baseline(key, workloads[key])
-            proofs = blame.proofs(workload, marked[key], scheduler.baselines.get(key))
+            proofs = blame.proofs(workloads[key], marked[key], scheduler.baselines.get(key))
             scheduler.results[key] = replace(result, proofs=proofs)
         except (OSError, TorchgateError) as error:
             blame.progress.say(f"{key[1]}: no hunk could be undone: {error}")

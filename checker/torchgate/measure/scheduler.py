@@ -25,7 +25,7 @@ from torchgate.model.baseline import Baseline, Key
 from torchgate.model.policy import Policy
 from torchgate.model.snapshot import Base, Failure, Result
 from torchgate.model.units import plural
-from torchgate.model.workload import REAL_WORLD, Workload
+from torchgate.model.workload import Workload
 from torchgate.rules import times
 
 # Each such pair costs two start-ups of torch, which no workload's budget covers.
@@ -70,7 +70,6 @@ class Scheduler:
         ]
 
     def run(self, workloads: Mapping[Key, Workload]) -> None:
-        workloads = {key: self.like_its_baseline(key, each) for key, each in workloads.items()}
         for key, workload in workloads.items():
             self.results[key] = passes.blank(self.head, workload, key[0])
             is_timed = workload.timing and self.options.timing
@@ -106,21 +105,6 @@ class Scheduler:
         self._pair(timed)
         self._confirm(timed)
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
-
-    def like_its_baseline(self, key: Key, workload: Workload) -> Workload:
-        """An upgrade must not fail a workload whose baseline is of an earlier release.
-
-        That may have been recorded in a world of one, and has any phases among its steady steps.
-        """
-        if (baseline := self.baselines.get(key)) is None or self.to_store:
-            return workload
-        launches = workload.script and workload.device == "xla" and not workload.ranks
-        earlier = not REAL_WORLD.keys() <= baseline.methods.keys()
-        return replace(
-            workload,
-            world_of_one=bool(earlier and launches),
-            phase_budget=workload.phase_budget if baseline.phases else 0,
-        )
 
     def _is_stored(self, key: Key) -> bool:
         """Otherwise pairs time it, and there is no stored figure to compare with or to write."""

@@ -23,10 +23,6 @@ def combined(first: Result, second: Result) -> Result:
         unmeasured=first.unmeasured | second.unmeasured,
         skipped=first.skipped + second.skipped,
         methods=first.methods | second.methods,
-        earlier={
-            revision: first.earlier.get(revision, {}) | second.earlier.get(revision, {})
-            for revision in first.earlier | second.earlier
-        },
         overheads=first.overheads | second.overheads,
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
         fit=_fit(first.fit, second.fit),

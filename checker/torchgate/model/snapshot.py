@@ -351,7 +351,7 @@ class Result:
         field(default_factory=dict)
     )
     earlier: Annotated[
-        dict[str, dict[str, Amount]], doc("By revision: what an older method would have given.")
+        dict[str, dict[str, Amount]], doc("In stored snapshots only. Nothing reads it.")
     ] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)
     shapes_only: Annotated[bool, doc("Whether its tensors had no data.")] = False

@@ -15,8 +15,8 @@ MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_PHASE_BUDGET = 60.0
-# In `methods`: that `torch_xla.launch`, if the script calls it, runs a replica of the real world.
-REAL_WORLD = {"replicas": 2}
+# In an XLA script's `methods`: the revision of how it is launched, on which every figure depends.
+LAUNCH, LAUNCH_REVISION = "replicas", 2
 
 
 def check_name(name: object) -> None:
@@ -56,8 +56,6 @@ class Workload:
     writes: tuple[str, ...] = ()
     # Which of a script's training loops to measure, counted from 1.
     loop: int | None = None
-    # Whether `torch_xla.launch` starts one replica, as it did for baselines up to release 529b215.
-    world_of_one: bool = False
     # The virtual chip as it was named, and as the checker then found it.
     virtual: str | None = None
     chip: Chip | None = None

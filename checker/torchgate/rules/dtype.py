@@ -35,6 +35,7 @@ class Dtype(FigureRule):
         "what autocast covers and whether the op widens by itself."
     )
     figures = (Figure("wide_flops", "FLOPs in wider dtypes", "flops", "step", Tolerance(0.02)),)
+    made_from = ("flops",)
     kind = Kind.DTYPES
     explains = COSTS | TRANSFERS
     reach = Reach.ANYWHERE

@@ -31,6 +31,8 @@ class PhaseChange(Change):
 
 
 class _PhaseRule(FigureRule):
+    made_from = ("traced_flops", *(part for _, _, parts in FIGURES.values() for part in parts))
+
     def headline(self, change: Change, result: Result) -> str:
         assert isinstance(change, PhaseChange) and result.phases
         if change.index < 0:

@@ -123,6 +123,8 @@ class FigureRule(Rule):
     figures: ClassVar[tuple[Figure, ...]] = ()
     # Stored figures that it reads, but that are not judged themselves.
     reads: ClassVar[tuple[str, ...]] = ()
+    # The stored figures from which it computes its own.
+    made_from: ClassVar[tuple[str, ...]] = ()
     kind: ClassVar[Kind | None] = None
     explains: ClassVar[frozenset[Kind]] = frozenset()
     reach: ClassVar[Reach] = Reach.MOSTLY_OWN_LINES

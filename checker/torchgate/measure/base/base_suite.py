@@ -111,7 +111,7 @@ class BaseSuite:
                     shapes_only=other.shapes_only and not workload.chip,
                 )
                 timeout = self.options.timeout or other.timeout
-                return replace(other, timeout=timeout, world_of_one=workload.world_of_one)
+                return replace(other, timeout=timeout)
         failure = self.files.get(workload.file)
         return failure if isinstance(failure, Failure) else None
 

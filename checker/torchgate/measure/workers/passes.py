@@ -18,7 +18,7 @@ from torchgate.model.phases import SEARCH, with_ordinary_steps
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Failure, Location, Result, Round
 from torchgate.model.targets import is_host, runs_on_the_cpu
-from torchgate.model.workload import REAL_WORLD, Workload
+from torchgate.model.workload import LAUNCH, LAUNCH_REVISION, Workload
 
 # Tracing runs Python for every op, and may run the step once more with torch.compile off.
 TRACE_SLOWDOWN = 4
@@ -87,8 +87,8 @@ def _steps(
         request = Count(workload, target, scratch, options.trace)
         counted = worker.call(request, workload.timeout, listener.echo)
         result = replace(counted.result, at=empty.at, origin=empty.origin)
-        if workload.script and workload.device == "xla" and not workload.world_of_one:
-            result = replace(result, methods=result.methods | REAL_WORLD)
+        if workload.script and workload.device == "xla":
+            result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
         if workload.script:
             result = _with_later_loops(result, worker, workload)
         # Noting its reads slows a process down.

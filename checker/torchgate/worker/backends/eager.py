@@ -31,12 +31,6 @@ from torchgate.worker.probes.eager.optimizer_ops import OptimizerOps
 from torchgate.worker.probes.eager.saved import SavedForBackward
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.eager.traffic import Traffic
-from torchgate.worker.probes.earlier_methods import (
-    EarlierFlops,
-    EarlierMemory,
-    EarlierOpCounts,
-    EarlierSyncs,
-)
 from torchgate.worker.probes.probe import Pass, Probe
 
 # What torch.compile changes is measured with it on.
@@ -62,7 +56,6 @@ class Eager(Backend):
             return [
                 *(Dispatch, Origins, OpCounts, Flops, Storages),
                 *syncs,
-                *(EarlierOpCounts, EarlierFlops, EarlierMemory, EarlierSyncs),
                 *([] if self.runs_inductor(hints) else uncompiled),
                 *(UnfusedAttention, OptimizerOps, Growth, WorkGrowth),
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
@@ -71,7 +64,7 @@ class Eager(Backend):
         if purpose is Pass.PHASE:
             return [Dispatch, Origins, OpCounts, Flops, Storages, *syncs, Traffic]
         if purpose is Pass.RECORD:
-            return [DynamoSignals, *syncs, EarlierSyncs, RecordedCollectives]
+            return [DynamoSignals, *syncs, RecordedCollectives]
         if purpose is Pass.COUNT:
             return [DynamoSignals, PythonCalls]
         if "host_syncs" in hints.moved:

@@ -23,18 +23,9 @@ from torchgate.worker.probes.eager.attention import NonFlashAttention
 from torchgate.worker.probes.eager.growth import Growth
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.memory import Memory
-from torchgate.worker.probes.earlier_methods import (
-    EarlierFlops,
-    EarlierMemory,
-    EarlierOpCounts,
-    EarlierSyncs,
-)
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.simulate.gpu import session
 from torchgate.worker.simulate.gpu.native import gpu
-
-# No release has stored a virtual GPU's figures by an earlier method.
-_EARLIER = (EarlierFlops, EarlierMemory, EarlierOpCounts, EarlierSyncs)
 
 
 class VirtualGpu(Eager):
@@ -63,7 +54,6 @@ class VirtualGpu(Eager):
         if purpose is Pass.PHASE:
             return [*shared[:2], TracedLog, *shared[2:], Transfers, DeviceMemory, StepTime]
         instead: dict[type[Probe], Sequence[type[Probe]]] = {
-            **dict.fromkeys(_EARLIER, ()),
             Memory: (KernelLines, MemoryLines, NonFlashAttention, StepTime),
             **(
                 {Growth: (NoGrowth,), WorkGrowth: (), Constants: ()}

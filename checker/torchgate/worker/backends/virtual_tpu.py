@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from torchgate.model.messages import Hints
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
-from torchgate.worker.probes.earlier_methods import EarlierOpCounts, EarlierTracedFlops
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
@@ -17,9 +16,6 @@ from torchgate.worker.probes.tpu.step_time import StepTime
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts
 from torchgate.worker.probes.xla.graphs import dump_folder
 from torchgate.worker.simulate import virtual
-
-# No release has stored a virtual TPU's figures by an earlier method.
-_LEFT_OUT = (CompiledCosts, EarlierOpCounts, EarlierTracedFlops)
 
 
 class VirtualTpu(Xla):
@@ -37,7 +33,7 @@ class VirtualTpu(Xla):
         os.putenv("XLA_HLO_DEBUG", "1")
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
-        shared = [each for each in super().probes(purpose, hints) if each not in _LEFT_OUT]
+        shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
         if purpose is Pass.COUNT:
             return [*shared, Executions, ProgramCosts, Aliases, StepTime]
         if purpose is Pass.PHASE:

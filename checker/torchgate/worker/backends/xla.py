@@ -28,7 +28,6 @@ from torchgate.worker.probes.common.origins import LazyOrigins
 from torchgate.worker.probes.common.python_calls import PythonCalls
 from torchgate.worker.probes.common.related_lines import RelatedLines
 from torchgate.worker.probes.common.slow_warnings import SlowWarnings
-from torchgate.worker.probes.earlier_methods import EarlierOpCounts, EarlierTracedFlops
 from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.xla.counter_lines import BlockLines, CounterLines, RecordedLines
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts, GraphCosts
@@ -135,7 +134,7 @@ class Xla(Backend):
                 *((CounterSource, CounterLines) if hints.moved else ()),
                 *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops),
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
-                *(EarlierOpCounts, EarlierTracedFlops, RelatedLines),
+                RelatedLines,
             ]
         if purpose is Pass.PHASE:
             return [XlaCounters, LazyDispatch, LazyOrigins, TracedOpCounts, TracedFlops]

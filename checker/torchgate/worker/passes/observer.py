@@ -204,7 +204,6 @@ class Observer:
             elif own := measured.get(kind):
                 methods |= {name: number for name, number in kind.figures.items() if number > 1}
                 own.cost = _rounded(own.cost)
-                own.earlier = {revision: _rounded(each) for revision, each in own.earlier.items()}
                 result = combined(result, replace(Result("", ""), **vars(own)))
         return replace(
             result,

@@ -38,10 +38,6 @@ class Op(Event):
     compiled: bool
     backward: bool
     in_other_thread: bool
-    # Whether it does the work of an op on a subclass such as DTensor.
-    inside_subclass: bool
-    # For an einsum on XLA: whether it was called by another name than `torch.einsum`.
-    aliased: bool
     # The types of its tensors' devices, once a probe has asked.
     devices: set[str] | None = field(default=None, init=False)
 

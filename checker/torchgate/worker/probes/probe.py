@@ -59,7 +59,6 @@ class Measured:
     memory: tuple[Number, ...] = ()
     clues: tuple[Clue, ...] = ()
     notes: tuple[Note, ...] = ()
-    earlier: dict[str, dict[str, Number]] = field(default_factory=dict)
     overheads: dict[str, Overhead] = field(default_factory=dict)
     fit: Fit | None = None
     collectives: tuple[Collective, ...] = ()
@@ -96,7 +95,7 @@ class Probe:
 
     name: ClassVar[str]
     # Each figure that it gives, with its method's revision. Raise that whenever unchanged code
-    # can get another value. Then have `earlier_methods.py` give the older value, if it can.
+    # can get another value.
     figures: ClassVar[Mapping[str, int]] = {}
     # The probes whose events or state it reads. It runs after them, and stops if one fails.
     needs: ClassVar[tuple[type[Probe], ...]] = ()

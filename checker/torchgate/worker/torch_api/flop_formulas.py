@@ -211,8 +211,7 @@ def _all(formula: Formula, listed: str) -> dict[str, Formula]:
     return {f"aten::{name}": formula for name in listed.split()}
 
 
-# The formulas that the releases up to 529b215 had, beside torch's own.
-FIRST_FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, Formula] = {
     **_all(_product(0), "linear matmul mv dot"),
     **_all(_product(1), "addmv addmm_ baddbmm_ _addmm_activation"),
     **_all(_gradients(1, 0, 3), "linear_backward"),
@@ -221,9 +220,6 @@ FIRST_FORMULAS: dict[str, Formula] = {
     **_all(_attention(1, 5), "_scaled_dot_product_flash_attention_for_cpu_backward"),
     **_all(_fused_layer, "_native_multi_head_attention _transformer_encoder_layer_fwd"),
     **_all(_einsum, "einsum"),
-}
-FORMULAS: dict[str, Formula] = {
-    **FIRST_FORMULAS,
     **_all(_product(0), "vdot _int_mm _scaled_mm_v2 mkldnn_linear _mixed_dtypes_linear"),
     **_all(_product(0), "_weight_int8pack_mm _weight_int4pack_mm _weight_int4pack_mm_for_cpu"),
     **_all(_product(0), "_weight_int4pack_mm_with_scales_and_zeros _dyn_quant_matmul_4bit"),

@@ -45,13 +45,10 @@ SHAPED_LIKE = re.compile(r"::new_|_like$")
 # Syncs.
 INDEX = "aten::index"
 INDEXING = (INDEX, *_aten("index_put", "index_put_"))
-# These kernels read a value on cpu, where that is free, and do without on an accelerator. The
-# first pattern is that of release 529b215.
-FIRST_READS_ON_CPU_ONLY = re.compile(
-    r"::(_fused_|_foreach_|_amp_|_assert_async|fill|_?index_put|multinomial|_?embedding_bag)"
-)
+# These kernels read a value on cpu, where that is free, and do without on an accelerator.
 READS_ON_CPU_ONLY = re.compile(
-    FIRST_READS_ON_CPU_ONLY.pattern + r"|::((_scaled)?_grouped_mm|_scaled_mm|_?fake_quantize)"
+    r"::(_fused_|_foreach_|_amp_|_assert_async|fill|_?index_put|multinomial|_?embedding_bag"
+    r"|(_scaled)?_grouped_mm|_scaled_mm|_?fake_quantize)"
 )
 
 # Bytes moved. Prefixes of the ops that touch no data:

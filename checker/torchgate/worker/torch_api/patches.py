@@ -117,7 +117,6 @@ def collective(op: str) -> KernelPatch:
 
 
 # torch_xla lowers einsum without dispatching it.
-EINSUM = Patch("torch:einsum")
 NATIVE_EINSUM = Patch("torch:_VF.einsum")
 # A script's step lasts until its own sync.
 XLA_SYNC = Patch("torch_xla:_XLAC._xla_step_marker")

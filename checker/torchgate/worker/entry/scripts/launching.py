@@ -11,7 +11,7 @@ from typing import Any
 
 from torchgate.model.workload import Workload
 from torchgate.worker.errors import UserError
-from torchgate.worker.simulate import notes, xla_replica
+from torchgate.worker.simulate import xla_replica
 from torchgate.worker.simulate.tpu import replica
 from torchgate.worker.torch_api import names, patches
 
@@ -43,16 +43,11 @@ def _first_replica(
         runtime: Any = importlib.import_module("torch_xla.runtime")
         on_tpu = runtime.device_type() == "TPU"
         devices = names.XLA_TPU_DEVICES() if on_tpu else int(os.environ.get("CPU_NUM_DEVICES", 1))
-        if devices > 1 and workload.world_of_one:
-            notes.add(
-                f"it ran as a world of one, like its baseline, and not as 1 of {devices} replicas",
-                "Run `torchgate update` to gate a replica of the real world, with its collectives.",
-            )
-        elif devices > 1 and on_tpu:
+        if devices > 1 and on_tpu:
             raise UserError(
                 "it starts one process for each chip, of which only the first can be measured",
                 "Set ranks=N to the number of replicas in the whole job.",
             )
-        elif devices > 1:
+        if devices > 1:
             xla_replica.join(devices, cleanup)
     return spawn(fn, nprocs or 1, *rest, **more)

@@ -112,14 +112,13 @@ class Dispatch(Probe):
         name: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        aliased: bool = False,
     ) -> Any:
         self.observer.before_op()
         result = func(*args, **kwargs)
         # Under a trace function, the probes would take several times as long.
         if is_watched := (tracer := sys.gettrace()) in executed.TRACERS:
             sys.settrace(None)
-        op = self.describe(Op, mode, func, name, args, kwargs, result, aliased)
+        op = self.describe(Op, mode, func, name, args, kwargs, result)
         if not (
             any(map(is_fake, op.outputs)) and is_shape_inference(self.observer.hints.shapes_only)
         ):
@@ -137,7 +136,6 @@ class Dispatch(Probe):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         result: Any,
-        aliased: bool = False,
     ) -> Op:
         inputs, outputs = tensors((*args, *kwargs.values())), tensors([result])
         stack, compiled = self.place(mode)
@@ -145,8 +143,6 @@ class Dispatch(Probe):
             *(stack, func, name, args, kwargs, inputs, outputs, result, compiled),
             backward=self.current_node() is not None,
             in_other_thread=mode.probe is None,
-            inside_subclass=mode.wrappers > 0,
-            aliased=aliased,
         )
 
     def here(self) -> Stack:
@@ -185,22 +181,13 @@ class LazyDispatch(WholeOps):
 
     def install(self) -> None:
         super().install()
-        self.through_torch = False
-        patches.EINSUM.wrap(self.cleanup, self._torch_einsum)
         patches.NATIVE_EINSUM.wrap(self.cleanup, self._einsum)
 
     def dispatch(self, mode: Mode, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _as_without_mode(super().dispatch(mode, func, args, kwargs), args)
 
-    def _torch_einsum(self, einsum: Callable[..., Any], *args: Any) -> Any:
-        self.through_torch = True
-        try:
-            return einsum(*args)
-        finally:
-            self.through_torch = False
-
     def _einsum(self, einsum: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.observe(self.mode, einsum, ops.EINSUM, args, kwargs, not self.through_torch)
+        return self.observe(self.mode, einsum, ops.EINSUM, args, kwargs)
 
 
 class DispatchBesideCompile(WholeOps):
