@@ -11,7 +11,7 @@ from harness import Project
 
 from torchgate.measure.watch.polling import Changes
 from torchgate.measure.workers import progress
-from torchgate.measure.workers.files.reads import Reads
+from torchgate.measure.workers.reads import Reads
 
 MODEL = "import torch\ndef forward(x):\n    return x @ x\n"
 FIRST = "import model\n@workload(timing=False)\ndef first():\n    x = torch.ones(8, 8)\n    return lambda: model.forward(x)"

@@ -1,9 +1,11 @@
-"""A script never changes the user's files, however it ends and whatever the machine allows."""
+"""A sandboxed workload never changes the user's files, however it ends and whatever the machine allows."""
 
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from harness import ROOT, Project
@@ -69,11 +71,13 @@ def state(project):
 
 
 def command(machine, *arguments):
-    return [*map(str, MACHINES[machine]), sys.executable, "-m", "torchgate", *arguments]
+    return [*map(str, MACHINES[machine]), sys.executable, "-m", "torchgate", *map(str, arguments)]
 
 
 def profile(project, machine, *options, **more):
-    return project.run(*command(machine, "profile", *options, "--", "train.py"), **more)
+    return project.run(
+        *command(machine, "profile", "--timeout", 60, *options, "--", "train.py"), **more
+    )
 
 
 @pytest.mark.parametrize("machine", [*BOTH, "unprivileged overlay", "seccomp alone"])
@@ -82,7 +86,7 @@ def test_each_pass_sees_its_own_writes_and_the_user_sees_none(project, machine):
     done = profile(project, machine, expect=0)
     assert state(project) == before
     assert "train.py:" in done.out
-    assert ("warning" in done.err) == (machine == "seccomp alone")
+    assert "warning" not in done.err
 
 
 @pytest.mark.parametrize("machine", BOTH)
@@ -99,7 +103,11 @@ def test_nothing_changes_when_torchgate_is_stopped(project, tmp_path, machine, n
     os.mkfifo(pipe := tmp_path / "started")
     before = prepare(project, DESTRUCTIVE, f"open({str(pipe)!r}, 'w').close(); time.sleep(600)")
     # A shell's background job would inherit that SIGINT is ignored.
-    words = ["env", "--default-signal=INT", *command(machine, "profile", "train.py")]
+    words = [
+        "env",
+        "--default-signal=INT",
+        *command(machine, "profile", "--writes", pipe, "train.py"),
+    ]
     with subprocess.Popen(words, cwd=project.root) as running:
         pipe.read_text()
         saved = project.write("out/new/saved-meanwhile.txt", "mine")
@@ -118,17 +126,70 @@ def test_scripts_that_save_to_one_path_run_side_by_side(project, machine):
     assert {p: own for p, own in state(project).items() if "baselines" not in p.parts} == before
 
 
-@pytest.mark.parametrize("machine", [*BOTH, "landlock alone"])
-def test_writes_outside_the_project_are_private_or_refused_by_name(project, home, machine):
-    saved = home.write("models/best.pt", "mine")
-    prepare(project, "open(os.path.expanduser('~/models/best.pt'), 'w').write('new')")
-    env = {"HOME": str(home.root)}
-    done = profile(project, machine, env=env)
-    assert saved.read_text() == "mine"
-    assert done.code == (0 if machine == "overlay" else 3)
-    assert machine == "overlay" or (str(saved) in done.out and "--writes" in done.out)
-    profile(project, machine, "--writes", "~/models", env=env, expect=0)
-    assert saved.read_text() == "new"
+ELSEWHERE = """
+import multiprocessing, sqlite3
+for folder in map(pathlib.Path, map(os.path.expandvars, {folders})):
+    assert sorted(os.listdir(folder)) == ["checkpoint-1", "last.pt"], "an earlier pass left files"
+    torch.save(torch.ones(2), folder / "last.pt")
+    assert torch.load(folder / "last.pt").tolist() == [1, 1]
+    shutil.copytree(folder / "checkpoint-1", folder / "partial")
+    os.rename(folder / "partial", folder / "checkpoint-2")
+    os.fchmod(os.open(folder / "checkpoint-1/model.bin", os.O_RDONLY), 0o600)
+    shutil.rmtree(folder / "checkpoint-1")
+    (folder / "latest").symlink_to(folder / "checkpoint-2")
+    assert (folder / "latest/model.bin").stat().st_size == 3 << 20
+    assert (folder / "latest").resolve() == folder / "checkpoint-2"
+    sqlite3.connect(folder / "runs.db").execute("create table runs (loss)")
+    subprocess.run(f"echo child >> {{folder}}/log && grep -q child {{folder}}/log", shell=True, check=True)
+    assert sorted(os.listdir(folder)) == ["checkpoint-2", "last.pt", "latest", "log", "runs.db"]
+batches = torch.utils.data.DataLoader(torch.arange(8), 4, num_workers=1)
+assert [each.tolist() for each in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+"""
+
+
+@pytest.mark.parametrize("machine", [*BOTH, "unprivileged overlay", "seccomp alone"])
+def test_temporary_folders_shared_memory_and_caches_are_private(project, home, machine):
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as temporary,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as shared,
+    ):
+        inner = (home.root / name for name in (".cache/mine", "models", "tmp/out"))
+        folders = [Project(Path(each)) for each in (temporary, shared, *inner)]
+        for each in folders:
+            each.write("checkpoint-1/model.bin", LARGE)
+            each.write("last.pt", "mine")
+        before = list(map(state, folders))
+        named = [temporary, shared, "$HOME/.cache/mine", "$HOME/models", f"{home.root}/tmp/out"]
+        prepare(project, ELSEWHERE.format(folders=named))
+        env = {"HOME": str(home.root), "XDG_CACHE_HOME": "", "TMPDIR": str(home.root / "tmp")}
+        done = profile(project, machine, env=env, expect=0)
+        assert "warning" not in done.err and "unavailable" not in done.out
+        assert list(map(state, folders)) == before
+    assert sorted(os.listdir(home.root / ".cache")) == ["mine", "torchgate"]
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_a_function_on_a_virtual_chip_and_its_files_first_line_write_privately(project, machine):
+    project.workloads("""
+        open("imported.txt", "w").write("made up")
+
+        @workload(virtual="h100", writes="kept/")
+        def embed(device):
+            x = torch.ones(512, 512, device=device)
+            for folder in (".", "kept"):
+                torch.save((x @ x).cpu(), f"{folder}/embeddings.pt")
+            return lambda: x @ x
+    """)
+    project.run(*command(machine, "profile"), expect=0)
+    assert [each for each in project.files() if "workloads" not in each] == ["kept/embeddings.pt"]
+
+
+def test_a_library_that_writes_on_import_does_so_privately(project, home):
+    home.write("site-packages/chatty.py", "import os\nos.system('echo made > ~/settings')")
+    project.write("train.py", "import chatty\n" + SCRIPT.format(before="", during="pass"))
+    env = {"HOME": str(home.root), "PYTHONPATH": f"{home.root}/site-packages"}
+    profile(project, "overlay", env=env, expect=0)
+    assert not (home.root / "settings").exists()
 
 
 @pytest.mark.parametrize("machine", BOTH)
@@ -147,15 +208,24 @@ for words in ("status --porcelain", "describe --always --dirty", "rev-parse HEAD
 
 
 @pytest.mark.parametrize("machine", BOTH)
-def test_caches_and_chosen_paths_are_really_written(project, home, machine):
+def test_only_chosen_paths_are_really_written(project, home, machine):
     writes = """
-for path in (os.path.expanduser("~/.cache/huggingface/a"), "runs/a", "other/a"):
+for path in (os.path.expanduser("~/models/a"), "runs/a", "other/a"):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     open(path, "w").write("new")
 """
     prepare(project, writes)
-    profile(project, machine, "--writes", "runs", env={"HOME": str(home.root)}, expect=0)
-    assert (home.root / ".cache/huggingface/a").read_text() == "new"
+    profile(
+        project,
+        machine,
+        "--writes",
+        "runs",
+        "--writes",
+        "~/models",
+        env={"HOME": str(home.root)},
+        expect=0,
+    )
+    assert (home.root / "models/a").read_text() == "new"
     assert (project.root / "runs/a").read_text() == "new"
     assert not (project.root / "other").exists()
 
@@ -171,19 +241,20 @@ def test_instructions_are_counted_in_the_view_too(project):
 
 def test_landlock_alone_refuses_a_write_to_data_that_was_not_copied(project):
     before = prepare(project, "open('data.bin', 'r+b').write(b'x')")
-    done = profile(project, "landlock alone", expect=3)
+    done = profile(project, "landlock alone", "--network", "*", expect=3)
     assert state(project) == before
     assert "data.bin" in done.out and "--writes" in done.out
 
 
-def test_without_any_protection_a_script_is_warned_of_or_not_started(project):
+def test_without_protection_a_script_starts_only_if_the_risk_is_accepted(project):
     before = prepare(project, "open('log.txt', 'w').write('new')")
     done = profile(project, "nothing", expect=3)
-    assert "was not started" in done.out and "data.bin" in done.out
+    assert "was not started" in done.out and 'writes=["/"] and network=["*"]' in done.out
+    done = profile(project, "landlock alone", expect=3)
+    assert 'set network=["*"], or' in done.out
     assert state(project) == before
-    done = profile(project, "nothing", "--writes", "data.bin", "--writes", "out", expect=0)
-    assert "cannot protect any path that it names from outside" in done.err
-    assert state(project) == before
+    profile(project, "nothing", "--writes", "/", "--network", "*", expect=0)
+    assert (project.root / "log.txt").read_text() == "new"
 
 
 @pytest.mark.parametrize("machine", BOTH)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from builders import baseline_of, judge, policy, result, snapshot, told
+from builders import judge, policy, result, snapshot, told
 from harness import sources
 
 from torchgate.model.snapshot import Base, Window
@@ -237,7 +237,9 @@ def by_method(revision, flops, **fields):
         (3, 100, [("error", "probe")]),
     ],
 )
-def test_an_older_methods_figure_passes_within_tolerance_or_is_inconclusive(stored, flops, expected):
+def test_an_older_methods_figure_passes_within_tolerance_or_is_inconclusive(
+    stored, flops, expected
+):
     report = judge(by_method(stored, 100), by_method(2, flops))
     assert told(report) == expected
     assert all("torchgate update" in f.advice for f in report.findings if f.rule == "method")

@@ -17,7 +17,17 @@ from torchgate.model.chips import device_of_chip
 from torchgate.model.errors import InputError
 from torchgate.model.workload import Workload
 
-OPTIONS = ("step", "warmup", "steps", "ranks", "shapes_only", "loop", "writes", "phase_budget")
+OPTIONS = (
+    "step",
+    "warmup",
+    "steps",
+    "ranks",
+    "shapes_only",
+    "loop",
+    "writes",
+    "network",
+    "phase_budget",
+)
 options = flags.group(
     click.option(
         "--step",
@@ -34,6 +44,12 @@ options = flags.group(
         multiple=True,
         metavar="PATH",
         help="Let the script really change this file or folder. Repeatable.",
+    ),
+    click.option(
+        "--network",
+        multiple=True,
+        metavar="HOST[:PORT]",
+        help="Let the script really reach this peer. Repeatable.",
     ),
     click.option(
         "--phase-budget",

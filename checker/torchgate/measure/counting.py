@@ -9,9 +9,9 @@ from typing import TypeVar
 from torchgate.measure.base.base_suite import BaseSuite
 from torchgate.measure.options import Options
 from torchgate.measure.workers import parallel, passes
-from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
+from torchgate.measure.workers.reads import Reads
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.snapshot import Base, Failure, Result
 from torchgate.model.targets import runs_on_the_cpu

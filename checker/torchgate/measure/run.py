@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +55,8 @@ def open_launcher(
             timeout=options.timeout or DEFAULT_TIMEOUT,
             scratch=scratch,
         )
-        with Launcher(python, checkout) as launcher:
+        launcher = Launcher(python, checkout)
+        with closing(launcher.sandboxes), launcher:
             yield launcher, scratch
 
 
@@ -82,7 +83,7 @@ def measure(
             if cache
             else cleanup.enter_context(open_launcher(options))
         )
-        head.views.say = progress.say
+        head.sandboxes.say = progress.say
         edited = {}
         if repository and base_commit and options.trace and not cache:
             edited = statements.edited(

@@ -16,10 +16,10 @@ from torchgate.measure.timing import callgrind, pairing
 from torchgate.measure.timing.budget import Budget, sampling_time
 from torchgate.measure.timing.pairing import TimedWorkload, TimingError
 from torchgate.measure.workers import passes
-from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.measure.workers.progress import Progress
+from torchgate.measure.workers.reads import Reads
 from torchgate.model import stats
 from torchgate.model.baseline import Baseline, Key
 from torchgate.model.policy import Policy

@@ -8,11 +8,12 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import Fit, Note, Phases, Result, Round
 from torchgate.model.workload import Workload
-from torchgate.model.write_access import WriteAccess
 
 Reply = TypeVar("Reply")
 # Each edited statement's file, its first line and the line after its last.
 WatchedLines = tuple[tuple[str, int, int], ...]
+# Environment variables. None unsets one.
+Variables = tuple[tuple[str, str | None], ...]
 # In the scratch folder. Workers add a line of JSON for each of those statements that runs.
 EXECUTED_FILE = "executed-lines"
 
@@ -115,6 +116,13 @@ class Enter(Request[None]):
     # The repository of which `top` is a private copy, if it is one.
     original: str = ""
     watched: WatchedLines = ()
+    variables: Variables = ()
+    # In a sandbox: the file for the stacks of refused calls.
+    stacks: str = ""
+    # The private copy of the temporary folder, if it is at another path.
+    temporary: str = ""
+    # The file and first line of each statement whose errors are caught, since it uploads.
+    skipped: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,12 +135,13 @@ class Mount:
 class MountOverlays(Request[tuple[Mount, ...]]):
     """Enter a mount namespace in which all is read-only but these. The reply is what was mounted.
 
-    The changes to mount N go to `folder`/N/upper. It fails unless `required` could be private.
+    The changes to mount N go to `folder`/N/upper. It fails unless `required`, the project
+    first, could be private.
     """
 
     folder: str
     mounts: tuple[Mount, ...]
-    required: str
+    required: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -140,12 +149,11 @@ class RestrictWrites(Request[bool]):
     """Have Landlock refuse writes outside these paths. The reply is whether the kernel can."""
 
     writable: tuple[str, ...]
-    variables: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
-class ReportFileCalls(Request[bool]):
-    """Have seccomp hold each call that may change a file, until the checker has seen it.
+class HoldCalls(Request[bool]):
+    """Have seccomp hold each call that may change a file or reach a peer, for the checker to see.
 
     It comes with a socket on which to return the listener. The reply is whether the kernel can.
     """
@@ -175,9 +183,7 @@ class PreloadLibraries(Request[bool]):
     """Run import statements for all later forks. The reply is whether forking is still safe."""
 
     statements: tuple[str, ...]
-    variables: tuple[tuple[str, str], ...]
-    # Where the imports may write, if they are a script's. Any other write makes the reply False.
-    access: WriteAccess | None = None
+    variables: Variables
 
 
 @dataclass(frozen=True)

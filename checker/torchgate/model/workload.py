@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torchgate.model.chips import MAX_GPUS_IN_A_HOST, Chip, device_of_chip
+from torchgate.model.peers import Peer
 from torchgate.model.targets import TPU_DEVICES
 
 MAX_NAME = 200
@@ -52,8 +53,9 @@ class Workload:
     script: tuple[str, ...] = ()
     # The function whose calls end a script's steps, if its optimizer's steps do not.
     step: str = ""
-    # The paths that a script may really change.
+    # In the sandbox: the paths that it may really change, and the peers that it may reach.
     writes: tuple[str, ...] = ()
+    network: tuple[str, ...] = ()
     # Which of a script's training loops to measure, counted from 1.
     loop: int | None = None
     # The virtual chip as it was named, and as the checker then found it.
@@ -100,6 +102,8 @@ class Workload:
             check_count("loop", self.loop, 1)
         if not all(path and "\0" not in path for path in self.writes):
             raise ValueError(f"writes must list paths, not {list(self.writes)!r}")
+        for peer in self.network:
+            Peer.parse(peer)
         if self.script and not self.warmup:
             raise ValueError("a script needs a warmup of at least 1, which holds its set-up")
 
@@ -117,6 +121,15 @@ class Workload:
             )
         if self.shapes_only:
             raise ValueError("leave out shapes_only, since a virtual chip holds no large tensor")
+
+    @property
+    def label(self) -> str:
+        """Tells it from the suite's other workloads."""
+        return f"{self.device} {self.virtual} {self.name}"
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return bool(self.script or self.virtual)
 
     @property
     def local_devices(self) -> int:

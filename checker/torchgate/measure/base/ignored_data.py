@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchgate.measure.repo.git import Repository
-from torchgate.measure.repo.project_files import is_environment
-from torchgate.measure.workers.files.link_tree import MAX_BYTES, MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from torchgate.sandbox.access import is_environment
+from torchgate.sandbox.link_tree import MAX_BYTES, MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 
 _CODE = re.compile(
     r".*\.(py[cdiowx]?|pxd|ipynb|sh|so(\.\d+)*|[oa]|dylib|dll|whl|egg|egg-link|pt2"

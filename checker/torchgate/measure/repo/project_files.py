@@ -6,11 +6,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchgate.sandbox.access import is_environment
+
 _FOREIGN = {"__pycache__", "node_modules", "site-packages"}
-
-
-def is_environment(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for name in ("pyvenv.cfg", "conda-meta"))
 
 
 def files(root: Path) -> Iterator[str]:

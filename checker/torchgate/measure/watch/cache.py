@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
+from torchgate.measure.workers.reads import Reads
 from torchgate.model.baseline import Key
 from torchgate.model.snapshot import Result
 from torchgate.model.workload import Workload

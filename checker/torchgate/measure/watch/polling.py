@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from torchgate.measure.repo import project_files
-from torchgate.measure.workers.files.reads import EDITORS_OWN, Reads, Stamp, stamp
-from torchgate.model.write_access import inside
+from torchgate.measure.workers.reads import EDITORS_OWN, Reads, Stamp, stamp
+from torchgate.model.paths import inside
 
 POLL_SECONDS = 0.1
 # An editor saves in several steps, and a checkout writes many files.

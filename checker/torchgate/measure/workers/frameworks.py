@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchgate.estimate import chips
 from torchgate.measure.options import Options
+from torchgate.measure.workers.process import BOOT, WorkerError
 from torchgate.model.chips import Chip, device_of_chip
+from torchgate.model.snapshot import Failure
 from torchgate.model.targets import framework_of
 from torchgate.model.workload import Workload
+from torchgate.virtual.building import BuildError
+from torchgate.virtual.cuda import launcher as virtual_gpu
+from torchgate.virtual.xla import launcher as virtual_tpu
 
 
 @dataclass(frozen=True)
@@ -30,8 +38,33 @@ class Framework:
     def on(chip: Chip, count: int = 1) -> Framework:
         return Framework(chip.device, chip, 0 if chip.tpu else count)
 
+    def variables(
+        self, python: Sequence[str], environ: Mapping[str, str], root: Path, scratch: str
+    ) -> dict[str, str]:
+        """Those that describe its virtual chip."""
+        if not (self.chip and self.chip.tpu):
+            return virtual_gpu.describing(self.chip, self.gpus) if self.chip else {}
+        with _explaining("TPU"):
+            return virtual_tpu.variables(self.chip, python, str(BOOT), environ, root, scratch)
+
 
 TORCH = Framework()
+
+
+def virtual_gpu_variables(
+    python: Sequence[str], environ: Mapping[str, str], root: Path, scratch: str
+) -> dict[str, str]:
+    with _explaining("GPU"):
+        return virtual_gpu.preloading(python, environ, root, scratch)
+
+
+@contextmanager
+def _explaining(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except BuildError as error:
+        message = f"the virtual {kind} cannot start: {error.problem}"
+        raise WorkerError(Failure(message, error.advice, error.output)) from None
 
 
 def likely(text: str, options: Options) -> list[Framework]:

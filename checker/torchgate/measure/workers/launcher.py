@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,14 +19,11 @@ from typing import Any, TypeVar
 
 from torchgate.measure.options import Options
 from torchgate.measure.workers import busy_tpu, frameworks, libraries
-from torchgate.measure.workers.files.access import for_script
-from torchgate.measure.workers.files.link_tree import LinkTree
-from torchgate.measure.workers.files.reads import Reads
-from torchgate.measure.workers.files.supervisor import Handler, supervise
-from torchgate.measure.workers.files.view import Views
 from torchgate.measure.workers.fork_parents import Parents
 from torchgate.measure.workers.frameworks import TORCH, Framework
-from torchgate.measure.workers.process import BOOT, Echo, Worker, WorkerError
+from torchgate.measure.workers.process import Echo, Worker, WorkerError
+from torchgate.measure.workers.reads import Reads
+from torchgate.measure.workers.sandboxes import Sandboxes, supervise
 from torchgate.model.messages import (
     Enter,
     Load,
@@ -33,16 +31,14 @@ from torchgate.model.messages import (
     Preload,
     PreloadLibraries,
     Restart,
+    Variables,
     WatchedLines,
 )
-from torchgate.model.scripts import variables_for
-from torchgate.model.snapshot import Failure
 from torchgate.model.targets import TPU_DEVICES, framework_of
-from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
-from torchgate.model.write_access import WriteAccess
-from torchgate.virtual.building import BuildError
-from torchgate.virtual.cuda import launcher as virtual_gpu
-from torchgate.virtual.xla import launcher as virtual_tpu
+from torchgate.model.workload import DEFAULT_TIMEOUT, MAX_NAME, Workload
+from torchgate.sandbox import uploads
+from torchgate.sandbox.link_tree import copy_linked_data
+from torchgate.sandbox.supervisor import Handler
 
 T = TypeVar("T")
 Env = tuple[tuple[str, str], ...]
@@ -83,7 +79,11 @@ class Launcher:
         self.python = python
         self.checkout = checkout
         self.sibling = sibling if sibling and sibling.python == python else None
-        self.views: Views = sibling.views if sibling else Views()
+        self.sandboxes: Sandboxes = (
+            sibling.sandboxes if sibling else Sandboxes(python.environ, python.scratch)
+        )
+        # By a workload's label: the statements whose refused uploads would end its run.
+        self.skipped: dict[str, set[tuple[str, int]]] = defaultdict(set)
         self.torch_is_own = False
         self.stages: dict[tuple[Any, ...], Worker | WorkerError] = {}
         self.libraries = Parents()
@@ -101,7 +101,7 @@ class Launcher:
 
     def like(self, python: Python, sibling: Launcher | None = None) -> Launcher:
         other = Launcher(python, self.checkout, sibling)
-        other.code, other.views = self.code, self.views
+        other.code, other.sandboxes, other.skipped = self.code, self.sandboxes, self.skipped
         return other
 
     def ready(self, options: Options, files: Sequence[str] = ()) -> None:
@@ -129,6 +129,10 @@ class Launcher:
         except WorkerError as error:
             broken, framework = error, TORCH
         try:
+            if framework.chip:  # Its first line may already write made-up values.
+                unknown = Workload(file[-MAX_NAME:], file, 1)
+                with self._sandboxed_job(unknown, framework, best_effort=True) as sandboxed:
+                    return list(sandboxed.call(Load(file), self.python.timeout, echo).workloads)
             self.files.make_room()
             worker, workloads = self._load((), framework, file, (), echo)
             self.files.put(((), framework, file, ()), worker)
@@ -171,14 +175,32 @@ class Launcher:
         action: Callable[[Worker], T],
         timed: bool = False,
         reads: Reads | None = None,
+        private: bool = False,
+        is_cut_short: Callable[[T], bool] = lambda _: False,
     ) -> T:
-        """Do something in a job, and again in another for as long as a TPU's chips are busy."""
+        """Do something in a job. Start another while a TPU is busy, or past a refused upload."""
 
         def attempt() -> T:
-            with self.job(workload, timed, reads) as worker:
-                return action(worker)
+            while True:
+                with self.job(workload, timed, reads, private) as worker:
+                    try:
+                        outcome = action(worker)
+                    except WorkerError:
+                        if self._skip_uploads(workload, worker, timed or private):
+                            continue
+                        raise
+                    if not (is_cut_short(outcome) and self._skip_uploads(workload, worker, True)):
+                        return outcome
 
         return busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
+
+    def _skip_uploads(self, workload: Workload, worker: Worker, is_late: bool) -> bool:
+        """Returns whether there are any more to skip."""
+        stacks = (each.stack for each in worker.refusals.read() if each.is_peer)
+        found = (uploads.statement_to_skip(self.checkout.root, each, is_late) for each in stacks)
+        new = {(at.file, at.line) for at in found if at} - self.skipped[workload.label]
+        self.skipped[workload.label] |= new
+        return bool(new)
 
     def job(
         self,
@@ -190,16 +212,15 @@ class Launcher:
         """A new process with cold caches. One that is `timed` inherits the imports in `ahead`.
 
         `reads` gets every file that the process reads, from the first line of the user's code.
-        A script's writes are private, and with `private` so are a function's.
+        With `private`, any function runs in the sandbox too.
         """
         env = tuple(sorted(workload.env.items()))
         ahead = self.ahead.get((workload.name, workload.device), ()) if timed else ()
-        if workload.script or private:
-            worker = self._private_job(workload, env, ahead, reads)
+        if workload.is_sandboxed or private:
+            worker = self._sandboxed_job(workload, Framework.of(workload), ahead, reads)
         else:
             worker = self._function_job(workload, env, ahead, reads)
-        known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
-        worker.exits_cleanly = not workload.chip and known.get((env, workload.device)) == "TPU"
+        worker.exits_cleanly = self._real_platform(workload) == "TPU"
         worker.guards_host_memory = workload.chip is not None
         return worker
 
@@ -214,37 +235,52 @@ class Launcher:
                 return loaded.fork(root)
             return self._fork_for_file(*key, reads)
 
-    def _private_job(
-        self, workload: Workload, env: Env, ahead: Imports, reads: Reads | None
+    def _real_platform(self, workload: Workload) -> str:
+        """Empty for cpu and for a virtual chip."""
+        known = self.sibling.platforms | self.platforms if self.sibling else self.platforms
+        found = known.get((tuple(sorted(workload.env.items())), workload.device))
+        return found if isinstance(found, str) and not workload.chip else ""
+
+    def _sandboxed_job(
+        self,
+        workload: Workload,
+        framework: Framework,
+        ahead: Imports = (),
+        reads: Reads | None = None,
+        best_effort: bool = False,
     ) -> Worker:
-        own, python, framework = self.checkout, self.python, Framework.of(workload)
+        own, python, env = self.checkout, self.python, tuple(sorted(workload.env.items()))
         environ = {**python.environ, **workload.env}
         checkouts = list(filter(None, (own.top, own.other)))
-        access = for_script(own.root, checkouts, workload.writes, environ, python.scratch)
-        imports, variables = libraries.of_file(own.root, own.root / workload.file), Env()
+        allowed = self.sandboxes.permissions(
+            workload, own.root, checkouts, environ, self._real_platform(workload)
+        )
+        variables = self.sandboxes.variables(workload, environ, allowed.is_offline)
+        imports = libraries.of_file(own.root, own.root / workload.file)
         if workload.script:
             imports = libraries.of_script(own.root, workload.script) + ahead
-            variables = tuple(variables_for(workload).items())
 
-        def fork() -> Worker:
-            if python.wrapper:  # valgrind does not know the system calls that make a view.
+        def fork(reads_too: bool | None) -> Worker:
+            if python.wrapper:  # valgrind does not know the system calls that make a sandbox.
                 return Worker.start(python.command, environ, own.root)
+            wanted = () if reads_too is None else imports
             with self.lock:
-                return self._libraries(env, framework, imports, variables, access).fork(own.root)
+                return self._libraries(env, framework, wanted, variables, reads_too).fork(own.root)
 
-        label = f"{workload.device} {workload.virtual} {workload.name}"
-        name = uuid.uuid5(uuid.UUID(self.code), label).hex[:16]
-        on_read = partial(reads.note, may_write=access.allows) if reads else None
-        worker, view = self.views.start(fork, self._entry(), access, name, on_read)
+        name = uuid.uuid5(uuid.UUID(self.code), workload.label).hex[:16]
+        on_read = partial(reads.note, may_write=allowed.files.allows) if reads else None
+        skipped = tuple(self.skipped[workload.label])
+        entry = replace(self._entry(), variables=variables, skipped=skipped)
+        worker, entry = self.sandboxes.start(fork, entry, allowed, name, on_read, best_effort)
         with ExitStack() as on_failure:
             on_failure.enter_context(worker)
             if reads:
-                reads.complete &= view.supervised
+                reads.complete &= worker.supervisor is not None
             if python.wrapper:
                 worker.call(Restart((*python.wrapper, *python.command)), IMPORT_SECONDS)
-                worker.call(view.checkout, IMPORT_SECONDS)
-                for each in dict.fromkeys((TORCH, framework)):
-                    self._preload(worker, each)
+            worker.call(entry, IMPORT_SECONDS)
+            for each in dict.fromkeys((TORCH, framework)) if python.wrapper else ():
+                self._preload(worker, each)
             on_failure.pop_all()
         return worker
 
@@ -257,9 +293,7 @@ class Launcher:
         worker = self._libraries(env, framework, imports).fork(own.root)
         handlers: list[Handler] = [reads.note] if reads else []
         if own.has_links:
-            # A write through a link to the user's data goes to a copy. Others are as on the head.
-            tree = LinkTree(str(own.top), lambda path: path.startswith("/dev/"), [])
-            handlers.append(tree.copy_linked)
+            handlers.append(partial(copy_linked_data, str(own.top)))
         supervised = bool(handlers) and supervise(worker, handlers, reads_too=bool(reads))
         if reads:
             reads.complete &= supervised
@@ -268,6 +302,7 @@ class Launcher:
     def forget_files(self) -> None:
         """After an edit: keep only what has imported none of the user's code."""
         self.code = uuid.uuid4().hex
+        self.skipped.clear()
         self.files.close()
         if self.torch_is_own:
             self.close()
@@ -308,21 +343,25 @@ class Launcher:
         env: Env,
         framework: Framework,
         statements: Imports,
-        variables: Env = (),
-        access: WriteAccess | None = None,
+        variables: Variables = (),
+        reads_too: bool | None = None,
     ) -> Worker:
+        """`reads_too` is given for the sandbox. Imports that write or connect are left to it."""
         parent = self._framework(env, framework)
 
         def start() -> Worker | None:
             with ExitStack() as cleanup, suppress(WorkerError):  # The file will fail the same way.
                 worker = cleanup.enter_context(parent.fork(self.checkout.root))
-                request = PreloadLibraries(statements, variables, access)
-                if worker.call(request, self.python.timeout):
+                if (
+                    (reads_too is None or self.sandboxes.guard_imports(worker, reads_too))
+                    and worker.call(PreloadLibraries(statements, variables), self.python.timeout)
+                    and not worker.refusals.read()
+                ):
                     cleanup.pop_all()
                     return worker
             return None
 
-        key = env, framework, statements, variables, access is None
+        key = env, framework, statements, variables, reads_too
         return (self.libraries.get(key, start) if statements else None) or parent
 
     def _stage(
@@ -351,10 +390,9 @@ class Launcher:
         def start() -> Worker:
             environ = {**self.python.environ, **dict(env)}
             if virtual:
-                with _explaining("GPU"):
-                    environ |= virtual_gpu.preloading(
-                        self.python.command, environ, self.checkout.root, self.python.scratch
-                    )
+                environ |= frameworks.virtual_gpu_variables(
+                    self.python.command, environ, self.checkout.root, self.python.scratch
+                )
             command = *self.python.wrapper, *self.python.command
             return Worker.start(command, environ, self.checkout.root)
 
@@ -363,15 +401,6 @@ class Launcher:
             self.torch_is_own = self._preload(worker, TORCH)
 
         return self._stage((env, virtual), start, prepare)
-
-    def _chip_variables(self, framework: Framework) -> dict[str, str]:
-        python, chip = self.python, framework.chip
-        if not (chip and chip.tpu):
-            return virtual_gpu.describing(chip, framework.gpus) if chip else {}
-        with _explaining("TPU"):
-            return virtual_tpu.variables(
-                chip, python.command, str(BOOT), python.environ, self.checkout.root, python.scratch
-            )
 
     def _framework(self, env: Env, framework: Framework) -> Worker:
         def start() -> Worker:
@@ -399,7 +428,9 @@ class Launcher:
         return Enter(*folders, own.src_first, self.python.scratch, watched=own.watched)
 
     def _preload(self, worker: Worker, framework: Framework) -> bool:
-        variables = tuple(self._chip_variables(framework).items())
+        python = self.python
+        place = python.command, python.environ, self.checkout.root, python.scratch
+        variables = tuple(framework.variables(*place).items())
         request = Preload(framework.device, str(self.checkout.top), self.python.probes, variables)
         try:
             return worker.call(request, IMPORT_SECONDS)
@@ -409,12 +440,3 @@ class Launcher:
             message = f"importing torch for {framework.device} {error.failure.message}"
             advice = "Install torch and torch_xla in matching versions."
             raise WorkerError(replace(error.failure, message=message, advice=advice)) from None
-
-
-@contextmanager
-def _explaining(kind: str) -> Iterator[None]:
-    try:
-        yield
-    except BuildError as error:
-        message = f"the virtual {kind} cannot start: {error.problem}"
-        raise WorkerError(Failure(message, error.advice, error.output)) from None

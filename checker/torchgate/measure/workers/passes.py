@@ -9,9 +9,9 @@ from functools import partial
 
 from torchgate.measure.options import ROUND_SECONDS, Options
 from torchgate.measure.workers import phases
-from torchgate.measure.workers.files.reads import Reads
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
+from torchgate.measure.workers.reads import Reads
 from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
 from torchgate.model.passes import combined
 from torchgate.model.phases import SEARCH, with_ordinary_steps

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchgate.measure.workers import busy_tpu
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
-from torchgate.model.messages import Counted, Searched, SearchPhases
+from torchgate.model.messages import Counted, SearchPhases
 from torchgate.model.phases import SEARCH
 from torchgate.model.snapshot import Phases, Result
-from torchgate.model.targets import TPU_DEVICES
 from torchgate.model.workload import Workload
 
 
@@ -21,18 +19,25 @@ def with_phases(
     if not (workload.script or counted.tests_remainders):
         return replace(result, phases=Phases()), ()
 
-    def attempt() -> Searched:
-        with launcher.job(replace(workload, writes=()), private=True) as worker:
-            return worker.call(SearchPhases(workload, result.cost), timeout)
-
     try:
-        found = busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
+        found = launcher.run(
+            replace(workload, writes=()),
+            lambda worker: worker.call(SearchPhases(workload, result.cost), timeout),
+            private=True,
+            is_cut_short=lambda searched: any(each.partial for each in searched.phases.found),
+        )
     except WorkerError as error:
-        reason = f"as it ran on, the workload {error.failure.message}"
+        reason = (
+            f"as it ran on, the workload {error.failure.message}. {error.failure.advice}".rstrip(
+                ". "
+            )
+        )
         unavailable = result.unavailable | {SEARCH: reason}
         unmeasured = result.unmeasured | {SEARCH: SEARCH}
         # This machine cannot keep its writes private, or hold its checkpoint.
         is_refused = error.failure.kind in ("permission-denied", "unprotected", "host-full")
+        # Only this pass runs such a function in the sandbox.
+        is_refused |= bool(error.failure.subject) and not workload.is_sandboxed
         skipped = (*result.skipped, *[SEARCH] * is_refused)
         return replace(result, unavailable=unavailable, unmeasured=unmeasured, skipped=skipped), ()
     # A phase is counted with torch.compile off, when it may need more than it really does.

@@ -20,8 +20,10 @@ import msgspec
 
 from torchgate.measure.workers import host_memory
 from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
-from torchgate.model.snapshot import Failure, FailureKind, Location
+from torchgate.model.snapshot import Failure, FailureKind
 from torchgate.model.units import amount
+from torchgate.sandbox.refusals import Refusal, Refusals, user_frames
+from torchgate.sandbox.supervisor import Supervisor
 from torchgate.worker.process import channel
 from torchgate.worker.process.channel import Channel
 
@@ -31,7 +33,6 @@ MAX_OUTPUT = 8 << 20
 MAX_SHOWN = 16 << 10
 TAIL = 4000
 HOUSEKEEPING_SECONDS = 120
-_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 # How native code such as libtpu gives its reason, before a stack dump that may be long.
 _FATAL = re.compile(rb"^(?:F\d{4} [^\]\n]*\] |  what\(\): +|ERROR: (?=.*flag))(.+)", re.MULTILINE)
 # libtpu gives no error code, so busy chips are known by the kernel's words or by its own.
@@ -67,13 +68,11 @@ class Worker:
         self.channel = Channel(connection)
         self.output = output
         self.pid = pid
-        # The project, and then any private copy of it.
-        self.roots = [str(root)]
         # Runs once the process has ended.
         self.cleanup = ExitStack()
-        self.refused_writes: list[str] = []
-        # Whether Landlock refuses writes without the checker hearing of them.
-        self.refuses_unseen = False
+        self.refusals = Refusals(pid, [str(root)])
+        # What reviews its system calls, and so its forks', if anything does.
+        self.supervisor: Supervisor | None = None
         self._end = end
         self.status: int | None = None
         self.busy = False
@@ -127,7 +126,9 @@ class Worker:
         finally:
             theirs.close()
             os.close(write_end)
-        return Worker(ours, output, pid, lambda: self._reap(pid), root)
+        child = Worker(ours, output, pid, lambda: self._reap(pid), root)
+        child.supervisor = self.supervisor
+        return child
 
     def call(
         self,
@@ -173,22 +174,13 @@ class Worker:
                 self.cleanup.close()
         return self.status
 
-    def refusal(self) -> str:
-        """Words about the last refused write, if any. Python can do without its bytecode."""
-        paths = [path for path in self.refused_writes if "__pycache__" not in path]
-        return (
-            f"the script was not allowed to change {paths[-1]}. To let it, name that path or its "
-            "folder in writes=[...] or --writes."
-            if paths
-            else ""
-        )
-
     def _error(self, failure: Failure) -> WorkerError:
-        if self.refuses_unseen and failure.kind == "permission-denied":
-            self.refused_writes.append(failure.subject)
-        if refusal := self.refusal():
-            failure = replace(failure, advice=f"{failure.advice} T{refusal[1:]}".strip())
-        return WorkerError(failure)
+        refused = self.refusals.shown()
+        if failure.kind == "permission-denied" and self.refusals.stacks and not self.supervisor:
+            refused = [Refusal(failure.subject, is_peer=False)]  # Landlock tells nobody.
+        advice = " ".join((failure.advice, *map(str, refused))).strip()
+        subject = failure.subject or (refused[0].subject if refused else "")
+        return WorkerError(replace(failure, advice=advice, subject=subject))
 
     def __enter__(self) -> Worker:
         return self
@@ -283,17 +275,10 @@ class Worker:
 
     def _failure(self, kind: FailureKind, message: str, advice: str = "") -> WorkerError:
         text = self.tail.decode(errors="replace")
-        own = [
-            Location(str(Path(file).relative_to(root)), int(line), function)
-            for file, line, function in _FRAME.findall(text)
-            for root in self.roots
-            if Path(file).is_relative_to(root)
-            and not Path(file).is_relative_to(WORKER)
-            and "site-packages" not in file
-        ]
+        own = user_frames(text, self.refusals.roots)
         lines = [line for line in text.splitlines() if str(WORKER) not in line]
         detail = "\n".join(line[:300] for line in lines if not line.startswith("Extension modules"))
-        return self._error(Failure(message, advice, detail.strip()[-TAIL:], tuple(own[:3]), kind))
+        return self._error(Failure(message, advice, detail.strip()[-TAIL:], own[:3], kind))
 
 
 def _running_program(pid: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -61,10 +60,6 @@ def preloading(
         "LD_PRELOAD": first("LD_PRELOAD", records.DRIVER),
         "LD_LIBRARY_PATH": first("LD_LIBRARY_PATH", folder),
         "TRITON_LIBCUDA_PATH": str(folder),
-        # What an autotuner chose here must not reach a real GPU through the user's own cache.
-        "TRITON_CACHE_DIR": os.path.join(
-            folder.parent if os.access(folder.parent, os.W_OK) else scratch, "triton"
-        ),
         # Asking whether there is a GPU then leaves the process free to fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }

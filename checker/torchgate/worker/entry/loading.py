@@ -9,15 +9,11 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torchgate.model.messages import Load, Loaded, OpenDevice, Preload, PreloadLibraries
-from torchgate.model.syscalls import WRITING_FLAGS
-from torchgate.model.write_access import WriteAccess
 from torchgate.worker.entry import registry
 from torchgate.worker.lines import executed, frames
 from torchgate.worker.passes.stepping import seed
@@ -26,12 +22,6 @@ from torchgate.worker.torch_api import names
 
 # Whether forks could use no GPU even before the workload's file, as after importing torch_xla.
 _poisoned = False
-# Python's audit events that change a file, with the arguments that name it.
-_WRITING_EVENTS = {
-    **dict.fromkeys(("open", "os.mkdir", "os.remove", "os.rmdir", "os.truncate"), slice(1)),
-    **dict.fromkeys(("os.chmod", "os.utime", "shutil.rmtree", "sqlite3.connect"), slice(1)),
-    **dict.fromkeys(("os.rename", "os.link", "os.symlink"), slice(2)),
-}
 
 
 def preload(request: Preload) -> bool:
@@ -64,14 +54,16 @@ def preload_libraries(request: PreloadLibraries) -> bool:
 
     global _poisoned
     threads, own = _threads(), checkout.own_modules()
-    os.environ |= request.variables
-    with _refusing_writes(request.access) as refused:
-        for statement in itertools.takewhile(_is_installed, request.statements):
-            exec(statement, {})
+    checkout.set_variables(request.variables)
+    # The real temporary folder is out of bounds, and what a library keeps there serves each fork.
+    tempfile.tempdir = checkout.scratch()
+    for statement in itertools.takewhile(_is_installed, request.statements):
+        exec(statement, {})
+    tempfile.tempdir = None
     # Many libraries ask whether there is a GPU, which harms nothing where there is none.
     _poisoned |= forks_are_poisoned() and not sys.modules["torch"].accelerator.is_available()
     gc.freeze()
-    return not refused and checkout.own_modules() == own and _can_fork(threads)
+    return checkout.own_modules() == own and _can_fork(threads)
 
 
 def _is_installed(statement: str) -> bool:
@@ -82,32 +74,6 @@ def _is_installed(statement: str) -> bool:
         if module not in sys.modules and not any(map(frames.is_installed, places)):
             return False
     return True
-
-
-@contextmanager
-def _refusing_writes(access: WriteAccess | None) -> Iterator[list[str]]:
-    """A library that writes on import is left to the script, which has a private view."""
-    refused: list[str] = []
-    active = True
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if not active or event not in _WRITING_EVENTS:
-            return
-        if event == "open" and not arguments[2] & WRITING_FLAGS:
-            return
-        for name in arguments[_WRITING_EVENTS[event]]:
-            path = "" if isinstance(name, int) else os.path.realpath(os.fsdecode(name))
-            harmless = "__pycache__" in path or (event == "os.mkdir" and os.path.isdir(path))
-            if path and not harmless and access and not access.allows(path):
-                refused.append(path)
-                raise PermissionError(path)
-
-    if access:
-        sys.addaudithook(audit)
-    try:
-        yield refused
-    finally:
-        active = False
 
 
 def load(request: Load) -> Loaded:

@@ -49,6 +49,8 @@ def workload(
     shapes_only: bool = ...,
     virtual: str | None = ...,
     phase_budget: float = ...,
+    writes: _Path | Iterable[_Path] = ...,
+    network: str | Iterable[str] = ...,
 ) -> Callable[[Setup], Setup]: ...
 def workload(
     setup: Any = None,
@@ -67,11 +69,16 @@ def workload(
     shapes_only: bool = False,
     virtual: str | None = None,
     phase_budget: float = DEFAULT_PHASE_BUDGET,
+    writes: _Path | Iterable[_Path] = (),
+    network: str | Iterable[str] = (),
 ) -> Any:
     """Declare `setup(device, **params)`, which returns the step to measure.
 
     docs/workloads.md describes each option. The function is returned unchanged.
     """
+    listed = [writes] if isinstance(writes, str | os.PathLike) else writes or ()
+    paths = tuple(os.fspath(each) for each in listed)
+    peers = (network,) if isinstance(network, str) else tuple(network or ())
 
     def declare(function: Setup) -> Setup:
         if not callable(function):
@@ -99,6 +106,8 @@ def workload(
                 shapes_only=bool(shapes_only),
                 virtual=virtual,
                 phase_budget=phase_budget,
+                writes=paths,
+                network=peers,
             )
             if isinstance(function, _Script):
                 definition = replace(definition, script=function(**arguments), **function.options)
@@ -114,20 +123,17 @@ def script(
     /,
     *,
     step: str | None = None,
-    writes: _Path | Iterable[_Path] = (),
     loop: int | None = None,
     **options: Any,
 ) -> None:
     """Declare a script, as it is typed after `python`, with any of `workload`'s options.
 
     A step ends at each optimizer step, or else at each call of `step`, "package.module:function".
-    `loop` picks one of several training loops. Its writes are private, but for those to `writes`.
+    `loop` picks one of several training loops.
     """
     if unknown := options.keys() - inspect.signature(workload).parameters.keys():
         raise TypeError(f"script() has no option {min(unknown)!r}")
-    paths = [writes] if isinstance(writes, str | os.PathLike) else writes or ()
-    own = {"step": step or "", "writes": tuple(os.fspath(each) for each in paths), "loop": loop}
-    workload(**options)(_Script(scripts.words_of(command), own))
+    workload(**options)(_Script(scripts.words_of(command), {"step": step or "", "loop": loop}))
 
 
 @dataclass(frozen=True)

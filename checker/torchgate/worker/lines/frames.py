@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
+from torchgate.model.paths import inside
 from torchgate.model.snapshot import Location
 from torchgate.model.units import amount
-from torchgate.model.write_access import inside
 from torchgate.worker.lines import modules
 from torchgate.worker.torch_api.names import MODULE_CALL, OPTIMIZER_STEP
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import ast
+import faulthandler
 import importlib
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from torchgate.model.messages import Enter
-from torchgate.model.write_access import inside
+from torchgate.model.messages import Enter, Variables
+from torchgate.model.paths import inside
+from torchgate.sandbox import refusals, uploads
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import executed, frames
 from torchgate.worker.process import environment
@@ -27,7 +32,7 @@ class SourceLoader(SourceFileLoader):
     """Ignores bytecode, which misses an edit that keeps a file's size within one second."""
 
     def get_code(self, fullname: str) -> Any:
-        return self.source_to_code(self.get_data(self.path), self.path)
+        return compile(parse(self.path), self.path, "exec", dont_inherit=True)
 
 
 class Finder:
@@ -87,13 +92,18 @@ def own_copy(path: str) -> str:
     return Finder(entered()).moved(path)
 
 
-def in_private_copy(argument: str) -> str:
-    """An argument such as --out=/home/me/project/out, pointed at the copy if this is one."""
-    option, equals, path = argument.rpartition("=")
-    original = entered().original
-    if original and inside(path, original):
-        return f"{option}{equals}{entered().top}{path.removeprefix(original)}"
-    return argument
+def parse(path: str) -> ast.Module:
+    """One of the user's files, as it is to run."""
+    tree = ast.parse(Path(path).read_bytes(), path)
+    lines = [line for file, line in entered().skipped if file == frames.relative(path)]
+    return uploads.Catching(lines).visit(tree) if lines else tree
+
+
+def set_variables(variables: Variables) -> None:
+    for name, value in variables:
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
 
 
 def enter(request: Enter) -> None:
@@ -101,6 +111,13 @@ def enter(request: Enter) -> None:
     _entered, root = request, request.root
     os.chdir(root)
     os.environ["PWD"] = root
+    set_variables(request.variables)
+    if request.temporary:  # Sockets are made there, whose paths must be short.
+        os.environ["TMPDIR"] = f"/proc/{os.getpid()}/fd/{os.open(request.temporary, os.O_RDONLY)}"
+    if request.stacks:
+        tempfile.tempdir = None
+        log = os.open(request.stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.register(refusals.STACK_SIGNAL, log, all_threads=False)
     frames.set_project(root, request.top)
     frames.set_original(request.original, request.top)
     executed.expect(request.watched, request.scratch)

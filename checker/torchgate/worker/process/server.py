@@ -18,6 +18,7 @@ from typing import Any
 
 from torchgate.model import messages
 from torchgate.model.snapshot import Failure
+from torchgate.sandbox import seccomp
 from torchgate.virtual.cuda.records import FOLDER_VARIABLE
 from torchgate.worker.errors import VIRTUAL_ADVICE, UserError
 from torchgate.worker.lines import frames
@@ -27,24 +28,23 @@ from torchgate.worker.torch_api import names
 
 # Imported on first use, since most of these need torch and the checkout to be in place.
 HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
-    messages.Enter: ("process.checkout", "enter"),
-    messages.Exit: ("process.descendants", "exit_cleanly"),
-    messages.Shell: ("process.descendants", "run_shell"),
-    messages.MountOverlays: ("process.overlay", "mount"),
-    messages.RestrictWrites: ("process.landlock", "restrict"),
-    messages.ReportFileCalls: ("process.seccomp", "report_file_calls"),
-    messages.Preload: ("entry.loading", "preload"),
-    messages.PreloadLibraries: ("entry.loading", "preload_libraries"),
-    messages.Load: ("entry.loading", "load"),
-    messages.OpenDevice: ("entry.loading", "open_device"),
-    messages.Count: ("entry.requests", "count"),
-    messages.Trace: ("entry.requests", "trace"),
-    messages.SearchPhases: ("entry.requests", "search_phases"),
-    messages.Sample: ("entry.requests", "sample"),
-    messages.Interleave: ("entry.requests", "interleave"),
-    messages.CountInstructions: ("entry.requests", "count_instructions"),
+    messages.Enter: ("worker.process.checkout", "enter"),
+    messages.Exit: ("worker.process.descendants", "exit_cleanly"),
+    messages.Shell: ("worker.process.descendants", "run_shell"),
+    messages.MountOverlays: ("sandbox.mounts", "mount"),
+    messages.RestrictWrites: ("sandbox.landlock", "restrict"),
+    messages.Preload: ("worker.entry.loading", "preload"),
+    messages.PreloadLibraries: ("worker.entry.loading", "preload_libraries"),
+    messages.Load: ("worker.entry.loading", "load"),
+    messages.OpenDevice: ("worker.entry.loading", "open_device"),
+    messages.Count: ("worker.entry.requests", "count"),
+    messages.Trace: ("worker.entry.requests", "trace"),
+    messages.SearchPhases: ("worker.entry.requests", "search_phases"),
+    messages.Sample: ("worker.entry.requests", "sample"),
+    messages.Interleave: ("worker.entry.requests", "interleave"),
+    messages.CountInstructions: ("worker.entry.requests", "count_instructions"),
 }
-_GIVEN_THE_CHANNEL = messages.Count, messages.Interleave, messages.ReportFileCalls
+_GIVEN_THE_CHANNEL = messages.Count, messages.Interleave
 _NO_GPU = re.compile(
     r"not compiled with CUDA|cuda\.is_available\(\)|torch\._C. has no attribute ._cuda_"
     r"|\bno (supported |NVIDIA |CUDA )*(driver|GPU|CUDA)|have NCCL built in"
@@ -70,6 +70,9 @@ class Server:
                 self.channel.answer(self._reap(request.pid))
             elif isinstance(request, messages.Restart):
                 self._restart(request.command)
+            elif isinstance(request, messages.HoldCalls):
+                with socket.socket(fileno=self.channel.descriptors[0]) as checker:
+                    self.channel.answer(seccomp.hold_calls(checker, request.reads_too))
             else:
                 self.channel.answer(self._run(request))
 
@@ -107,7 +110,7 @@ class Server:
         module, function = HANDLERS[type(request)]
         more = [self.channel] if isinstance(request, _GIVEN_THE_CHANNEL) else []
         try:
-            handler = getattr(importlib.import_module(f"torchgate.worker.{module}"), function)
+            handler = getattr(importlib.import_module(f"torchgate.{module}"), function)
             return handler(request, *more)
         except BaseException as error:  # A workload may raise SystemExit too.
             return explain(error)

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import sys
+from dataclasses import replace
 from importlib.machinery import ModuleSpec
 
 from torchgate.model.messages import Enter
@@ -28,7 +29,7 @@ def resume() -> None:
         entered, files = json.loads(os.environ[_VARIABLE])
         _files.update(files)
         folder, path = os.getcwd(), sys.path[:]
-        checkout.enter(Enter(**entered))
+        checkout.enter(replace(Enter(**entered), variables=(), temporary=""))
         os.chdir(folder)
         sys.path[:] = path
         sys.meta_path.insert(0, _Finder())

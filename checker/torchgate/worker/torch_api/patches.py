@@ -61,11 +61,6 @@ CLOCKS = _each(
     "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))
 )
 SLEEP = Patch("time:sleep")
-# A phase that is made to run must upload nothing.
-START_PROGRAM = Patch("subprocess:Popen.__init__"), Patch("os:system")
-CONNECT = Patch("socket:socket.connect"), Patch("socket:socket.connect_ex")
-LOOK_UP_HOST = Patch("socket:getaddrinfo")
-SEND_REQUEST = Patch("http.client:HTTPConnection.send")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
 COMPILE = Patch("torch:compile")

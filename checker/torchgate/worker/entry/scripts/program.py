@@ -25,9 +25,7 @@ class Program:
         self.root = checkout.entered().root
         self.module = words[1] if words[0] == "-m" else ""
         self.file = "" if self.module else words[0]
-        self.arguments = [
-            checkout.in_private_copy(word) for word in words[2 if self.module else 1 :]
-        ]
+        self.arguments = words[2 if self.module else 1 :]
         self.decorated: tuple[str, Callable[[Any], Any]] | None = None
 
     @property
@@ -49,7 +47,7 @@ class Program:
         main.__file__, main.__spec__ = path, spec
         if spec:
             sys.argv[0], main.__package__ = path, spec.parent
-        tree = ast.parse(Path(path).read_bytes(), path)
+        tree = checkout.parse(path)
         if self.decorated:
             setattr(main, _DECORATOR, self.decorated[1])
             self._mark(tree, self.decorated[0])

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from torchgate.model.scripts import variables_for
 from torchgate.model.units import plural
 from torchgate.model.workload import Workload
 from torchgate.worker import backends
@@ -29,7 +28,6 @@ class _Stop(BaseException):
 
 def run(workload: Workload, _: Any, plan: Plan[Any], loops: Loops | None = None) -> Any:
     """`loops` gets the loop of each step."""
-    os.environ |= variables_for(workload)
     program = Program(workload.script)
     with ExitStack() as cleanup:
         steps = _Run(

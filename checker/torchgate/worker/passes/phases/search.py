@@ -19,7 +19,6 @@ from torchgate.worker.backends import backend_of
 from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.lines.frames import Frame
 from torchgate.worker.passes import conditions, timing
-from torchgate.worker.passes.phases import offline
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace, costly_lines
 from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
@@ -53,7 +52,7 @@ def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
 class _Search:
     def __init__(self, request: SearchPhases, cleanup: ExitStack) -> None:
         self.workload, self.backend = request.workload, backend_of(request.workload)
-        self.step_cost, self.cleanup = request.step, cleanup
+        self.step_cost = request.step
         self.pace: Pace
         self.tracer = Tracer(
             cleanup,
@@ -73,7 +72,6 @@ class _Search:
             self.tracer.step_ended()
         with suppress(Halted):
             yield from self._learn()
-            offline.keep_offline(self.cleanup, lambda: bool(self.tracer.running))
             while self.triggers.arm_next():
                 yield from self._fire()
             if self.workload.script or self.triggers.known:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from torchgate.measure.workers.files.supervisor import Access
-from torchgate.model.write_access import inside
+from torchgate.model.paths import inside
+from torchgate.sandbox.calls import Call
 
 EDITORS_OWN = ("~", ".swp", ".swo", ".swx", ".tmp", ".pyc", "#", "__pycache__")
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/run/")
@@ -39,11 +39,9 @@ class Reads:
         # False if the kernel could not report the reads.
         self.complete = True
 
-    def note(
-        self, pid: int, accesses: Sequence[Access], may_write: Callable[[str], bool] = bool
-    ) -> None:
+    def note(self, call: Call, may_write: Callable[[str], bool] = bool) -> None:
         """`may_write` tells a script's real writes from its private ones."""
-        for access in accesses:
+        for access in filter(lambda each: not each.by_descriptor, call.accesses):
             for path in self._outside_scratch(access.path):
                 if access.writes and may_write(path):
                     self.written |= {path, os.path.dirname(path)}

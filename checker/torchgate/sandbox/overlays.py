@@ -7,10 +7,12 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from torchgate.measure.workers.files.link_tree import MAX_FILE_BYTES, fails_anyway
-from torchgate.measure.workers.files.supervisor import Access
 from torchgate.model.messages import Mount
-from torchgate.model.write_access import WriteAccess, inside
+from torchgate.model.paths import inside
+from torchgate.sandbox.access import WriteAccess
+from torchgate.sandbox.calls import Call
+from torchgate.sandbox.link_tree import MAX_FILE_BYTES
+from torchgate.sandbox.refusals import Refusals
 
 # These stay read-only. An overlay would hide their sockets, or copy what no script should change.
 _SYSTEM = ("bin", "boot", "etc", "lib", "lost+found", "run", "sbin", "snap", "sys", "usr", "var")
@@ -22,7 +24,7 @@ def mounts_for(access: WriteAccess) -> tuple[Mount, ...]:
         for entry in os.scandir("/")
         if entry.is_dir(follow_symlinks=False) and entry.name.rstrip("x0123456789") not in _SYSTEM
     ]
-    private = {*filter(os.path.exists, access.protected), *tops}
+    private = {*filter(os.path.exists, access.private), *tops}
     return (
         *(Mount(path, "private") for path in sorted(private) if not access.allows(path)),
         *(Mount(path, "writable") for path in access.writable if access.allows(path)),
@@ -30,22 +32,22 @@ def mounts_for(access: WriteAccess) -> tuple[Mount, ...]:
 
 
 class Overlays:
-    def __init__(self, folder: str, mounts: Sequence[Mount], refused: list[str]) -> None:
+    def __init__(self, folder: str, mounts: Sequence[Mount], refusals: Refusals) -> None:
         self.folder = folder
         self.mounts = mounts
-        self.refused = refused
+        self.refusals = refusals
 
-    def before_call(self, pid: int, accesses: Sequence[Access]) -> bool:
+    def review(self, call: Call) -> int | None:
         """The kernel refuses writes to what is read-only. This only notes their paths."""
-        writes = [a for a in accesses if a.writes and not a.path.startswith(("/dev/", "/proc/"))]
-        paths = [_real(each) for each in writes]
+        writes = [each for each in call.accesses if each.writes and not each.by_descriptor]
+        paths = [each.real_path() for each in writes]
         for access, path in zip(writes, paths, strict=True):
-            if self._kind(path) == "read-only" and not fails_anyway(access, path):
-                self.refused.append(path)
-                return False
+            if self._kind(path) == "read-only" and not access.fails_anyway(path):
+                self.refusals.of_write(path, call.thread)
+                return None
         if len(writes) != 2 or writes[1].action != "rename" or writes[1].flags:
-            return False
-        return self._rename(f"/proc/{pid}/root", *paths)
+            return None
+        return 0 if self._rename(f"/proc/{call.thread}/root", *paths) else None
 
     def _rename(self, view: str, source: str, target: str) -> bool:
         """Mounts cannot rename between them, nor an unprivileged overlay a folder of the user's."""
@@ -73,7 +75,7 @@ class Overlays:
             os.unlink(new)
         number = self._mount_of(source)
         inner = os.path.relpath(source, self.mounts[number].path) if number is not None else ""
-        changed = os.path.lexists(f"{self.folder}/{number}/upper/{inner}")
+        changed = os.path.lexists(f"{view}{self.folder}/{number}/upper/{inner}")
         private = self._kind(source) == self._kind(target) == "private"
         if private and not changed and os.lstat(old).st_size > MAX_FILE_BYTES:
             os.symlink(f"{self.folder}/{number}/spare/files/{inner}", new)
@@ -89,10 +91,3 @@ class Overlays:
     def _kind(self, path: str) -> str:
         number = self._mount_of(path)
         return "read-only" if number is None else self.mounts[number].kind
-
-
-def _real(access: Access) -> str:
-    if access.follows_link:
-        return os.path.realpath(access.path)
-    folder, name = os.path.split(access.path.rstrip("/"))
-    return os.path.join(os.path.realpath(folder), name)

@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from torchgate.model.messages import Mount, MountOverlays
-from torchgate.model.write_access import inside
-from torchgate.worker.process import libc
+from torchgate.model.paths import inside
+from torchgate.sandbox import libc
+from torchgate.sandbox.access import SHARED_MEMORY
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_REC, _MS_PRIVATE = 0x4000, 0x40000
@@ -24,7 +25,7 @@ _READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
 
 def mount(request: MountOverlays) -> list[Mount]:
     """The process must have one thread. After an error it must not run the user's code."""
-    options = _unshare(request.required)
+    options = _unshare(request.required[0])
     # Otherwise the mounts below would spread to the machine's own namespace.
     libc.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
     cwd, mounts, mounted = os.getcwd(), _complete(request.mounts), []
@@ -46,17 +47,21 @@ def mount(request: MountOverlays) -> list[Mount]:
         os.chdir(request.folder)
         for number, each in enumerate(mounts):
             try:
+                if each == Mount(SHARED_MEMORY, "private"):  # Batches must not wait for a disk.
+                    os.mkdir(str(number))
+                    libc.call("mount", b"tmpfs", str(number).encode(), b"tmpfs", 0, None)
                 if each.kind == "private":
                     _overlay(lowers[number], each.path, str(number), options)
                 else:
                     _attach(clones[number], each.path)
             except OSError:
-                if each.kind != "private" or each.path == request.required:
+                if each.kind != "private" or each.path in request.required:
                     raise
                 _attach(clones[number], each.path)
                 each = Mount(each.path, "read-only")
             mounted.append(each)
         # A second overlay of each folder lends its large files when a folder is renamed.
+        _attach(kept(_clone(".")), request.folder)
         os.chdir(request.folder)
         for number, each in enumerate(mounted):
             if each.kind == "private":

@@ -6,7 +6,8 @@ import os
 import struct
 
 from torchgate.model.messages import RestrictWrites
-from torchgate.worker.process import libc
+from torchgate.sandbox import libc
+from torchgate.sandbox.access import SHARED_MEMORY
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION = _PATH_BENEATH = 1
@@ -17,7 +18,6 @@ _FOLDER_RIGHTS = sum(1 << bit for bit in range(4, 14))  # remove, make and move 
 
 
 def restrict(request: RestrictWrites) -> bool:
-    os.environ |= request.variables
     try:
         if libc.call("syscall", _CREATE_RULESET, None, 0, _ASK_FOR_VERSION) < _MIN_VERSION:
             return False
@@ -25,10 +25,12 @@ def restrict(request: RestrictWrites) -> bool:
         return False
     everything = _FILE_RIGHTS | _FOLDER_RIGHTS
     ruleset = libc.call("syscall", _CREATE_RULESET, struct.pack("Q", everything), 8, 0)
-    for path in request.writable:
+    # A rule covers all that is under its folder.
+    devices = {f"/dev/{name}" for name in os.listdir("/dev")} - {SHARED_MEMORY}
+    for path in {*request.writable, *devices} - {"/dev"}:
         try:
             descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        except OSError:  # Another program's temporary file has gone.
+        except OSError:
             continue
         rule = struct.pack(
             "=Qi", everything if os.path.isdir(descriptor) else _FILE_RIGHTS, descriptor

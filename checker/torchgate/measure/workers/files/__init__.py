@@ -1,1 +1,0 @@
-"""What a worker sees of the user's files, and what it does with them."""
