@@ -6,24 +6,14 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
-from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from torchgate.worker.torch_api import names, ops
-from torchgate.worker.torch_api.tensors import is_fake, tensors
-
-
-class Call(Protocol):
-    func: Any
-    name: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    inputs: list[Any]
-    outputs: list[Any]
-    result: Any
-
+from torchgate.worker.torch_api.attention_sizes import BACKENDS, attention_sizes
+from torchgate.worker.torch_api.op_calls import Call, argument, values
+from torchgate.worker.torch_api.tensors import tensors
 
 Formula = Callable[[Call], Any]
 # Ops that do much more arithmetic than they have elements. Each needs a formula.
@@ -41,12 +31,9 @@ _OWN_NAMESPACES = (
 
 
 def flops_of(call: Call) -> int | None:
-    """None for an op that has no formula."""
-    return int(FORMULAS[call.name](call)) if call.name in FORMULAS else by_torchs_formula(call)
-
-
-def by_torchs_formula(call: Call) -> int | None:
-    """Also those that a library or the user registered with `register_flop_formula`."""
+    """None for an op that has no formula, here or from `register_flop_formula`."""
+    if call.name in FORMULAS:
+        return int(FORMULAS[call.name](call))
     formula = names.FLOP_FORMULAS.value.get(getattr(call.func, "overloadpacket", None))
     return int(formula(*call.args, **call.kwargs, out_val=call.result)) if formula else None
 
@@ -59,22 +46,22 @@ def may_be_heavy(name: str) -> bool:
     return not name.startswith(ops.COLLECTIVE_NAMESPACES)
 
 
-def argument(call: Call, *wanted: str) -> Any:
-    """The first of these that the op has."""
-    parameters = [each.name for each in names.schema_of(call.func).arguments]
-    given = dict(zip(parameters, call.args, strict=False)) | call.kwargs
-    return next((given[name] for name in wanted if name in given), None)
-
-
-def _values(tensor: Any) -> list[Any] | None:
-    """Only where reading them makes nothing wait."""
-    readable = tensor is not None and tensor.device.type == "cpu" and not is_fake(tensor)
-    return names.UNCOUNTED_TOLIST(tensor.flatten()) if readable else None
-
-
 def _product(left: int) -> Formula:
     """Each element of the result sums over the last dimension of this argument."""
-    return lambda call: 2 * call.outputs[0].numel() * call.args[left].size(-1)
+
+    def formula(call: Call) -> Any:
+        pair = call.outputs[0], call.args[left]
+        pairs = zip(*pair, strict=True) if pair[1].is_nested else [pair]
+        return sum(2 * result.numel() * operand.size(-1) for result, operand in pairs) * _packing(
+            pair[1]
+        )
+
+    return formula
+
+
+def _packing(tensor: Any) -> int:
+    """An element of float4 holds two numbers."""
+    return 2 if str(tensor.dtype).endswith("_x2") else 1
 
 
 def _product_by_right(right: int, axis: int = -2) -> Formula:
@@ -99,8 +86,8 @@ def _grouped_product(call: Call) -> Any:
     """The groups split one dimension, so each element meets one matrix of the other operand."""
     left, right = call.args[:2]
     if left.dim() == 3 and right.dim() == 2:
-        return 2 * right.numel() * left.shape[-2]
-    return 2 * left.numel() * right.shape[-1]
+        return 2 * right.numel() * left.shape[-2] * _packing(left)
+    return 2 * left.numel() * right.shape[-1] * _packing(left)
 
 
 def _gradients(gradient: int, operand: int, mask: int | None) -> Formula:
@@ -124,37 +111,19 @@ def _convolution(call: Call) -> Any:
     return 2 * side.numel() * math.prod(weight.shape[1:]) * products
 
 
-def _attention(query: int, matmuls: int) -> Formula:
-    return lambda call: 2 * matmuls * call.args[query].numel() * call.args[query + 1].shape[-2]
+def _attention(call: Call) -> int:
+    return attention_sizes(call).flops
 
 
-def _packed_attention(query: int, matmuls: int) -> Formula:
-    """Sequences laid end to end, as (tokens, heads, size), or padded with a batch before that."""
-
-    def formula(call: Call) -> Any:
-        q, k = call.args[query : query + 2]
-        starts = [argument(call, f"cu_seq_{side}", f"cum_seq_{side}") for side in "qk"]
-        if starts[0] is None:
-            return 2 * matmuls * q.numel() * k.shape[-3]
-        queries, keys = map(_values, starts)
-        if not (queries and keys):
-            return 2 * matmuls * q.numel() * argument(call, "max_k")
-        pairs = zip(pairwise(queries), pairwise(keys), strict=True)
-        scores = sum((b - a) * (d - c) for (a, b), (c, d) in pairs)
-        return 2 * matmuls * scores * math.prod(q.shape[1:])
-
-    return formula
-
-
-def _flex_attention(block_mask: int, matmuls: int) -> Formula:
+def _flex_attention(block_mask: int) -> Formula:
     """Its kernel skips the blocks that the mask leaves empty."""
 
     def formula(call: Call) -> Any:
         _, keys, partial, _, full, *_, block, _ = call.args[block_mask]
-        dense, counts = _attention(0, matmuls)(call), _values(partial)
+        dense, counts = _attention(call), values(partial)
         if not counts:
             return dense
-        blocks = sum(counts) + sum(_values(full) or ())
+        blocks = sum(counts) + sum(values(full) or ())
         return dense * blocks // (len(counts) * -(-keys // block))
 
     return formula
@@ -165,9 +134,11 @@ def _fused_layer(call: Call) -> int:
     source = call.args[0]
     width = source.size(-1)
     lengths = [len(each) for each in source.unbind()] if source.is_nested else None
-    weights = [t for t in call.inputs if t.dim() == 2 and width in t.shape and t.is_leaf]
+    weights = [
+        argument(call, n) for n in ("qkv_weight", "proj_weight", "ffn_weight_1", "ffn_weight_2")
+    ]
     tokens = source.numel() // width
-    projections = 2 * tokens * sum(t.numel() for t in weights if t.is_floating_point())
+    projections = 2 * tokens * sum(t.numel() for t in weights if t is not None)
     scores = sum(n * n for n in lengths) if lengths else tokens * source.shape[-2]
     return int(projections + 4 * scores * width)
 
@@ -190,7 +161,7 @@ def _trilinear(call: Call) -> int:
     for shape, added in zip(shapes, call.args[3:6], strict=True):
         for dimension in sorted(added):
             shape.insert(dimension, 1)
-    return 2 * math.prod(map(max, *shapes))
+    return 2 * math.prod(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))
 
 
 def _einsum(call: Call) -> int:
@@ -212,19 +183,16 @@ def _all(formula: Formula, listed: str) -> dict[str, Formula]:
 
 
 FORMULAS: dict[str, Formula] = {
-    **_all(_product(0), "linear matmul mv dot"),
-    **_all(_product(1), "addmv addmm_ baddbmm_ _addmm_activation"),
+    **_all(_product(0), "mm bmm _scaled_mm linear matmul mv dot"),
+    **_all(_product(1), "addmm addmm_ baddbmm baddbmm_ addmv addmv_ _addmm_activation"),
     **_all(_gradients(1, 0, 3), "linear_backward"),
     **_all(_gradients(0, 1, 3), "matmul_backward"),
-    **_all(_attention(0, 2), "_scaled_dot_product_flash_attention_for_cpu"),
-    **_all(_attention(1, 5), "_scaled_dot_product_flash_attention_for_cpu_backward"),
     **_all(_fused_layer, "_native_multi_head_attention _transformer_encoder_layer_fwd"),
     **_all(_einsum, "einsum"),
     **_all(_product(0), "vdot _int_mm _scaled_mm_v2 mkldnn_linear _mixed_dtypes_linear"),
     **_all(_product(0), "_weight_int8pack_mm _weight_int4pack_mm _weight_int4pack_mm_for_cpu"),
     **_all(_product(0), "_weight_int4pack_mm_with_scales_and_zeros _dyn_quant_matmul_4bit"),
     **_all(_product(0), "_sparse_semi_structured_linear _cdist_forward _euclidean_dist"),
-    **_all(_product(1), "addmv_"),
     **_all(_product_by_right(1), "_cslt_sparse_mm"),
     **_all(_product_by_right(2), "_sparse_semi_structured_mm"),
     **_all(_product_by_right(3), "_sparse_semi_structured_addmm"),
@@ -248,6 +216,7 @@ FORMULAS: dict[str, Formula] = {
     **_all(
         _convolution,
         """
+        convolution _convolution convolution_backward cudnn_convolution _slow_conv2d_forward
         convolution_overrideable convolution_backward_overrideable
         _conv_depthwise2d conv_depthwise3d _nnpack_spatial_convolution mkldnn_convolution
         _slow_conv2d_backward slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d
@@ -259,15 +228,20 @@ FORMULAS: dict[str, Formula] = {
         mps_convolution_backward mps_convolution_transpose_backward
         """,
     ),
-    **_all(_attention(0, 2), "_cudnn_attention_forward _triton_scaled_dot_attention"),
-    **_all(_attention(0, 2), "_scaled_dot_product_attention_math_for_mps"),
-    **_all(_attention(0, 2), "_scaled_dot_product_fused_attention_overrideable"),
-    **_all(_attention(1, 5), "_scaled_dot_product_fused_attention_overrideable_backward"),
-    **_all(_attention(1, 5), "_cudnn_attention_backward"),
-    **_all(_packed_attention(1, 2), "_flash_attention_forward_no_dropout_inplace"),
+    **dict.fromkeys(BACKENDS, _attention),
+    **_all(
+        _attention,
+        """
+        _scaled_dot_product_flash_attention_for_cpu
+        _scaled_dot_product_flash_attention_for_cpu_backward
+        _scaled_dot_product_fused_attention_overrideable
+        _scaled_dot_product_fused_attention_overrideable_backward
+        _scaled_dot_product_attention_math_for_mps _triton_scaled_dot_attention
+        """,
+    ),
     **_all(_fused_layer, "_triton_multi_head_attention"),
-    "flex_attention": _flex_attention(4, 2),
-    "flex_attention_backward": _flex_attention(9, 5),
+    "flex_attention": _flex_attention(4),
+    "flex_attention_backward": _flex_attention(9),
     **_all(_recurrent(1), "mkldnn_rnn_layer _cudnn_rnn miopen_rnn _lstm_mps"),
     **_all(_recurrent(2), "mkldnn_rnn_layer_backward _cudnn_rnn_backward miopen_rnn_backward"),
     **_all(_recurrent(2), "lstm_mps_backward"),

@@ -18,10 +18,13 @@ from torchgate.estimate.gpu.kernels import (
     Sweep,
     Traffic,
 )
+from torchgate.worker.probes.common.offsets import with_offsets_on_host
 from torchgate.worker.probes.eager.traffic import bytes_moved, extent, short_name
 from torchgate.worker.probes.events import Op
 from torchgate.worker.torch_api import ops, precision
-from torchgate.worker.torch_api.flop_formulas import argument, flops_of, may_be_heavy
+from torchgate.worker.torch_api.attention_sizes import BACKENDS, attention_sizes
+from torchgate.worker.torch_api.flop_formulas import flops_of, may_be_heavy
+from torchgate.worker.torch_api.op_calls import argument
 
 # The tensors of so many ops before this one may still be in the cache.
 _RECENT_OPS = 4
@@ -40,9 +43,9 @@ class KernelShapes:
         if op.name in ops.CONVOLUTIONS:
             is_cudnn = any(each.startswith("cudnn") for each in calls)
             return list(_convolutions(op, traffic, is_cudnn))
-        if (found := ops.ATTENTION_KERNEL.fullmatch(op.name)) and _are_plain(op.inputs):
-            return [_attention(op, found[1], bool(found[2]), traffic)]
-        if not found and (flops := flops_of(op)):
+        if op.name in BACKENDS:
+            return [_attention(op, BACKENDS[op.name], traffic)]
+        if flops := flops_of(op):
             return list(_other_product(op, flops, traffic))
         if may_be_heavy(op.name):
             return [Sweep(short_name(op), "unmodelled", _most_elements(op), traffic, len(calls))]
@@ -140,11 +143,21 @@ def _convolutions(op: Op, traffic: Traffic, is_cudnn: bool) -> Iterator[Kernel]:
         yield Sweep("sum", "reduction", result.numel(), Traffic(extent(result)))
 
 
-def _attention(op: Op, backend: Any, is_backward: bool, traffic: Traffic) -> Attention:
-    *heads, queries, width = (query := argument(op, "query")).shape
-    sizes = math.prod(heads), queries, argument(op, "key").shape[-2], width
-    kind = _precision(query, lambda: False)
-    return Attention(backend, *sizes, bool(argument(op, "is_causal")), is_backward, kind, traffic)
+def _attention(op: Op, backend: Any, traffic: Traffic) -> Attention:
+    """Sequences of several lengths become equal ones, with as many queries, keys and scores."""
+    sizes = attention_sizes(with_offsets_on_host(op))
+    queries, keys = (round(sizes.scores / max(n, 1)) for n in (sizes.keys, sizes.queries))
+    return Attention(
+        backend,
+        round(sizes.heads * sizes.queries / max(queries, 1)),
+        queries,
+        keys,
+        sizes.products // (5 if sizes.is_backward else 2),
+        bool(argument(op, "is_causal", "custom_mask_type")),
+        sizes.is_backward,
+        _precision(argument(op, "query"), lambda: False),
+        traffic,
+    )
 
 
 def _sweep(op: Op, traffic: Traffic, launches: int) -> Sweep:
