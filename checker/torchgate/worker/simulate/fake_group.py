@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,30 +11,34 @@ from typing import Any
 import torch
 
 from torchgate.worker.errors import UserError
-from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.simulate import absent_ranks
+from torchgate.worker.torch_api import names, ops, patches, process_groups
 from torchgate.worker.torch_api.tensors import tensors
 
 MAX_KEPT_ELEMENTS = 1 << 16
 
 
 def join(ranks: int, device: str, cleanup: ExitStack) -> None:
-    """Code written for torchrun finds its variables, and its own calls to join do nothing."""
+    """Code written for torchrun finds its variables, and a group that is ready."""
     dist: Any = torch.distributed
     if not dist.is_available():
         raise UserError("ranks needs torch.distributed, which this build of torch lacks")
     set_variables(ranks, ranks if device == "cpu" else 1)
-    imitate_peers(cleanup)
-    if not dist.is_initialized():
-        dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
-    elif dist.get_backend() != "fake":
+    if dist.is_initialized() and dist.get_backend() != "fake":
         raise UserError(
             "its file made a process group on import",
             "Move init_process_group into the workload, or leave it to ranks.",
         )
-    for patch in (*patches.JOINING_CALLS, *patches.LEAVING_CALLS, *patches.MONITORED_BARRIERS):
+    imitate_peers(cleanup, has_nccl=False)
+
+    def initialise(original: Callable[..., None], *_: Any, **__: Any) -> None:
+        if not dist.is_initialized():
+            original("fake", store=dist.HashStore(), rank=0, world_size=ranks)
+
+    initialise(dist.init_process_group)
+    for patch in patches.JOINING_CALLS:
         if patch.exists():  # Not every release imports each function into each module.
-            patch.wrap(cleanup, lambda *_, **__: None)
-    patches.NEW_GROUP.wrap(cleanup, _new_group)
+            patch.wrap(cleanup, initialise)
 
 
 def set_variables(ranks: int, local_ranks: int) -> None:
@@ -51,21 +54,29 @@ def set_variables(ranks: int, local_ranks: int) -> None:
     )
 
 
-def imitate_peers(cleanup: ExitStack, on_host_only: bool = False) -> None:
+def imitate_peers(cleanup: ExitStack, has_nccl: bool) -> None:
     """Give the collectives of torch's fake backend their results."""
-    names.FAKE_BACKEND.get()
+    absent_ranks.stand_in(cleanup, has_nccl)
     peer = _Peer()
     imitations: list[tuple[Sequence[str], Callable[..., Any]]] = [
-        (ops.FAKE_UNWRITTEN, _echo),
+        ((*ops.FAKE_UNWRITTEN, process_groups.COALESCED_GATHER), _echo),
         ([ops.FAKE_SEND], peer.send),
         (ops.FAKE_RECEIVES, peer.receive),
-        (ops.c10d_ops(), _completed),
     ]
     for collectives, imitate in imitations:
         for name in collectives:
             patches.collective(name).wrap(
-                cleanup, partial(_on_host, imitate) if on_host_only else imitate
+                cleanup, partial(_on_host, imitate) if has_nccl else imitate
             )
+    for name in ops.c10d_ops():
+        is_gather = name == process_groups.SINGLE_GATHER
+        patches.collective(name).wrap(cleanup, _gather if is_gather else _completed)
+
+
+def group_in(arguments: Sequence[Any]) -> Any:
+    """That of one of c10d's ops, or None."""
+    boxed = (each for each in arguments if isinstance(each, torch.ScriptObject))
+    return next(map(torch.distributed.ProcessGroup.unbox, boxed), None)
 
 
 def _on_host(imitate: Callable[..., Any], original: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -74,19 +85,25 @@ def _on_host(imitate: Callable[..., Any], original: Any, *arguments: Any, **keyw
     return imitate(original, *arguments, **keywords)
 
 
-def _new_group(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Whichever backend is asked for."""
-    given = inspect.signature(original).bind(*arguments, **keywords).arguments
-    left_out = ("backend", "backend_options", "use_local_synchronization", "device_id")
-    return original(**{name: value for name, value in given.items() if name not in left_out})
+def _is_imitated(arguments: Sequence[Any]) -> bool:
+    gpu = next((each.device for each in tensors(arguments) if each.is_cuda), None)
+    return gpu is None or process_groups.is_fake_on(gpu, group_in(arguments))
+
+
+def _gather(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    if not _is_imitated(arguments):
+        return original(*arguments, **keywords)
+    return _echo(lambda output, *_: (output, _finished(output)), *arguments)
 
 
 def _completed(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """The fake group's own work has no future, for which DDP and async calls ask."""
     result = original(*arguments, **keywords)
+    if result is None or not _is_imitated(arguments):
+        return result
     if isinstance(result, tuple):
         return result[0], _finished(result[0])
-    return _finished(arguments[0]) if isinstance(result, torch.ScriptObject) else result
+    return _finished(arguments[0])
 
 
 class _Peer:
@@ -125,7 +142,10 @@ def _echo(original: Callable[..., Any], outputs: Any, inputs: Any, *rest: Any, *
     """Fill the results with this rank's own data, so that no garbage decides the step's path."""
     result = original(outputs, inputs, *rest, **more)
     sources = tensors([inputs])
-    for number, output in enumerate(tensors([outputs]) if sources else ()):
+    for number, output in enumerate(tensors([outputs])):
+        if not sources:  # Another rank scatters.
+            output.detach().zero_()
+            continue
         source = sources[number % len(sources)].detach().flatten()
         repeats = -(-output.numel() // max(source.numel(), 1))
         if source.numel():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,7 +10,7 @@ from typing import Any
 import torch
 
 from torchgate.model.workload import Workload
-from torchgate.worker.simulate import fake_group
+from torchgate.worker.simulate import absent_ranks, fake_group
 from torchgate.worker.simulate.gpu import contents
 from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
@@ -34,32 +32,22 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
     dist: Any = torch.distributed
     ranks, is_ours = workload.ranks or 1, not workload.script
     fake_group.set_variables(ranks, workload.local_devices)
-    fake_group.imitate_peers(cleanup, on_host_only=True)
+    fake_group.imitate_peers(cleanup, has_nccl=True)
 
     def initialise(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
         nonlocal is_ours
         if is_ours and dist.is_initialized():
             is_ours = False
             dist.destroy_process_group()
-        given = inspect.signature(original).bind(*arguments, **keywords).arguments
+        given = absent_ranks.given(original, arguments, keywords)
         alone = {"init_method": None, "store": dist.HashStore(), "rank": 0, "world_size": ranks}
         original(**(given | alone))
 
     for patch in patches.JOINING_CALLS:
         if patch.exists():
             patch.wrap(cleanup, initialise)
-    for patch in patches.MONITORED_BARRIERS:
-        patch.wrap(cleanup, lambda *_, **__: None)
-    patches.MAKE_BACKENDS.wrap(cleanup, _without_gloo)
     if is_ours:
         dist.init_process_group("nccl")
-
-
-def _without_gloo(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Gloo would wait for the other ranks to connect."""
-    given = inspect.signature(original).bind(*arguments, **keywords).arguments
-    backend = torch.distributed.Backend(re.sub("gloo|mpi|ucc", "fake", given["backend"]))
-    return original(**(given | {"backend": backend}))
 
 
 def _collective(
@@ -67,10 +55,10 @@ def _collective(
 ) -> Any:
     with Unobserved():
         operands = [own for each in arguments if (own := tensors([each]))]
-        on_device = operands and operands[0][0].is_cuda and not is_fake(operands[0][0])
+        group = fake_group.group_in(arguments)
+        on_device = group and operands and operands[0][0].is_cuda and not is_fake(operands[0][0])
         if on_device:
-            group = next(each for each in arguments if isinstance(each, torch.ScriptObject))
-            gpu().group_size.value = torch.distributed.ProcessGroup.unbox(group).size()
+            gpu().group_size.value = group.size()
             gpu().summed_over.value = 1
             before = [
                 (own, own.contents) for own in filter(None, map(contents.region_of, operands[0]))
