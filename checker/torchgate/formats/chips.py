@@ -82,9 +82,22 @@ def _capability(value: object) -> tuple[int, int]:
 
 def _bytes(example: str, text: str) -> int:
     """A bare number would be bytes, which nobody means."""
-    value = text.strip().removesuffix("/s") if example.endswith("/s") else text
-    size = quantities.scaled(value, quantities.BYTES, example)
-    if not (quantities.split(value)[1] and 1 << 10 <= size <= _MOST_BYTES):
+    size = quantities.scaled(text, quantities.BYTES, example)
+    return _in_range(size if quantities.split(text)[1] else 0, text, example)
+
+
+def _rate(example: str, text: str) -> int:
+    """In bytes a second. A small b after a capital, as in Gb/s, means bits, and so does bps."""
+    found = re.fullmatch(r"(.*?)(bits?|[Bb]ytes?|[Bb])?\s*(ps|/\s*s(?:ec)?)?\s*", text, re.DOTALL)
+    assert found
+    amount, unit, per = found[1], found[2] or "", found[3]
+    is_bits = unit.startswith("bit") or (unit == "b" and (per == "ps" or amount != amount.lower()))
+    size = quantities.scaled(f"{amount}B", quantities.BYTES, example) if unit else 0
+    return _in_range(size / 8 if is_bits else size, text, example)
+
+
+def _in_range(size: float, text: str, example: str) -> int:
+    if not 1 << 10 <= size <= _MOST_BYTES:
         raise ValueError(f"{text} is out of range, or has no unit; write it like {example}")
     return round(size)
 
@@ -95,7 +108,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "multiprocessors": int,
     "memory": partial(_bytes, "94 GiB"),
     "cache": partial(_bytes, "50 MiB"),
-    "bandwidth": partial(_bytes, "2.4 TB/s"),
+    "bandwidth": partial(_rate, "2.4 TB/s"),
     "flops": _flops,
-    **dict.fromkeys(("link", "network", "bus"), partial(_bytes, "50 GB/s")),
+    **dict.fromkeys(("link", "network", "bus"), partial(_rate, "50 GB/s or 400 Gb/s")),
 }
