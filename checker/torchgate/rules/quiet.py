@@ -21,6 +21,11 @@ def samples(timing: Timing, stored: StoredTiming) -> list[float]:
     ]
 
 
+def was_stored_quietly(stored: StoredTiming) -> bool:
+    """Otherwise a lower time may only mean that there is less load now."""
+    return stored.waiting <= WAITING_SLACK
+
+
 def _was_quiet(round: Round, number: int, stored: StoredTiming) -> bool:
     """An import has neither measure. The reference loop runs after each sample."""
     waited = max(round.waited[number : number + 1], default=0)

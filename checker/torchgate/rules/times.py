@@ -13,7 +13,7 @@ from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.report import Comparison
 from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.snapshot import Pair, Result
-from torchgate.model.summary import floor_of
+from torchgate.model.summary import floor_of, stored_timing
 from torchgate.model.targets import is_host, is_stand_in
 from torchgate.rules import quiet
 from torchgate.rules.builds import accepted_ratio, entry_for
@@ -28,6 +28,7 @@ MIN_SAMPLES = 5
 ROUNDS_TO_STORE = 3
 MAX_ROUNDS = 6
 _BUSY = "The machine was busier than for the baseline. Use --against to cancel that out."
+_WAS_BUSY = "The machine was busy when the baseline was timed. Run `torchgate update --timings`."
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,17 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
             return Outcome("unclear", comparison, False, _BUSY, busy=True)
         return Outcome("slower", comparison, settled)
     if max(ratio, ratio / machine) < 1 / limit:
+        # As for a regression, every round must agree, and the slower side must have been quiet.
+        worst = max(quantile(each.samples, LOW) for each in timing.rounds) / low
+        if max(ratio, ratio / machine) * worst >= 1 / limit:
+            return Outcome("same", comparison, settled)
+        if not quiet.was_stored_quietly(entry):
+            is_quieter = quiet.was_stored_quietly(stored_timing(timing, entry.build))
+            return Outcome(
+                "unclear" if is_quieter else "same", comparison, True, _WAS_BUSY * is_quieter
+            )
+        if sum(len(each.samples) for each in timing.rounds) < MIN_SAMPLES:
+            return Outcome("unclear", comparison, False, "There are too few samples.")
         return Outcome("faster", comparison, settled)
     if max(ratio, ratio / machine) > limit:
         reason = f"The machine itself ran at ×{machine:.2f}. Use --against to cancel that out."
