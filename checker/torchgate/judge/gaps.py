@@ -19,7 +19,7 @@ _LOST = (
     "or set `severities: {probe: note}` in the policy."
 )
 _FAILED = (
-    "What was not measured has not passed. To go on without these figures, set "
+    "What was not measured has not passed, and is not stored. To go on without it, set "
     "`severities: {probe: note}` in the policy."
 )
 

@@ -39,6 +39,8 @@ class _Cost:
     metric: str
     label: str
     unit: Unit
+    # Figures of the probe that gives it, if it is not one itself.
+    counted_with: tuple[str, ...] = ()
 
 
 # Of each group, the first that was measured.
@@ -48,7 +50,10 @@ _COSTS = (
         _Cost("device_time", "estimated device time", "seconds"),
     ],
     [_Cost("flops", "FLOPs", "flops")],
-    [_Cost("bytes_moved", "bytes moved", "bytes"), _Cost("result_bytes", "bytes made", "bytes")],
+    [
+        _Cost("bytes_moved", "bytes moved", "bytes"),
+        _Cost("result_bytes", "bytes made", "bytes", ("dispatched_ops", "traced_ops")),
+    ],
     [_Cost("kernels", "kernels", "count")],
     [
         _Cost("peak_memory", "memory at the peak", "bytes"),
@@ -131,7 +136,9 @@ def _ranking(result: Result, cost: _Cost) -> Ranking | None:
 
     own = [(share(site.own or site.figures), site) for site in result.sites if not site.depth]
     total = max(result.cost.get(cost.metric, 0), sum(amount for amount, _ in own))
-    if not any(amount for amount, _ in own):
+    # A probe that failed midway has left the lines with only a part.
+    is_partial = not result.unmeasured.keys().isdisjoint((cost.metric, *cost.counted_with))
+    if is_partial or not any(amount for amount, _ in own):
         return None
 
     def largest(shares: Iterable[S], most: int = MAX_ROWS) -> tuple[S, ...]:

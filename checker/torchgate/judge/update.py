@@ -54,8 +54,14 @@ def plan(run: Run, baselines: Mapping[Key, Baseline], policy: Policy, timings: b
             left_out.append(problem)
         elif key not in doubtful:
             new, gaps_in_it = _updated(ranks, baselines.get(key), policy, timings)
-            write.append(new)
             warnings += gaps_in_it
+            # A baseline without a failed probe's figures would gate less than it seems to.
+            if any(
+                each.status == "error" and each.metric in slowest(ranks).unavailable
+                for each in gaps_in_it
+            ):
+                continue
+            write.append(new)
             drifted[key] = _drifted(ranks, baselines.get(key), policy)
             slow_patterns[key] = _slow_patterns(slowest(ranks), policy)
     orphans = tuple(run.orphans(baselines))
