@@ -226,7 +226,7 @@ def test_loggers_are_offline_unless_the_workload_says_otherwise(project):
     project.torchgate("run", "--no-trace", "--no-timing", env=env, expect=0)
     seen = json.loads((project.root / "seen.json").read_text())
     modes = [seen.get(name) for name in ("WANDB_MODE", "MLFLOW_TRACKING_URI", "NEPTUNE_MODE")]
-    assert modes == ["offline", None, "debug"]
+    assert modes == ["offline", "./mlruns", "debug"]
 
 
 @pytest.mark.parametrize(

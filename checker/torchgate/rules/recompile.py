@@ -1,4 +1,4 @@
-"""XLA compiles in the steady steps."""
+"""XLA or Triton compiles in the steady steps."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from torchgate.model.paths import inside
 SHARED_MEMORY = "/dev/shm"
 # These hold no file.
 _DEVICES = ("/dev", "/proc")
-_TEMPORARY = ("/tmp", "/var/tmp", SHARED_MEMORY)
+_TEMPORARY = ("/tmp", "/var/tmp", "/var/cache", SHARED_MEMORY)
 _FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HF_HOME")
 # Links to data or checkpoints are looked for among so many entries of the project, nearest first.
 _MAX_ENTRIES = 50_000

@@ -10,16 +10,19 @@ from pathlib import Path
 
 from torchgate.sandbox.access import expanded
 
+MLFLOW_STORE = "./mlruns"
 # None unsets a variable.
 OFFLINE: Mapping[str, str | None] = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
-    "MLFLOW_TRACKING_URI": None,
+    "MLFLOW_TRACKING_URI": MLFLOW_STORE,
+    "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_REGISTRY_URI": None,
     "MLFLOW_RUN_ID": None,
     "MLFLOW_EXPERIMENT_ID": None,
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_ENV_DETAILS": "false",
     "COMET_MODE": "offline",
     "NEPTUNE_MODE": "offline",
     "CLEARML_OFFLINE_MODE": "1",
@@ -37,6 +40,8 @@ _DOWNLOADS = {
     "hub": (("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"), "{HF_HOME}/hub"),
     "torch": (("TORCH_HOME",), "{XDG_CACHE_HOME}/torch"),
     "tiktoken": (("TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR"), "{TMPDIR}/data-gym-cache"),
+    # Its list of fonts takes seconds to make.
+    "matplotlib": (("MPLCONFIGDIR",), "{XDG_CONFIG_HOME}/matplotlib"),
 }
 # Locks are each cache's own, and a download that was cut short would be written to.
 _NOT_LENT = (".lock", ".incomplete", ".partial")
@@ -57,7 +62,7 @@ def caches(own: Path, scratch: str, environ: Mapping[str, str]) -> dict[str, str
         # A build that is stopped leaves a lock, for which every later one would wait.
         "TORCH_EXTENSIONS_DIR": os.path.join(scratch, "extensions"),
     }
-    places = {"XDG_CACHE_HOME": "~/.cache", "TMPDIR": "/tmp"} | {
+    places = {"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "TMPDIR": "/tmp"} | {
         k: v for k, v in environ.items() if v
     }
     places.setdefault("HF_HOME", f"{places['XDG_CACHE_HOME']}/huggingface")

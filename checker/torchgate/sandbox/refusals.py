@@ -74,7 +74,10 @@ class Refusals:
 
     def shown(self) -> list[Refusal]:
         """The last few, one for each line."""
-        return list({str(each): each for each in self.read()}.values())[:_MAX_SHOWN]
+        found = self.read()
+        located = {each.subject for each in found if each.stack}
+        shown = {str(each): each for each in found if each.stack or each.subject not in located}
+        return list(shown.values())[:_MAX_SHOWN]
 
     def _add(self, subject: str, is_peer: bool, thread: int) -> PermissionError:
         """Of a program that keeps trying, only the first attempts are noted."""

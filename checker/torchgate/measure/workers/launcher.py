@@ -176,7 +176,6 @@ class Launcher:
         timed: bool = False,
         reads: Reads | None = None,
         private: bool = False,
-        is_cut_short: Callable[[T], bool] = lambda _: False,
     ) -> T:
         """Do something in a job. Start another while a TPU is busy, or past a refused upload."""
 
@@ -189,7 +188,8 @@ class Launcher:
                         if self._skip_uploads(workload, worker, timed or private):
                             continue
                         raise
-                    if not (is_cut_short(outcome) and self._skip_uploads(workload, worker, True)):
+                    # The search for phases answers even if an upload has ended it.
+                    if not (private and self._skip_uploads(workload, worker, True)):
                         return outcome
 
         return busy_tpu.retried(attempt, workload.device in TPU_DEVICES)

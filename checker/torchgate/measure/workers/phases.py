@@ -24,7 +24,6 @@ def with_phases(
             replace(workload, writes=()),
             lambda worker: worker.call(SearchPhases(workload, result.cost), timeout),
             private=True,
-            is_cut_short=lambda searched: any(each.partial for each in searched.phases.found),
         )
     except WorkerError as error:
         reason = (

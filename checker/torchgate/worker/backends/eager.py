@@ -31,6 +31,7 @@ from torchgate.worker.probes.eager.optimizer_ops import OptimizerOps
 from torchgate.worker.probes.eager.saved import SavedForBackward
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.eager.traffic import Traffic
+from torchgate.worker.probes.eager.triton_compiles import TritonCompiles
 from torchgate.worker.probes.probe import Pass, Probe
 
 # What torch.compile changes is measured with it on.
@@ -66,7 +67,7 @@ class Eager(Backend):
         if purpose is Pass.RECORD:
             return [DynamoSignals, *syncs, RecordedCollectives]
         if purpose is Pass.COUNT:
-            return [DynamoSignals, PythonCalls]
+            return [DynamoSignals, PythonCalls, *[TritonCompiles] * (self.type in ("cuda", "xpu"))]
         if "host_syncs" in hints.moved:
             return [DynamoSignals, DispatchBesideCompile, *syncs]
         return [DynamoSignals]

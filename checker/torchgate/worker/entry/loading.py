@@ -16,7 +16,7 @@ from pathlib import Path
 from torchgate.model.messages import Load, Loaded, OpenDevice, Preload, PreloadLibraries
 from torchgate.worker.entry import registry
 from torchgate.worker.lines import executed, frames
-from torchgate.worker.passes.stepping import seed
+from torchgate.worker.passes.seeding import seed
 from torchgate.worker.process import checkout, environment, frameworks, spawned
 from torchgate.worker.torch_api import names
 

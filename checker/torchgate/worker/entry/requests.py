@@ -13,7 +13,8 @@ from torchgate.worker.entry.scripts import look_ahead, runner
 from torchgate.worker.errors import UserError
 from torchgate.worker.passes import counting, instructions, timing
 from torchgate.worker.passes.phases import search
-from torchgate.worker.passes.stepping import Runner, seed
+from torchgate.worker.passes.seeding import seed
+from torchgate.worker.passes.stepping import Runner
 from torchgate.worker.process.channel import Channel
 
 

@@ -6,21 +6,31 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from torchgate.model.workload import Workload
-from torchgate.worker.passes import steady_clock
+from torchgate.worker.passes import steady_clock, turns
 from torchgate.worker.process import checkout
-from torchgate.worker.simulate import fake_group, shapes_only, virtual, xla_replica
+from torchgate.worker.simulate import fake_group, loggers, shapes_only, virtual, xla_replica
 from torchgate.worker.simulate.gpu import session
 from torchgate.worker.simulate.tpu import session as tpu_session
-from torchgate.worker.torch_api import compile_caches
+from torchgate.worker.torch_api import compile_caches, loaders
 
 
 @contextmanager
-def of(workload: Workload, timed: bool = False, spare_memory: bool = False) -> Iterator[None]:
+def of(
+    workload: Workload,
+    timed: bool = False,
+    counts_instructions: bool = False,
+    spare_memory: bool = False,
+) -> Iterator[None]:
     """With `spare_memory`, a virtual chip gives more than it has, as tracing may need."""
     with ExitStack() as cleanup:
         compile_caches.share_compiler_checks(cleanup, checkout.entered().scratch)
+        loggers.keep_offline(cleanup)
+        compile_caches.always_autotune(cleanup)
+        if not (timed or counts_instructions):
+            loaders.follow(cleanup)
+            turns.take_turns(cleanup)
         if workload.script and not timed:
-            steady_clock.make_steady(cleanup)
+            steady_clock.make_steady(cleanup, shows_date=bool(workload.network))
         virtual.begin(workload)
         if workload.chip and workload.chip.tpu:
             tpu_session.begin(workload, cleanup)

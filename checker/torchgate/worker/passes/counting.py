@@ -21,9 +21,10 @@ from torchgate.worker.errors import UserError
 from torchgate.worker.lines import executed
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.lines.remainders import conditions_in
-from torchgate.worker.passes import conditions
+from torchgate.worker.passes import conditions, turns
 from torchgate.worker.passes.observer import Observer
-from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
+from torchgate.worker.passes.seeding import seed
+from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps
 from torchgate.worker.probes.common import dispatch
 from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.probe import Pass, Probe
@@ -147,6 +148,7 @@ def _hints(result: Result, compiled: bool) -> Hints:
 
 def _plan(workload: Workload, observer: Observer) -> Plan[bool]:
     """The outcome is whether the workload could take more steps."""
+    turns.wait_for_others()
     observer.backend.settle()
     observer.start()
     for _ in range(workload.watched_warmup + workload.steps):
@@ -171,6 +173,7 @@ def _one_step(observer: Observer, in_script: bool) -> Plan[None]:
         observer.begin(sys._getframe() if in_script else None)
         yield steps
         observer.returned()
+        turns.wait_for_others()
         gc.collect()
         observer.before_sync()
         observer.backend.settle()

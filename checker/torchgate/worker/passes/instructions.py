@@ -61,7 +61,7 @@ def count(request: CountInstructions, run: Runner) -> Dumped:
         return Dumped(loops, os.getpid())
 
     silence()
-    with conditions.of(spec):
+    with conditions.of(spec, counts_instructions=True):
         reply: Dumped = run(backend.handle, plan())
     checkout.verify()
     return reply

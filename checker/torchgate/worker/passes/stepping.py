@@ -6,8 +6,6 @@ A pass is a generator, called a plan, that yields the steps which it wants next.
 from __future__ import annotations
 
 import inspect
-import random
-import sys
 from collections.abc import Callable, Generator
 from itertools import repeat
 from types import CodeType
@@ -31,14 +29,6 @@ class Steps(NamedTuple):
 Plan = Generator[Steps, None, T]
 # Sets a workload up afresh on a device, runs a plan's steps, and returns the plan's outcome.
 Runner = Callable[[Any, Plan[Any]], Any]
-
-
-def seed() -> None:
-    random.seed(0)
-    if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(0)
-    # A forked process takes up a new seed lazily, without starting a device.
-    sys.modules["torch"].manual_seed(0)
 
 
 class Halted(Exception):

@@ -16,13 +16,15 @@ from torchgate.worker.torch_api.import_hooks import after_import
 
 
 def share_compiler_checks(cleanup: ExitStack, scratch: str) -> None:
-    patch = patches.INSTRUCTION_SET_CHECK
+    patches.INSTRUCTION_SET_CHECK.wrap_if_present(cleanup, partial(_check_once, scratch))
 
-    def remember(_: Any) -> None:
-        if patch.exists():  # It only saves time.
-            patch.wrap(cleanup, partial(_check_once, scratch))
 
-    after_import(cleanup, patch.module, remember)
+def always_autotune(cleanup: ExitStack) -> None:
+    def search(_: Any, _tuner: Any, _key: Any, _configs: Any, time_all: Callable[[], None]) -> bool:
+        time_all()
+        return False
+
+    patches.TRITON_STORED_CHOICE.wrap_if_present(cleanup, search)
 
 
 def _check_once(scratch: str, check: Callable[..., bool], isa: Any, code: str) -> bool:

@@ -64,6 +64,7 @@ node_number = methodcaller("_sequence_nr")
 # Modules, optimizers and loaders.
 # Its locals never change, so reading them keeps no tensor alive for longer.
 MODULE_CALL = Function("torch.nn.modules.module:_wrapped_call_impl")
+TRITON_RUN = Function("triton.runtime.jit:run")
 OPTIMIZER_STEP = Function("torch.optim.optimizer:wrapper")
 # What torch's optimizers keep on the host, unless they are fused or capturable.
 HOST_STATE = ("step", "mu_product")

@@ -86,9 +86,6 @@ MATMULS = {
 }
 CONVOLUTIONS = _aten("convolution", "_convolution", "convolution_backward")
 CUDNN_RNNS = _aten("_cudnn_rnn", "_cudnn_rnn_backward")
-ATTENTION_KERNEL = re.compile(
-    r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention(_backward)?"
-)
 _PATTERNS = {
     "layer_norm": "layer_norm|rms_norm",
     "batch_norm": "batch_norm",

@@ -61,6 +61,16 @@ CLOCKS = _each(
     "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))
 )
 SLEEP = Patch("time:sleep")
+# In the sandbox, a run is logged to a folder instead of a server.
+MLFLOW_STORE = Patch("mlflow.tracking._tracking_service.utils:_tracking_store_registry.get_store")
+# Each of these would seed a generator from the system's entropy.
+NUMPY_ENTROPY = Patch("numpy.random.bit_generator:randbits")
+PYTHON_SEED, TORCH_SEED, URANDOM = map(Patch, ("random:Random.seed", "torch:seed", "os:urandom"))
+# Queues, events, semaphores and futures all hand work to other threads through a condition.
+RELEASE_CONDITION = Patch("threading:Condition.__exit__")
+# Batches arrive from a DataLoader's workers at no fixed time.
+AWAIT_BATCH = Patch("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter._next_data")
+NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
 COMPILE = Patch("torch:compile")
@@ -82,6 +92,10 @@ INSTRUCTION_SET_CHECK = Patch("torch._inductor.cpu_vec_isa:VecISA.check_build")
 # A virtual GPU runs no Triton kernel, and must know which tensors one would have written.
 INDUCTOR_COMPILE = Patch("torch._inductor.compile_fx:fx_codegen_and_compile")
 TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
+# One is made for each compile, even if the code came from the disk.
+TRITON_KERNEL_MADE = Patch("triton.compiler.compiler:CompiledKernel.__init__")
+# An autotuner's stored choice would spare a later run the search's launches and memory.
+TRITON_STORED_CHOICE = Patch("triton.runtime.autotuner:Autotuner.check_disk_cache")
 TRIANGLE_INDICES = tuple(BuiltinPatch(f"torch:{each}_indices") for each in ("tril", "triu"))
 # torch takes a new stream from a pool, which CUDA does not hear of.
 NEW_STREAM = Patch("torch.cuda:Stream.__new__")
@@ -97,12 +111,10 @@ JOINING_CALLS = (
     Patch("torch.distributed.distributed_c10d:init_process_group"),
     Patch("torch.distributed.device_mesh:init_process_group"),
 )
-LEAVING_CALLS, MONITORED_BARRIERS = (
-    [Patch(f"torch.distributed{module}:{call}") for module in ("", ".distributed_c10d")]
-    for call in ("destroy_process_group", "monitored_barrier")
-)
+MONITORED_BARRIERS = [
+    Patch(f"torch.distributed{module}:monitored_barrier") for module in ("", ".distributed_c10d")
+]
 MAKE_BACKENDS = Patch("torch.distributed.distributed_c10d:_new_process_group_helper")
-NEW_GROUP = Patch("torch.distributed.distributed_c10d:_new_group_with_tag")
 
 
 @cache

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
 
@@ -68,12 +69,28 @@ class Patch(Name):
     def wrap_on_import(self, cleanup: ExitStack, around: Around) -> None:
         after_import(cleanup, self.module, lambda _: self.wrap(cleanup, around))
 
+    def wrap_if_present(self, cleanup: ExitStack, around: Around) -> None:
+        """On import, for a name that only some versions have."""
+        after_import(
+            cleanup, self.module, lambda _: self.wrap(cleanup, around) if self.exists() else None
+        )
+
     def replace(self, cleanup: ExitStack | None, value: object) -> None:
         """Without a `cleanup`, for the rest of the process."""
         original, owner, name = self.get(), self._owner(), self.attributes[-1]
         if cleanup:
             cleanup.callback(setattr, owner, name, original)
         setattr(owner, name, value)
+
+    def replace_imported_too(self, cleanup: ExitStack, value: object) -> None:
+        """Also in each module that has imported it by name."""
+        original, name = self.get(), self.attributes[-1]
+        for module in list(sys.modules.values()):
+            # Lazy modules run code on attribute access, so the namespace is read directly.
+            with suppress(AttributeError):
+                if (own := object.__getattribute__(module, "__dict__")).get(name) is original:
+                    own[name] = value
+                    cleanup.callback(own.__setitem__, name, original)
 
     def _owner(self) -> Any:
         return reduce(getattr, self.attributes[:-1], Name(self.module).get())

@@ -19,7 +19,8 @@ from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.entry.scripts.threads import OtherThreads
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
-from torchgate.worker.passes.stepping import Plan, Progress, seed
+from torchgate.worker.passes.seeding import seed
+from torchgate.worker.passes.stepping import Plan, Progress
 
 
 class _Stop(BaseException):

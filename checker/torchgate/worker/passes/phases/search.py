@@ -22,7 +22,8 @@ from torchgate.worker.passes import conditions, timing
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace, costly_lines
 from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
-from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps, seed
+from torchgate.worker.passes.seeding import seed
+from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps
 from torchgate.worker.probes.common import dispatch
 
 LEARNING_STEPS = 3

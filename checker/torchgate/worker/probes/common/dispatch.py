@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from types import FrameType
 from typing import Any, ClassVar
@@ -17,13 +17,16 @@ from torchgate.worker.lines import executed, frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.events import Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import dispatch_modes, dynamo_guards, names, ops, patches
+from torchgate.worker.simulate.gpu import native
+from torchgate.worker.torch_api import dispatch_modes, dynamo_guards, loaders, names, ops, patches
 from torchgate.worker.torch_api.dispatch_modes import Layer
 from torchgate.worker.torch_api.tensors import is_fake, is_wrapper_subclass, tensors
 
 MAX_NODES = 500_000
 _CALLS = names.COMPILED_CALL.name, names.UNCOMPILED_CALL.name
 Place = tuple[Stack, bool]  # the user's stack, and whether it is under torch.compile
+_one_at_a_time, _NO_LOCK = threading.RLock(), nullcontext()
+os.register_at_fork(after_in_child=lambda: globals().update(_one_at_a_time=threading.RLock()))
 
 
 class Dispatch(Probe):
@@ -40,6 +43,8 @@ class Dispatch(Probe):
 
     def start(self) -> None:
         self.thread = threading.get_ident()
+        # A virtual GPU's log does not say which thread's op launched a kernel.
+        self.shares_a_log = native.is_loaded()
         self.forward: dict[tuple[Mode, int], Place] = {}
         self.places: dict[Place, Place] = {}
         # Looked up here, so that their absence fails the probe and not the workload.
@@ -113,19 +118,27 @@ class Dispatch(Probe):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        self.observer.before_op()
-        result = func(*args, **kwargs)
-        # Under a trace function, the probes would take several times as long.
-        if is_watched := (tracer := sys.gettrace()) in executed.TRACERS:
-            sys.settrace(None)
-        op = self.describe(Op, mode, func, name, args, kwargs, result)
-        if not (
-            any(map(is_fake, op.outputs)) and is_shape_inference(self.observer.hints.shapes_only)
-        ):
-            self.observer.emit(op)
-        if is_watched:
-            sys.settrace(tracer)
+        if loaders.is_waiting():
+            return func(*args, **kwargs)
+        with _one_at_a_time if self.shares_a_log else _NO_LOCK:
+            self.observer.before_op()
+            result = func(*args, **kwargs)
+            # Under a trace function, the probes would take several times as long.
+            if is_watched := (tracer := sys.gettrace()) in executed.TRACERS:
+                sys.settrace(None)
+            op = self.describe(Op, mode, func, name, args, kwargs, result)
+            if self._is_part_of_step(op):
+                self.observer.emit(op)
+            if is_watched:
+                sys.settrace(tracer)
         return result
+
+    def _is_part_of_step(self, op: Op) -> bool:
+        """Not so what another thread does on the host, such as pinning a batch."""
+        if op.in_other_thread and not op.touches(self.observer.device):
+            return False
+        is_fake_op = any(map(is_fake, op.outputs))
+        return not (is_fake_op and is_shape_inference(self.observer.hints.shapes_only))
 
     def describe(
         self,

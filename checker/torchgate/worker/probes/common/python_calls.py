@@ -7,6 +7,7 @@ import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -15,17 +16,28 @@ from torchgate.worker.lines import frames
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.probe import Measured, Probe, Step
-from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import never_compiled
 
-# The median of so many steps, since a progress bar or a log draws at no fixed step.
+# The median of so many steps, since a progress bar or a log does not draw in each.
 COUNTED_STEPS = 3
 _REGISTERING = re.compile(r"register_\w*hook")
+# What these call depends on other threads and processes, or on what Triton has on the disk.
+_VARYING = re.compile(
+    r"/python[\d.]+t?/(threading|queue|selectors|subprocess|multiprocessing/.*|concurrent/.*)\.py$"
+    r"|/triton/(compiler|backends/\w+/compiler|runtime/build|runtime/cache)(/.*)?\.py$"
+    r"|/torchgate/worker/passes/turns\.py$"
+)
+
+
+@cache
+def _ends_search(file: str) -> bool:
+    return frames.is_user(file) or bool(_VARYING.search(file))
 
 
 class PythonCalls(Probe):
     name = "python"
-    figures = {"python_calls": 1, "call_growth": 1}
+    figures = {"python_calls": 2, "call_growth": 1}
 
     def start(self) -> None:
         self.steps: list[Counter[Stack]] = []
@@ -104,8 +116,10 @@ class PythonCalls(Probe):
         if event not in ("call", "c_call") or frame.f_code.co_filename.startswith(frames.OWN):
             return
         caller = frame if event == "c_call" else frame.f_back
-        while caller and not frames.is_user(caller.f_code.co_filename):
+        while caller and not _ends_search(caller.f_code.co_filename):
             caller = caller.f_back
+        if (caller and not frames.is_user(caller.f_code.co_filename)) or loaders.is_waiting():
+            return
         # Holding the frame itself would keep its tensors alive.
         place = (id(caller), caller.f_code, caller.f_lineno) if caller else ()
         if place != self.place:

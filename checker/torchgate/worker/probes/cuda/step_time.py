@@ -94,7 +94,11 @@ class StepTime(Estimates):
             return
         if not op.in_other_thread and not op.is_free:
             self._busy(_dispatch(op), op.stack, is_op=not op.backward)
+        before = len(self.events)
         self._flush(op.stack, op)
+        if op.in_other_thread:  # The main thread does not wait with it.
+            own = self.events[before:]
+            self.events[before:] = (e for e in own if e.kind not in (Kind.HOST, Kind.SYNC))
 
     def finish(self, steps: int) -> Measured:
         calls = self.observer.lines.python_calls

@@ -1,0 +1,37 @@
+"""Tells when a thread is waiting for a DataLoader's workers.
+
+What it does meanwhile depends on which batches have arrived, so none of it is counted.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from torchgate.worker.torch_api import patches
+
+# By their native ids.
+waiting: set[int] = set()
+
+
+def follow(cleanup: ExitStack) -> None:
+    patches.AWAIT_BATCH.wrap(cleanup, partial(_marked, True))
+    # The sampler runs inside that call, and is the user's.
+    patches.NEXT_INDICES.wrap(cleanup, partial(_marked, False))
+
+
+def is_waiting() -> bool:
+    return bool(waiting) and threading.get_native_id() in waiting
+
+
+def _marked(waits: bool, call: Callable[..., Any], *arguments: Any) -> Any:
+    thread = threading.get_native_id()
+    waited = thread in waiting
+    (waiting.add if waits else waiting.discard)(thread)
+    try:
+        return call(*arguments)
+    finally:
+        (waiting.add if waited else waiting.discard)(thread)
