@@ -1,23 +1,23 @@
 """Projects that earlier releases recorded still pass unchanged, and still gate a change."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from harness import ROOT, Project
 
-# For each release, the notes that its unchanged project gets today.
-NOTES = {
-    "1d7f90c": {("copied_then_read", "method"), ("threaded", "method")},
-    "529b215": {
-        ("launched", "simulation"),
-        ("compiled_step", "probe"),
-        *((name, "method") for name in ("int_mm", "plateau")),
-        *((name, "not-reached") for name in ("script", "compiled_step", "launched")),
-    },
+from torchgate.formats.results import read_snapshot
+from torchgate.model.snapshot import Base
+
+# For each release, the workloads to which today's methods give other figures than it stored.
+INCONCLUSIVE = {
+    "1d7f90c": {"copied_then_read", "threaded"},
+    "529b215": {"int_mm", "launched", "plateau"},
+    "e2becf6": set(),
 }
 
 
-@pytest.fixture(scope="module", params=NOTES)
+@pytest.fixture(scope="module", params=INCONCLUSIVE)
 def release(request):
     return request.param
 
@@ -25,7 +25,9 @@ def release(request):
 @pytest.fixture(scope="module")
 def released(release, tmp_path_factory):
     source = ROOT / "tests/data/released" / release
-    return Project(shutil.copytree(source, tmp_path_factory.mktemp("old") / "project"))
+    project = Project(shutil.copytree(source, tmp_path_factory.mktemp("old") / "project"))
+    project.torchgate("run", "-o", "unchanged.json", expect=0, offline=True)
+    return project
 
 
 def test_its_snapshots_pass_unless_a_probe_had_failed(released, release):
@@ -37,15 +39,26 @@ def test_its_snapshots_pass_unless_a_probe_had_failed(released, release):
     assert {(each["status"], each["rule"]) for each in untraced} == {("note", "probe")}
 
 
-def test_unchanged_code_passes_with_a_note_where_a_method_changed(released, release):
-    found = released.check(expect=0).findings()
-    notes = {(each["workload"], each["rule"]) for each in found if each["rule"] != "packages"}
-    assert notes == NOTES[release]
+def test_unchanged_code_passes_or_is_inconclusive_where_a_method_changed(released, release):
+    found = released.check("unchanged.json", expect=0).findings(None, "inconclusive", "improvement")
+    assert {(each["workload"], each["rule"]) for each in found} == {
+        (name, "method") for name in INCONCLUSIVE[release]
+    }
 
 
-def test_every_workload_is_still_gated(released):
+def test_with_a_base_unchanged_code_passes_and_every_workload_is_still_gated(released):
     released.edit("settings.py", "False", "True")
-    done = released.check(expect=1)
+    released.torchgate("run", "-o", "changed.json", expect=0, offline=True)
+    bases = {each.key: each for each in read_snapshot(released.root / "unchanged.json").workloads}
+
+    def check(name):
+        head = read_snapshot(released.root / name)
+        paired = (replace(e, base=Base("main", bases[e.key], commit="c")) for e in head.workloads)
+        return released.check(
+            released.snapshot(replace(head, workloads=tuple(paired)), "both.json")
+        )
+
+    assert check("unchanged.json").findings(None, "regression", "inconclusive", "error") == []
+    done = check("changed.json")
     failed = {(each["target"], each["workload"]) for each in done.findings(None, "regression")}
     assert failed == {(row["target"], row["workload"]) for row in done.report["workloads"]}
-    released.edit("settings.py", "True", "False")
