@@ -29,7 +29,7 @@ inputs:
     description: The XLA platform that must be present, such as TPU.
     default: ""
   cache:
-    description: Whether to keep the checker's wheels and a virtual TPU's programs in GitHub's cache.
+    description: Whether to keep the checker's wheels and a virtual chip's compiled code in GitHub's cache.
     default: "true"
   virtual:
     description: Measure each workload of its device on this virtual chip, such as h100 or v6e-16.
@@ -172,14 +172,16 @@ runs:
         TORCHGATE_JOB_TOTAL: ${{ strategy.job-total }}
       run: '"$CHECKER" -I -m torchgate action prepare'
 
-    - name: Restore the partitioned programs
+    - name: Restore the compiled code
       if: inputs.cache == 'true' && (inputs.mode == 'check' || inputs.mode == 'measure')
       continue-on-error: true
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ steps.prepare.outputs.programs }}
-        key: torchgate-programs-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-${{ github.sha }}
-        restore-keys: torchgate-programs-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-
+        path: |
+          ${{ steps.prepare.outputs.cache }}/*
+          !${{ steps.prepare.outputs.cache }}/downloads
+        key: torchgate-compiled-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-${{ github.sha }}
+        restore-keys: torchgate-compiled-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-
 
     - name: Measure
       id: measure
@@ -212,13 +214,15 @@ runs:
         unset GITHUB_TOKEN GH_TOKEN INPUT_GITHUB_TOKEN
         exec "$CHECKER" -I -m torchgate action measure
 
-    - name: Save the partitioned programs
-      if: inputs.cache == 'true' && steps.measure.outputs.partitioned == 'true'
+    - name: Save the compiled code
+      if: inputs.cache == 'true' && steps.measure.outputs.compiled == 'true'
       continue-on-error: true
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
-        path: ${{ steps.prepare.outputs.programs }}
-        key: torchgate-programs-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-${{ github.sha }}
+        path: |
+          ${{ steps.prepare.outputs.cache }}/*
+          !${{ steps.prepare.outputs.cache }}/downloads
+        key: torchgate-compiled-${{ steps.prepare.outputs.id }}-${{ strategy.job-index }}-${{ github.sha }}
 
     - name: Upload the snapshot
       if: inputs.upload == 'true' && steps.measure.outputs.snapshot != ''

@@ -5,6 +5,7 @@ act opens a socket at start-up, so this refuses to run outside a loopback-only n
 
 import fcntl
 import json
+import os
 import shutil
 import socket
 import struct
@@ -17,6 +18,8 @@ from fake_git import GitServer
 from fake_github import READ_TOKEN, REPO, TOKEN, FakeGitHub
 from harness import CURRENT_TORCH, ROOT, Project
 
+from torchgate.virtual.building import cache_folder
+
 SUITE = """
 import os
 
@@ -26,14 +29,23 @@ def step(n):
     x = torch.ones(n)
     return lambda: x.sum()
 """
+SCRIPT = """
+import torch
+WIDTH = 2048
+model = torch.nn.Linear(WIDTH, WIDTH, device="cuda")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(100):
+    model(torch.randn(8192, WIDTH, device="cuda")).sum().backward()
+    optimizer.step()
+"""
 # Stand-ins that keep artifacts and caches in a folder.
 UPLOAD = 'mkdir -p "$STORE/$NAME" && if [ -d "$P" ]; then cp -R "$P"/. "$STORE/$NAME"; else cp "$P" "$STORE/$NAME"; fi'
 DOWNLOAD = 'mkdir -p "$P" && cp -R "$STORE"/$PATTERN "$P"'
 STAND_INS = {
     "upload": UPLOAD,
     "download": DOWNLOAD,
-    "restore": 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -d "$kept" ] || { mkdir -p "$P" && cp -R "$kept"/. "$P" && echo "restored $KEY"; }; done',
-    "save": 'mkdir -p "$STORE/../cache" && mv "$P" "$STORE/../cache/$KEY" && echo "saved $KEY"',
+    "restore": 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -f "$kept" ] || { tar -xPf "$kept" && echo "restored $KEY"; }; done',
+    "save": 'mkdir -p "$STORE/../cache" && tar -cPf "$STORE/../cache/$KEY" --remove-files $(grep -v ^! <<< "$P") && echo "saved $KEY"',
 }
 CHECKOUT = 'git init -q . && git remote add origin "file://$ORIGIN" && git fetch -q --depth=1 origin merge && git checkout -q FETCH_HEAD'
 
@@ -83,7 +95,16 @@ class Rig:
             "name": "stand-in",
             "inputs": {
                 name: {"default": ""}
-                for name in ("name", "path", "pattern", "overwrite", "key", "restore-keys")
+                for name in (
+                    "name",
+                    "path",
+                    "pattern",
+                    "overwrite",
+                    "key",
+                    "restore-keys",
+                    "persist-credentials",
+                    "python-version",
+                )
             },
             "runs": {"using": "composite", "steps": [{"shell": "bash", "env": env, "run": script}]},
         }
@@ -92,10 +113,26 @@ class Rig:
         repository = "/".join(name.split("/")[:2])
         self.repositories.append(f"{repository}@{commit}={self.home.root / repository}")
 
-    def push(self, old, new):
+    def adopt(self, *words):
+        """Start again, from a script that `init` has set up. Returns the workflow that it wrote."""
+        self.origin = Project(self.home.root / "adopted")
+        self.origin.write("train.py", SCRIPT)
+        self.origin.git("init", "--quiet", "--initial-branch=main")
+        self.origin.torchgate("init", "--action", "octo/torchgate@v1", *words, expect=0)
+        self.origin.torchgate("update", "--virtual", "l4", expect=0)
+        self.base = self.origin.commit()
+        self.origin.git("config", "uploadpack.allowAnySHA1InWant", "true")
+        self.origin.git("branch", "topic")
+        written = yaml.safe_load((self.origin.root / ".github/workflows/torchgate.yml").read_text())
+        checkout, python = (step["uses"] for step in written["jobs"]["gate"]["steps"][:2])
+        self._stand_in(checkout, CHECKOUT)
+        self._stand_in(python, f'echo {Path(sys.executable).parent} >> "$GITHUB_PATH"')
+        return written
+
+    def push(self, old, new, file="workloads/suite.py"):
         """Change the topic branch, and make the test merge as GitHub does."""
         self.origin.git("switch", "--quiet", "topic")
-        self.origin.edit("workloads/suite.py", old, new)
+        self.origin.edit(file, old, new)
         self.head = self.github.pulls[0]["head"]["sha"] = self.origin.commit()
         self.origin.git("switch", "--quiet", "-C", "merge", "main")
         self.origin.git("merge", "--quiet", "--no-ff", "--no-edit", "topic")
@@ -141,6 +178,7 @@ class Rig:
         command += [
             "-P",
             "ubuntu-latest=-self-hosted",
+            *("-P", "ubuntu-24.04=-self-hosted", "--no-skip-checkout"),
             "--action-offline-mode",
             "--no-cache-server",
         ]
@@ -231,6 +269,18 @@ def scenarios(rig):
             "PIP_FIND_LINKS": "/none",
         }
         yield "sparse", rig.act(rig.pull_request(), jobs, **more) | {"answers": private.answers}
+
+    rig.github.comments.clear()
+    rig.github.pulls[0]["head"] |= {"label": "octo:topic", "repo": {"id": 1}}
+    jobs = rig.adopt("--virtual", "h100", "--phase-budget", "0", "train.py")["jobs"]
+    jobs["gate"]["steps"][-1]["with"] = {"virtual": "l4", "blame": "true"}
+    # Building the virtual GPU again would take a minute.
+    for built in cache_folder(os.environ).glob("cuda-*/"):
+        shutil.copytree(built, rig.home.root / "home/.cache/torchgate" / built.name, symlinks=True)
+    rig.origin.git("branch", "merge")
+    yield "written, on main", rig.act(("push", {"before": "0" * 40}), jobs)
+    rig.push("2048", "4096", "train.py")
+    yield "written", rig.act(rig.pull_request(), jobs)
 
 
 if __name__ == "__main__":

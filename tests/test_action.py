@@ -90,3 +90,12 @@ def test_the_token_is_in_no_log_comment_or_artifact(runs):
     everything = json.dumps(runs)
     assert TOKEN not in everything and READ_TOKEN not in everything
     assert CREDENTIALS not in everything
+
+
+def test_the_workflow_that_init_writes_gates_on_a_virtual_gpu_and_proves_the_hunk(runs):
+    on_main, run = runs["written, on main"], runs["written"]
+    assert on_main["code"] == 0 and "saved torchgate-compiled-" in on_main["log"], on_main["log"]
+    assert run["code"] == 1, run["log"]
+    (comment,) = run["comments"]
+    assert "cuda-virtual.l4" in comment["body"]
+    assert "undoing train.py:3 alone removes this regression" in comment["body"]

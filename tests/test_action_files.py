@@ -105,7 +105,8 @@ def test_jobs_means_what_the_flag_does():
 def test_init_writes_the_simplest_example(project):
     project.cli("init", "--device", "xla")
     written = (project.root / ".github/workflows/torchgate.yml").read_text()
-    assert written == (ROOT / "examples/workflows/simple.yml").read_text()
+    example = (ROOT / "examples/workflows/simple.yml").read_text()
+    assert written == example.replace('"3.11"', '"{}.{}"'.format(*sys.version_info))
 
 
 @pytest.fixture

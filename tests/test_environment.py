@@ -1,9 +1,11 @@
 """What a workload's process, and the workflow that `init` writes, are given."""
 
+import sys
 from importlib.metadata import version
 
 import yaml
 from harness import ROOT
+from test_private_files import SCRIPT
 
 from torchgate.measure.workers import environ
 
@@ -18,14 +20,33 @@ def test_only_the_actions_own_inputs_are_taken_from_a_workload():
     )
 
 
+def installed_by_workflow(project):
+    workflow = yaml.safe_load((project.root / ".github/workflows/torchgate.yml").read_text())
+    [install] = (step["run"] for step in workflow["jobs"]["gate"]["steps"] if "run" in step)
+    assert install.split()[:3] == ["pip", "install", "--no-cache-dir"]
+    return install.split()[3:], workflow
+
+
+def pins(*names):
+    return [f"{name}=={version(name).partition('+')[0]}" for name in names]
+
+
 def test_the_workflow_pins_what_the_script_imports(project):
     project.write(
         "train.py", "import json, torch, parts.model, not_here\nif torch:\n    import wandb"
     )
     project.write("parts/model.py", "import yaml\nfrom transformers import Trainer")
     done = project.cli("init", "train.py")
-    steps = yaml.safe_load((project.root / ".github/workflows/torchgate.yml").read_text())
-    [install] = (step["run"] for step in steps["jobs"]["gate"]["steps"] if "run" in step)
-    names = ("torch", "PyYAML", "transformers", "accelerate")
-    assert install.split()[2:] == [f"{name}=={version(name).partition('+')[0]}" for name in names]
+    assert installed_by_workflow(project)[0] == pins("numpy", "PyYAML", "torch", "transformers")
     assert "pip install: not_here\n" in done.out
+
+
+def test_the_workflow_has_this_python_the_main_branch_and_what_is_imported_late(project):
+    project.write("train.py", SCRIPT.format(before="", during="__import__('markdown_it')"))
+    project.git("init", "--quiet", "--initial-branch=trunk")
+    project.torchgate("init", "train.py", expect=0)
+    packages, workflow = installed_by_workflow(project)
+    assert packages == pins("markdown-it-py", "mdurl", "numpy", "torch")
+    assert workflow[True]["push"] == {"branches": ["trunk"]}
+    python = workflow["jobs"]["gate"]["steps"][1]["with"]["python-version"]
+    assert python == "{}.{}".format(*sys.version_info)

@@ -12,7 +12,7 @@ concurrency:
 
 jobs:
   gate:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: read
     env:
@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: pip install torch==2.9.0 torch_xla==2.9.0
+      - run: pip install --no-cache-dir torch==2.9.0 torch_xla==2.9.0
       - uses: OWNER/torchgate@COMMIT
         with:
           comment: never

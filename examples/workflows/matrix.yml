@@ -19,8 +19,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { runner: ubuntu-latest, platform: CPU, shard: 1/2, xla: torch_xla }
-          - { runner: ubuntu-latest, platform: CPU, shard: 2/2, xla: torch_xla }
+          - { runner: ubuntu-24.04, platform: CPU, shard: 1/2, xla: torch_xla }
+          - { runner: ubuntu-24.04, platform: CPU, shard: 2/2, xla: torch_xla }
           - { runner: tpu, platform: TPU, device: xla, xla: "torch_xla[tpu]" }
     runs-on: ${{ matrix.runner }}
     permissions:
@@ -32,7 +32,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: pip install torch==2.9.0 "$XLA==2.9.0"
+      - run: pip install --no-cache-dir torch==2.9.0 "$XLA==2.9.0"
         env:
           XLA: ${{ matrix.xla }}
       - uses: OWNER/torchgate@COMMIT
@@ -45,7 +45,7 @@ jobs:
   report:
     needs: measure
     if: ${{ !cancelled() }}
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: read
       pull-requests: write # for the comment

@@ -13,7 +13,7 @@ concurrency:
 
 jobs:
   measure:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: read
     steps:
@@ -23,7 +23,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: pip install torch==2.9.0 torch_xla==2.9.0
+      - run: pip install --no-cache-dir torch==2.9.0 torch_xla==2.9.0
       - uses: OWNER/torchgate@COMMIT
         with:
           mode: measure
@@ -31,7 +31,7 @@ jobs:
 
   propose:
     needs: measure
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       actions: read # for the snapshots
       contents: write # for the branch

@@ -1,5 +1,9 @@
 name: torchgate
-on: [pull_request, merge_group]
+on:
+  pull_request:
+  merge_group:
+  push: # fills the caches that pull requests read
+    branches: ["main"]
 
 permissions: {}
 
@@ -9,7 +13,7 @@ concurrency:
 
 jobs:
   gate:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: read
       pull-requests: write # for the comment
@@ -22,5 +26,12 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: pip install torch==2.9.0 torch_xla==2.9.0
+      # torch's CUDA wheels leave no room for pip's cache, and may not fit in /tmp.
+      - run: >-
+          pip install --no-cache-dir
+          torch==2.9.0 torch_xla==2.9.0
+        env:
+          TMPDIR: ${{ runner.temp }}
       - uses: OWNER/torchgate@COMMIT
+        env:
+          TMPDIR: ${{ runner.temp }}

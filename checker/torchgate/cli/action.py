@@ -29,9 +29,9 @@ from torchgate.github.origin import Origin
 from torchgate.measure.repo.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
-from torchgate.model.targets import is_virtual_tpu
+from torchgate.model.targets import is_virtual
 from torchgate.report import markdown, text
-from torchgate.virtual.xla import launcher as tpu_launcher
+from torchgate.virtual.building import cache_folder
 
 # A fork names its artifacts, so this bounds the comments that it can cause.
 MAX_RELAYED = 16
@@ -107,7 +107,7 @@ def prepare(step: Step) -> None:
         id=inputs.own_id,
         snapshots=artifacts.snapshot_prefix(inputs.own_id),
         job=artifacts.of_attempt(inputs.job, step.event.attempt),
-        programs=tpu_launcher.programs_folder(os.environ),
+        cache=cache_folder(os.environ),
         base="" if inputs["mode"] == "comment" else _find_base(step),
     )
 
@@ -143,8 +143,8 @@ def measure(step: Step) -> None:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
-    on_tpu = any(is_virtual_tpu(each.target) for each in snapshot.workloads)
-    step.output(snapshot=path, exit_code=3 if failed else 0, partitioned=str(on_tpu).lower())
+    compiled = any(is_virtual(each.target) for each in snapshot.workloads)
+    step.output(snapshot=path, exit_code=3 if failed else 0, compiled=str(compiled).lower())
 
 
 @command.command()

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -14,10 +17,12 @@ from typing import Any
 import click
 
 from torchgate.cli import flags, script
-from torchgate.cli.console import emit
+from torchgate.cli.console import emit, say
 from torchgate.cli.project import Project
 from torchgate.formats import files
-from torchgate.measure.repo import device_guess, requirements
+from torchgate.measure.repo import device_guess, script_imports
+from torchgate.measure.repo.git import GitError, Repository
+from torchgate.measure.repo.requirements import Installation
 from torchgate.model.chips import device_of_chip
 from torchgate.model.errors import InputError
 from torchgate.model.policy import POLICY_FILES
@@ -26,6 +31,7 @@ from torchgate.virtual.xla import launcher as virtual_tpu
 
 _PACKAGES = {"cpu": "torch", "xla": "torch==2.9.0 torch_xla==2.9.0", "tpu": "torch torch_tpu"}
 _FRAMEWORKS = {"cpu": ["torch"], "xla": ["torch", "torch_xla"], "tpu": ["torch", "torch_tpu"]}
+_WORKFLOW = ".github/workflows/torchgate.yml"
 _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", re.MULTILINE)
 
 
@@ -48,6 +54,8 @@ _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", 
 def command(words: Sequence[str], device: str | None, action: str, **given: Any) -> None:
     """Write a first workload, a policy and a workflow. Nothing is overwritten.
 
+    A script is run for a few steps, in the sandbox, to see which packages the workflow needs.
+
     \b
     Examples:
       torchgate init train.py --tiny && torchgate update
@@ -55,6 +63,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
       torchgate init --ranks 8 -m project.train
       torchgate init
     """
+    here = Installation.of(flags.workload_python(given["python"]))
     if given["virtual"]:
         given["virtual"] = flags.chip_name(given["virtual"], Project.without_baselines(None).policy)
         if device:
@@ -65,9 +74,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         # A file of the script's own name could be imported in its place.
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
-        place = Path.cwd(), workload.script, flags.workload_python(given["python"])
-        packages = shlex.join(requirements.of_script(*place, _FRAMEWORKS.get(device, ["torch"])))
-        unknown = requirements.not_installed(*place)
+        packages, unknown = _requirements(workload, here, given)
     else:
         script.refuse_options(given)
         device = device_of_chip(given["virtual"]) if given["virtual"] else device
@@ -76,19 +83,81 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         arguments = _listed(
             {"virtual": given["virtual"]} if given["virtual"] else {"device": device}
         )
-        packages, unknown = _PACKAGES.get(device, "torch"), []
+        packages, unknown = _PACKAGES.get(device, "torch").split(), []
     if given["virtual"] and device == "xla":
-        packages += f" {virtual_tpu.PACKAGES}"
-    values = {"packages": packages, "action": action, "arguments": arguments}
+        pinned = {each.partition("==")[0].replace("_", "-") for each in packages}
+        packages += (
+            each for each in virtual_tpu.PACKAGES.split() if each.partition("==")[0] not in pinned
+        )
+    indent = " " * 10
+    listed = textwrap.fill(
+        shlex.join(packages),
+        100,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+    )
+    values = {"packages": listed, "action": action, "arguments": arguments}
+    values |= {"python": here.python, "branch": json.dumps(_main_branch())}
     _create(*first, values)
     _create(POLICY_FILES[0], "policy.yml", values)
-    _create(".github/workflows/torchgate.yml", "workflow.yml", values)
+    _create(_WORKFLOW, "workflow.yml", values)
     _ignore_snapshots(Path(".gitignore"))
     emit("Next: `torchgate update` records baselines. `torchgate check` then guards them.\n")
     if unknown:
-        emit(f"Not installed here, so add to the workflow's pip install: {', '.join(unknown)}\n")
+        names = ", ".join(unknown)
+        emit(f"Not installed here from an index, so add to the workflow's pip install: {names}\n")
     if action.startswith("OWNER/"):
         emit(f"In the workflow, replace {action} with the Action's repository and commit.\n")
+
+
+def _requirements(
+    workload: Workload, here: Installation, given: Mapping[str, Any]
+) -> tuple[list[str], list[str]]:
+    """pip's arguments, and the packages that the user must add."""
+    root, frameworks = Path.cwd(), _FRAMEWORKS.get(workload.device, ["torch"])
+    imported = [top for top, _ in script_imports.packages(root, workload.script)]
+    absent = [top for top in frameworks if top not in here.holders]
+    lacking = here.lacks(root, workload.script)
+    runs = not (absent or lacking or Path(_WORKFLOW).exists())
+    loaded = _loaded(workload, given) if runs else ()
+    pins, others = here.needed([*frameworks, "numpy", *imported], loaded)
+    return [*absent, *pins], [*lacking, *others]
+
+
+def _loaded(workload: Workload, given: Mapping[str, Any]) -> Collection[str]:
+    """A library imports some packages only when it needs them, so the script is run."""
+    say("running the script's first steps, to see which packages it loads")
+    once = {
+        **given,
+        "virtual": "",
+        "script": replace(workload, phase_budget=0),
+        "trace": False,
+        "timing": False,
+    }
+    result = Project.without_baselines(None).measure(once, to_store=False).workloads[0]
+    if result.error:
+        say(
+            f"warning: the script {result.error.message}. The workflow installs only what its "
+            "source imports. Once `torchgate profile` works, delete the workflow and repeat this."
+        )
+    return result.environment.packages
+
+
+def _main_branch() -> str:
+    with suppress(GitError):
+        here = Repository.require(Path.cwd())
+        remote = here.text(
+            "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/origin/HEAD"
+        )
+        local = here.text("branch", "--format=%(refname:short)", "--list", "main", "master")
+        return (
+            remote
+            or next(iter(local.split()), "")
+            or here.text("branch", "--show-current")
+            or "main"
+        )
+    return "main"
 
 
 def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:

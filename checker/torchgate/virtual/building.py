@@ -67,7 +67,7 @@ def cached(
     )
 
 
-def prune(place: Path, most_bytes: int) -> None:
+def prune(place: Path, most_bytes: int = 1 << 30) -> None:
     """Delete the folders that were used longest ago, until the rest are within a size."""
     with suppress(OSError):
         used = {each: each.stat().st_mtime for each in place.iterdir() if each.is_dir()}

@@ -1,5 +1,9 @@
 name: torchgate
-on: [pull_request, merge_group]
+on:
+  pull_request:
+  merge_group:
+  push: # fills the caches that pull requests read
+    branches: [$branch]
 
 permissions: {}
 
@@ -9,7 +13,7 @@ concurrency:
 
 jobs:
   gate:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     permissions:
       contents: read
       pull-requests: write # for the comment
@@ -21,6 +25,13 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: "3.11"
-      - run: pip install $packages
+          python-version: "$python"
+      # torch's CUDA wheels leave no room for pip's cache, and may not fit in /tmp.
+      - run: >-
+          pip install --no-cache-dir
+$packages
+        env:
+          TMPDIR: ${{ runner.temp }}
       - uses: $action
+        env:
+          TMPDIR: ${{ runner.temp }}

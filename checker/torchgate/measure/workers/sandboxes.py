@@ -29,7 +29,7 @@ from torchgate.sandbox.calls import Call
 from torchgate.sandbox.link_tree import LinkTree
 from torchgate.sandbox.network import Network, peers_of_runtime
 from torchgate.sandbox.supervisor import Handler, Supervisor
-from torchgate.virtual.building import cache_folder
+from torchgate.virtual.building import cache_folder, prune
 
 _NO_SECCOMP = "does not let torchgate review system calls (seccomp's notifications, Linux 5.9)"
 
@@ -107,6 +107,7 @@ class Sandboxes:
         with self.lock:
             if key not in self.caches:
                 own = Path(self.own_folders()[0])
+                prune(own / "triton")
                 self.caches[key] = libraries.caches(own, self.scratch, environ)
             variables = self.caches[key] | (variables_for(workload) if workload.script else {})
             if offline:

@@ -16,14 +16,8 @@ from torchgate.virtual.xla import settings
 NATIVE = Path(__file__).with_name("native")
 VERSION = "0.0.1"
 PACKAGES = f"xla-cpu-pjrt=={VERSION} protobuf"
-# The programs that were used longest ago are deleted to keep the cache under this size.
-MOST_CACHED_BYTES = 1 << 30
 _INSTALL = f"Install torchgate's extra `virtual-tpu`, or `pip install {PACKAGES}` beside torch_xla."
 _PLUGIN = "virtual_tpu.so"
-
-
-def programs_folder(environ: Mapping[str, str]) -> Path:
-    return building.cache_folder(environ) / "programs"
 
 
 def variables(
@@ -44,7 +38,7 @@ def variables(
         partial(_build, package, environ),
         [cache, Path(scratch)],
     )
-    building.prune(programs := programs_folder(environ), MOST_CACHED_BYTES)
+    building.prune(programs := cache / "programs")
     found = settings.Settings(
         str(folder / _PLUGIN),
         str(package / "xla_cpu_pjrt.so"),
