@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import sys
 import time
 
@@ -121,6 +122,23 @@ def busy(place: Project, _: int) -> None:
     )
 
 
+def always_busy(place: Project, _: int) -> None:
+    """The baseline is timed beside the load too. Run this part without --load."""
+    load = multiprocessing.Process(target=bursts, daemon=True)
+    load.start()
+    found = []
+    for _ in range(4):
+        shutil.rmtree(place.root / "baselines", ignore_errors=True)
+        record_script(place)
+        found += [each for _ in range(5) for each in place.findings("--no-trace")]
+    load.kill()
+    for status in ("improvement", "regression", "inconclusive"):
+        row(
+            f"Script, unchanged, both beside a load: {status}",
+            f"{count(found, 'timing', status)} of 20",
+        )
+
+
 def slower(place: Project, _: int) -> None:
     record_script(place)
     place.write("train.py", SCRIPT.replace("REPEATS", "3"))
@@ -189,7 +207,8 @@ def inductor(place: Project, _: int) -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (stored, busy, slower, peers, paired, resolution, xla, inductor)
+    part.__name__: part
+    for part in (stored, busy, always_busy, slower, peers, paired, resolution, xla, inductor)
 }
 
 

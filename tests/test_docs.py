@@ -15,7 +15,7 @@ from harness import ROOT, sources
 from torchgate import rules
 from torchgate.cli.main import COMMANDS, cli
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RULES = (ROOT / "docs/rules.md").read_text()
 SECTIONS = dict(re.findall(r"^### ([\w-]+)\n(.*?)(?=^##|\Z)", RULES, re.MULTILINE | re.DOTALL))

@@ -282,3 +282,22 @@ def test_files_of_format_version_1_still_open():
         assert baseline.encode(store.decode(path, path.read_bytes())) == path.read_text()
     assert store.Store(folder / "baselines").read().keys() == {each.key for each in old.workloads}
     assert policy.read(folder / "torchgate.yml").required_targets == ("cpu", "xla-cpu")
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        "400 Gb/s",
+        "400Gbps",
+        "400 gbps",
+        "400 Gbit/s",
+        "0.4 Tbits/sec",
+        "50 GB/s",
+        "50 GBps",
+        "50 gb/s",
+        "50 GB",
+    ],
+)
+def test_a_rate_in_bits_is_read_as_bits(rate):
+    chip = policy(f"chips:\n  h100: {{network: {rate}, memory: 80 Gb}}").chips["h100"]
+    assert (chip.rates.network, chip.memory) == (50e9, 80e9)

@@ -132,8 +132,13 @@ def test_a_search_that_failed_is_an_error_and_keeps_the_stored_phases():
     lost = {"unavailable": {"phases": "it crashed"}, "unmeasured": {"phases": "phases"}}
     failed, old = replace(loop(), phases=None, **lost), baseline_of(loop(EVALUATION))
     assert told(judge(old, failed)) == [("error", "probe")]
-    assert judge(loop(), failed).verdict == "pass"
-    plan = update.plan(merge.merge([snapshot(failed)]), {old.key: old}, Policy(), False)
+    assert judge(loop(), failed).verdict == "error"
+    assert judge(replace(loop(), phases=None), failed).verdict == "pass"
+    run = merge.merge([snapshot(failed)])
+    for baselines in ({}, {old.key: old}):
+        plan = update.plan(run, baselines, Policy(), False)
+        assert not (plan.write or plan.complete)
+    plan = update.plan(run, {old.key: old}, policy("severities: {probe: note}"), False)
     assert plan.write[0].phases == old.phases
 
 

@@ -14,6 +14,7 @@ from torchgate.measure.timing.callgrind import normalize, parse
 from torchgate.model import stats, units
 from torchgate.model.policy import Policy, Settings, Tolerance
 from torchgate.model.report import Comparison
+from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import Base, Instructions, Pair
 from torchgate.rules import instructions, times
 
@@ -295,3 +296,21 @@ def test_a_time_that_a_count_explains_is_its_effect():
 def test_a_stored_timing_that_was_not_measured_is_noted():
     old = result(target="cpu", timing=timed(1e-6))
     assert told(judge(old, result(target="cpu"))) == [("note", "timing")]
+
+
+def test_an_improvement_needs_every_round_and_a_baseline_from_a_quiet_machine():
+    def under_load(timing):
+        return timing_of([replace(each, waited=(0.4,) * 21) for each in timing.rounds])
+
+    quiet, faster = timed(1e-3), timed(0.6e-3)
+    lucky_once = timing_of([*quiet.rounds, faster.rounds[0]])
+    for old, new, expected in (
+        (quiet, faster, [("improvement", "timing")]),
+        (quiet, lucky_once, []),
+        (under_load(quiet), under_load(faster), []),
+        (under_load(quiet), faster, [("inconclusive", "timing")]),
+    ):
+        assert (
+            told(judge(result(target="cpu", timing=old), result(target="cpu", timing=new)))
+            == expected
+        )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from builders import judge, policy, result, snapshot, told
+from builders import judge, policy, result, site, snapshot, told
 from harness import sources
 
 from torchgate.model.snapshot import Base, Window
@@ -259,3 +259,12 @@ def test_a_failed_probe_is_never_a_plain_pass():
     assert told(judge(result(), failed)) == [("error", "probe")]
     allowed = judge(result(), failed, policy("severities: {probe: note}"))
     assert headline(allowed).endswith("no regressions in 1 workload, 1 not fully measured")
+
+
+def test_a_probe_that_failed_midway_gives_no_baseline_and_no_ranking(project):
+    lost = {"unavailable": {"flops": "TypeError"}, "unmeasured": {"flops": "flops"}}
+    failed = project.snapshot(snapshot(result(sites=(site(3, "x @ x", flops=100),), **lost)))
+    done = project.cli("update", failed)
+    assert (done.code, project.files("baselines")) == (3, {})
+    done = project.cli("profile", failed)
+    assert done.code == 3 and "flops probe" in done.out and "FLOPs" not in done.out

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torchgate.worker.entry.record import record
 
 __all__ = ["expect", "record", "script", "workload"]
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

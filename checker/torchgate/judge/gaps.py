@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from torchgate.judge.explain import effect_of
 from torchgate.model.fields import Severity
 from torchgate.model.names import canonical
+from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Settings
 from torchgate.model.report import Finding, Status
 from torchgate.model.snapshot import Result
 from torchgate.rules import PROBE, RULE_OF
 from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.phase import Phase
 
 _LOST = (
     "What was not measured has not passed. To stop gating a figure, delete it from the baseline, "
@@ -54,6 +56,8 @@ def _is_required(probe: str, result: Result, settings: Settings) -> bool:
     """Whether a probe was asked for, and the policy lets one of its figures fail."""
     if probe in result.skipped or (settings.severity(PROBE) or "fail") != "fail":
         return False
+    if probe == SEARCH:
+        return (settings.severity(Phase.id) or "fail") == "fail"
     own = [name for name, each in result.unmeasured.items() if each == probe and name in RULE_OF]
     return any((settings.severity(name, RULE_OF[name].id) or "fail") == "fail" for name in own)
 

@@ -14,6 +14,7 @@ from torchgate.judge.locate import Locator
 from torchgate.judge.methods import align
 from torchgate.judge.proofs import with_proof
 from torchgate.model.baseline import Baseline
+from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Policy
 from torchgate.model.report import STATUSES, Estimated, Finding, Row
 from torchgate.model.snapshot import Failure, Result
@@ -154,7 +155,11 @@ def _one_rank(case: Case) -> Iterator[Finding]:
         yield from gaps.unmeasured(case.result, {}, case.settings)
     else:
         decided = decide(case, case.baseline)
-        yield from gaps.unmeasured(case.result, decided.lost, case.settings)
+        # A baseline without phases does not ask for the search.
+        skipped = (*case.result.skipped, *[SEARCH] * (case.baseline.phases is None))
+        yield from gaps.unmeasured(
+            replace(case.result, skipped=skipped), decided.lost, case.settings
+        )
         yield from explain(decided) if decided.decisions else ()
         yield from gaps.older_methods(case.result, decided.inconclusive)
         yield from gaps.renamed(decided.aligned.sides)

@@ -44,7 +44,9 @@ _DOWNLOADS = {
     "matplotlib": (("MPLCONFIGDIR",), "{XDG_CONFIG_HOME}/matplotlib"),
 }
 # Locks are each cache's own, and a download that was cut short would be written to.
-_NOT_LENT = (".lock", ".incomplete", ".partial")
+_NOT_LENT = (".lock", ".incomplete", ".partial", ".locks")
+# As deep as the Hub's files lie: REPOSITORY/snapshots/COMMIT.
+_DEPTH = 3
 
 
 def through_proxy(endpoint: str, environ: Mapping[str, str]) -> dict[str, str | None]:
@@ -73,17 +75,16 @@ def caches(own: Path, scratch: str, environ: Mapping[str, str]) -> dict[str, str
     return variables
 
 
-def _lend(users: Path, own: Path) -> None:
-    """The Hub's `refs` say which commit a branch is at, so the user's are copied each time."""
-    for folder, _, names in os.walk(users) if users != own else ():
-        copy = own / os.path.relpath(folder, users)
-        for name in (name for name in names if not name.endswith(_NOT_LENT)):
-            source, target = Path(folder, name), copy / name
-            with suppress(OSError):
-                if "refs" in copy.relative_to(own).parts:
-                    copy.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(source, target)
-                elif not target.exists():
-                    copy.mkdir(parents=True, exist_ok=True)
-                    target.unlink(missing_ok=True)
-                    target.symlink_to(source)
+def _lend(users: Path, own: Path, depth: int = _DEPTH) -> None:
+    """Folders down to `depth` are made anew, so that further downloads into them are kept."""
+    with suppress(OSError):
+        for name in (name for name in os.listdir(users) if not name.endswith(_NOT_LENT)):
+            source, target = users / name, own / name
+            own.mkdir(parents=True, exist_ok=True)
+            if depth and source.is_dir():
+                _lend(source, target, depth - 1)
+            elif own.name == "refs":  # It says which commit one of the Hub's branches is at.
+                shutil.copyfile(source, target)
+            elif not target.exists():
+                target.unlink(missing_ok=True)
+                target.symlink_to(source)
