@@ -1,4 +1,4 @@
-"""Measures ten scripts with threads, workers, entropy and clocks many times, beside a load."""
+"""Measures scripts with threads, workers, entropy and clocks many times, beside a load."""
 
 import argparse
 import json

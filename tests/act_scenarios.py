@@ -41,11 +41,14 @@ for _ in range(100):
 # Stand-ins that keep artifacts and caches in a folder.
 UPLOAD = 'mkdir -p "$STORE/$NAME" && if [ -d "$P" ]; then cp -R "$P"/. "$STORE/$NAME"; else cp "$P" "$STORE/$NAME"; fi'
 DOWNLOAD = 'mkdir -p "$P" && cp -R "$STORE"/$PATTERN "$P"'
+FOLDER = 'P="$(head -1 <<< "$P")"; P="${P%/\\*}"; '
 STAND_INS = {
     "upload": UPLOAD,
     "download": DOWNLOAD,
-    "restore": 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -f "$kept" ] || { tar -xPf "$kept" && echo "restored $KEY"; }; done',
-    "save": 'mkdir -p "$STORE/../cache" && tar -cPf "$STORE/../cache/$KEY" --remove-files $(grep -v ^! <<< "$P") && echo "saved $KEY"',
+    "restore": FOLDER
+    + 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -d "$kept" ] || { mkdir -p "$P" && cp -R "$kept"/. "$P" && echo "restored $KEY"; }; done',
+    "save": FOLDER
+    + 'mkdir -p "$STORE/../cache" && mv "$P" "$STORE/../cache/$KEY" && echo "saved $KEY"',
 }
 CHECKOUT = 'git init -q . && git remote add origin "file://$ORIGIN" && git fetch -q --depth=1 origin merge && git checkout -q FETCH_HEAD'
 

@@ -27,6 +27,18 @@ SCRIPTS = {
             train(x)
         """,
     ),
+    "ddp": (
+        "cuda",
+        """
+        torch.distributed.init_process_group("nccl")
+        layers = torch.nn.Sequential(model, torch.nn.Linear(width, 8 * width, device=device))
+        model = torch.nn.parallel.DistributedDataParallel(layers)
+        data = TensorDataset(torch.randn(4096, width))
+        for (x,) in DataLoader(data, 64, num_workers=2, pin_memory=True):
+            train(x)
+            threading.Event().wait(random.SystemRandom().uniform(0.001, 0.05))
+        """,
+    ),
     "uneven_workers": (
         "cuda",
         """
@@ -128,6 +140,7 @@ def files(copies=("",)):
     lines = ["import torchgate"]
     for name, (device, _) in SCRIPTS.items():
         where = "virtual='h100'" if device == "cuda" else "timing=False"
+        where += ", ranks=4" * (name == "ddp")
         lines += (
             f"torchgate.script('{name}.py {device}', name='{name}{n}', {where})" for n in copies
         )

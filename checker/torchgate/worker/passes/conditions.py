@@ -11,7 +11,7 @@ from torchgate.worker.process import checkout
 from torchgate.worker.simulate import fake_group, loggers, shapes_only, virtual, xla_replica
 from torchgate.worker.simulate.gpu import session
 from torchgate.worker.simulate.tpu import session as tpu_session
-from torchgate.worker.torch_api import compile_caches, loaders
+from torchgate.worker.torch_api import compile_caches
 
 
 @contextmanager
@@ -27,7 +27,6 @@ def of(
         loggers.keep_offline(cleanup)
         compile_caches.always_autotune(cleanup)
         if not (timed or counts_instructions):
-            loaders.follow(cleanup)
             turns.take_turns(cleanup)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup, shows_date=bool(workload.network))

@@ -36,6 +36,7 @@ def take_turns(cleanup: ExitStack) -> None:
         if not loaders.is_waiting():
             wait_for_others()
 
+    loaders.follow(cleanup, wait_for_others)
     patches.RELEASE_CONDITION.replace(cleanup, never_compiled(release_and_wait))
 
 

@@ -17,8 +17,13 @@ from torchgate.worker.torch_api import patches
 waiting: set[int] = set()
 
 
-def follow(cleanup: ExitStack) -> None:
-    patches.AWAIT_BATCH.wrap(cleanup, partial(_marked, True))
+def follow(cleanup: ExitStack, after_each_batch: Callable[[], None]) -> None:
+    def await_batch(*call: Any) -> Any:
+        batch = _marked(True, *call)
+        after_each_batch()
+        return batch
+
+    patches.AWAIT_BATCH.wrap(cleanup, await_batch)
     # The sampler runs inside that call, and is the user's.
     patches.NEXT_INDICES.wrap(cleanup, partial(_marked, False))
 

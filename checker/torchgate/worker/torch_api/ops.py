@@ -117,6 +117,7 @@ FAKE_UNWRITTEN = tuple(
     )
 )
 FAKE_RECEIVES = (f"{C10D}recv_", f"{C10D}recv_any_source_")
+ALL_REDUCE = f"{C10D}allreduce_"
 FAKE_SEND = f"{C10D}send"
 
 # Values on a virtual GPU.

@@ -56,6 +56,7 @@ void gpu_hurry(void);
 // For Python.
 void gpu_listen(int (*read_log)(void *), int (*schedule)(int (*)(void *), void *));
 size_t gpu_take_log(struct record **records);
+void gpu_mute(int mute);
 void gpu_zero(void *start, size_t bytes);
 
 #ifdef __cplusplus

@@ -9,6 +9,7 @@ enum { MOST_RECORDS = 1 << 17, NOT_SUPPORTED = 801 };
 __thread const char *gpu_op;
 __thread uint64_t gpu_queued;
 int gpu_urgent;
+static __thread int muted;
 // Set by Python: a bit for each kind of record whose line it wants to know, outside and inside an op.
 uint32_t gpu_urgent_kinds[2];
 
@@ -20,12 +21,13 @@ static struct log {
 static int (*read_log)(void *);
 static int (*schedule)(int (*)(void *), void *);
 static int scheduled;
+static pthread_t main_thread;
 
 static void acquire(void) { pthread_mutex_lock(&lock); }
 static void release(void) { pthread_mutex_unlock(&lock); }
 
 void gpu_listen(int (*reader)(void *), int (*scheduler)(int (*)(void *), void *)) {
-  read_log = reader, schedule = scheduler;
+  read_log = reader, schedule = scheduler, main_thread = pthread_self();
   pthread_atfork(acquire, release, release);
 }
 
@@ -43,6 +45,7 @@ static int run_scheduled(void *unused) {
 }
 
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail) {
+  if (muted) return;
   acquire();
   if (filling.length == filling.room) {
     filling.room = 2 * filling.room + 1024;
@@ -55,12 +58,16 @@ void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t s
   if (is_urgent) gpu_hurry();
 }
 
+// While muted, this thread's calls are not the program's.
+void gpu_mute(int mute) { muted = mute; }
+
 // The caller may hold one of torch's locks, so Python runs only once it has returned. Inside an op
-// that is the hook's job.
+// that is the hook's job. A scheduled call runs on the main thread, so others leave it to their next op.
 void gpu_hurry(void) {
   acquire();
   gpu_urgent = 1;
-  if (!gpu_op && schedule && !scheduled) scheduled = !schedule(run_scheduled, NULL);
+  if (!gpu_op && schedule && !scheduled && pthread_equal(pthread_self(), main_thread))
+    scheduled = !schedule(run_scheduled, NULL);
   release();
 }
 

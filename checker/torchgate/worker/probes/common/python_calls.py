@@ -26,7 +26,7 @@ _REGISTERING = re.compile(r"register_\w*hook")
 _VARYING = re.compile(
     r"/python[\d.]+t?/(threading|queue|selectors|subprocess|multiprocessing/.*|concurrent/.*)\.py$"
     r"|/triton/(compiler|backends/\w+/compiler|runtime/build|runtime/cache)(/.*)?\.py$"
-    r"|/torchgate/worker/passes/turns\.py$"
+    r"|/torchgate/worker/(passes/turns|lines/frames)\.py$"
 )
 
 

@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from threading import Lock
+from threading import Lock, main_thread
 from typing import Any
 
 from torchgate.virtual.cuda import records
@@ -111,13 +111,18 @@ class Gpu:
         if profile := sys.getprofile():
             sys.setprofile(None)
         try:
-            self.read_log(frames.user_stack(sys._getframe(1)))
+            self.read_log(frames.user_stack(sys._getframe(1)) or _main_stack())
         except Exception as error:
             self.failure = self.failure or error
         finally:
             if profile:
                 sys.setprofile(profile)
         return 0
+
+
+def _main_stack() -> Stack:
+    """For a library's thread, such as one that loads weights: the line that waits for it."""
+    return frames.user_stack(sys._current_frames().pop(main_thread().ident or 0, None))
 
 
 @cache

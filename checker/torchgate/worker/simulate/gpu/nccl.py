@@ -70,7 +70,22 @@ def _collective(
             for region, state in before:
                 region.mark(state)
             _give_values(name, operands, gpu().summed_over.value, sent)
+            if name == ops.ALL_REDUCE:
+                _let_go(result[-1])
     return result
+
+
+def _let_go(boxed_work: Any) -> None:
+    """NCCL's backend holds an operand until a wait, or else until its watchdog thread next looks.
+
+    DDP never waits, so its old buckets would be freed at no fixed time.
+    """
+    if work := torch.distributed.Work.unbox(boxed_work):
+        gpu().driver.gpu_mute(1)
+        try:
+            work.wait()
+        finally:
+            gpu().driver.gpu_mute(0)
 
 
 def _give_values(
