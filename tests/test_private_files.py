@@ -275,3 +275,17 @@ open("cache/tokens.txt", "w").write("lost")
     done = project.run(*command(machine, "check", "--against", "HEAD", "--format", "json"))
     assert (done.code, [each["rule"] for each in done.findings()]) == (0, ["edit"])
     assert (project.root / "cache/tokens.txt").read_text() == "1 2"
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_only_downloaded_weights_last_under_torch_home(project, home, machine):
+    before = """
+hub = pathlib.Path(torch.hub.get_dir())
+assert not (hub / "embeddings.pt").exists(), "an earlier pass left it"
+for name in ("embeddings.pt", "checkpoints/weights.pt"):
+    torch.save(torch.ones(2), hub / name)
+"""
+    prepare(project, before)
+    profile(project, machine, env={"XDG_CACHE_HOME": str(home.root)}, expect=0)
+    kept = [path.name for path in home.root.rglob("*.pt")]
+    assert kept == ["weights.pt"]

@@ -49,10 +49,10 @@ def for_workload(
     root: Path,
     checkouts: Sequence[Path],
     writes: Sequence[str],
-    own: Sequence[str],
+    own: WriteAccess,
     environ: Mapping[str, str],
 ) -> WriteAccess:
-    """`own` are torchgate's folders. One of `writes` that does not exist yet is made."""
+    """`own` covers torchgate's folders. One of `writes` that does not exist yet is made."""
 
     def resolved(path: str) -> str:
         return os.path.realpath(root / expanded(path, environ))
@@ -69,9 +69,10 @@ def for_workload(
     if len(linked) > _MAX_LINKS:
         linked = {each if os.path.isdir(each) else os.path.dirname(each) for each in linked}
     usual = ("~", *_TEMPORARY, *filter(None, map(environ.get, _FOLDER_VARIABLES)))
-    private = {*projects, *linked, *filter(os.path.isdir, map(resolved, usual))} - {"/"}
+    folders = filter(os.path.isdir, map(resolved, usual))
+    private = {*projects, *linked, *folders, *own.private} - {"/"}
     return WriteAccess(
-        tuple(sorted({*chosen, *_DEVICES, *map(os.path.realpath, own)})),
+        tuple(sorted({*chosen, *_DEVICES, *own.writable})),
         tuple(sorted(p for p in private if not any(inside(p, each) for each in chosen))),
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from torchgate.sandbox.access import expanded
+from torchgate.sandbox.access import WriteAccess, expanded
 
 MLFLOW_STORE = "./mlruns"
 # None unsets a variable.
@@ -54,6 +54,13 @@ def through_proxy(endpoint: str, environ: Mapping[str, str]) -> dict[str, str | 
         filter(None, (environ.get("no_proxy") or environ.get("NO_PROXY"), "127.0.0.1"))
     )
     return {"HF_ENDPOINT": endpoint, "HF_HUB_DISABLE_XET": "1", "no_proxy": direct}
+
+
+def access_to(own: Path, scratch: str) -> WriteAccess:
+    """Scripts keep their own files under TORCH_HOME too, so only its downloads last."""
+    home = own.resolve() / "downloads" / "torch"
+    (weights := home / "hub" / "checkpoints").mkdir(parents=True, exist_ok=True)
+    return WriteAccess((str(own.resolve()), os.path.realpath(scratch), str(weights)), (str(home),))
 
 
 def caches(own: Path, scratch: str, environ: Mapping[str, str]) -> dict[str, str | None]:

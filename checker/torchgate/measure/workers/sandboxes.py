@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -78,11 +79,12 @@ class Sandboxes:
         self.lock = threading.Lock()
         self.cache = cache_folder(environ)
 
-    def own_folders(self) -> tuple[str, ...]:
-        """Those of torchgate's own that a workload may write to, the lasting one first."""
+    @cached_property
+    def own(self) -> Path:
+        """The lasting cache, or the scratch folder if that cannot be written."""
         with suppress(OSError):
             self.cache.mkdir(parents=True, exist_ok=True)
-        return (*[str(self.cache)] * os.access(self.cache, os.W_OK), self.scratch)
+        return self.cache if os.access(self.cache, os.W_OK) else Path(self.scratch)
 
     def permissions(
         self,
@@ -94,7 +96,8 @@ class Sandboxes:
     ) -> Permissions:
         """`platform` is that of its real device, if it has one."""
         try:
-            files = for_workload(root, checkouts, workload.writes, self.own_folders(), environ)
+            own = libraries.access_to(self.own, self.scratch)
+            files = for_workload(root, checkouts, workload.writes, own, environ)
         except OSError as error:
             message = f"{error.filename}, which writes names, could not be made: {error.strerror}"
             raise WorkerError(Failure(message)) from None
@@ -106,9 +109,8 @@ class Sandboxes:
         key, upstream = tuple(environ.items()), environ.get("HF_ENDPOINT") or hub.DEFAULT_ENDPOINT
         with self.lock:
             if key not in self.caches:
-                own = Path(self.own_folders()[0])
-                prune(own / "triton")
-                self.caches[key] = libraries.caches(own, self.scratch, environ)
+                prune(self.own / "triton")
+                self.caches[key] = libraries.caches(self.own, self.scratch, environ)
             variables = self.caches[key] | (variables_for(workload) if workload.script else {})
             if offline:
                 variables |= {k: v for k, v in libraries.OFFLINE.items() if k not in workload.env}
@@ -124,7 +126,8 @@ class Sandboxes:
 
     def guard_imports(self, worker: Worker, reads_too: bool) -> bool:
         """For a process that imports libraries ahead. It is of no use if anything is refused."""
-        own = WriteAccess(("/dev", "/proc", *map(os.path.realpath, self.own_folders())), ())
+        own = libraries.access_to(self.own, self.scratch)
+        own = replace(own, writable=("/dev", "/proc", *own.writable))
 
         def review(call: Call) -> None:
             for access in filter(lambda each: each.writes, call.accesses):
