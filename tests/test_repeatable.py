@@ -60,3 +60,30 @@ def test_a_triton_kernel_that_compiles_in_each_step_fails_whatever_is_cached(pro
     (finding,) = project.check("snapshot.json", expect=1).findings(None, "regression")
     assert (finding["rule"], finding["baseline"], finding["current"]) == ("recompile", 0, 3)
     assert sources(finding)[0].startswith("scale[")
+
+
+POLLING = """
+import queue, threading, time, torch
+deadline, polls = time.monotonic() + 0.5, 0
+while time.monotonic() < deadline:
+    polls += 1
+    assert polls < 500, "the deadline never comes"
+    try:
+        queue.Queue().get(timeout=0.05)
+    except queue.Empty:
+        pass
+readings = [time.time()]
+thread = threading.Thread(target=lambda: readings.append(time.time()))
+thread.start(), thread.join()
+assert readings[0] < readings[1]
+w = torch.nn.Parameter(torch.ones(2))
+optimizer = torch.optim.SGD([w], lr=0.1)
+for step in range(12):
+    w.sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_deadline_comes_and_no_thread_lags_behind_the_clock(project):
+    project.write("train.py", POLLING)
+    project.torchgate("profile", "--phase-budget", "0", "train.py", expect=0)

@@ -15,21 +15,47 @@ from typing import Any
 
 from torchgate.worker.lines import frames
 from torchgate.worker.passes import turns
-from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api import loaders, patches
 
 # Each reading takes this long.
 TICK = 1e-4
 # What `time.time()` starts at: 2025-01-01.
 START = 1_735_689_600
+# A thread that reads the clock for so many seconds, on under this share of a core, is waiting.
+WAITING_SECONDS, WAITING_LOAD = 1.0, 0.02
+_monotonic = time.monotonic
 
 
-class _Passed(threading.local):
-    seconds = 0.0
+class _Clock:
+    """One thread's."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.mark()
+
+    def mark(self) -> None:
+        self.real, self.cpu, self.readings = _monotonic(), time.thread_time(), 0
+
+    def tick(self) -> None:
+        """A loop that polls a queue or a socket until a deadline gets the real time."""
+        self.seconds += TICK
+        self.readings += 1
+        if (elapsed := _monotonic() - self.real) > WAITING_SECONDS:
+            is_idle = time.thread_time() - self.cpu < WAITING_LOAD * elapsed
+            self.seconds += elapsed * (is_idle and self.readings > 2)
+            self.mark()
 
 
 def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
     """With `shows_date` it starts at the real time, which a server may check."""
-    passed, main = _Passed(), threading.get_ident()
+    local, main = threading.local(), threading.get_ident()
+    local.clock = first = _Clock()
+
+    def clock() -> _Clock:
+        """Another thread's is never behind the main thread's."""
+        own: _Clock = vars(local).get("clock") or vars(local).setdefault("clock", _Clock())
+        own.seconds = max(own.seconds, first.seconds)
+        return own
 
     def is_steady() -> bool:
         """A library's own threads wait for real time to pass."""
@@ -47,17 +73,20 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
         def read() -> Any:
             if not is_steady():
                 return real()
-            passed.seconds += TICK
-            return start + kind(passed.seconds * scale)
+            (own := clock()).tick()
+            return start + kind(own.seconds * scale)
 
         return read
 
     def sleep(seconds: float, real: Callable[[float], None] = time.sleep) -> None:
-        is_own = is_steady()
-        passed.seconds += seconds * is_own
-        (turns.sleep if is_own else real)(seconds)
+        if not is_steady():
+            return real(seconds)
+        (own := clock()).seconds += seconds
+        turns.sleep(seconds)
+        own.mark()
 
+    loaders.follow(cleanup, lambda: clock().mark())  # Slow workers must not move the clock.
     # As a class's attribute, a builtin does not become a method.
     patches.SLEEP.replace_imported_too(cleanup, staticmethod(sleep))
-    for name, clock in patches.CLOCKS.items():
-        clock.replace_imported_too(cleanup, staticmethod(steady(clock.get(), name)))
+    for name, each in patches.CLOCKS.items():
+        each.replace_imported_too(cleanup, staticmethod(steady(each.get(), name)))
