@@ -165,6 +165,14 @@ CUresult cuGetErrorString(CUresult error, const char **text) { return *text = cu
 CUresult cuGetErrorName(CUresult error, const char **name) { return *name = cudaGetErrorName((int)error), 0; }
 
 // A caller that asks by name means the function's latest version.
+// NVRTC asks for the driver's private cache, and compiles without it. A copy of CUDA's runtime that
+// is linked into an extension asks too, and cannot work without.
+CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+  Dl_info caller;
+  int is_nvrtc = dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libnvrtc");
+  return is_nvrtc ? CUDA_ERROR_NOT_SUPPORTED : gpu_unmodelled(__func__);
+}
+
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status) {
   void *self = dlopen("libcuda.so.1", RTLD_NOW);
