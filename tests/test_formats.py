@@ -299,5 +299,6 @@ def test_files_of_format_version_1_still_open():
     ],
 )
 def test_a_rate_in_bits_is_read_as_bits(rate):
-    chip = policy(f"chips:\n  h100: {{network: {rate}, memory: 80 Gb}}").chips["h100"]
+    text = f"chips:\n  h100: {{network: {rate}, memory: 80 Gb}}"
+    chip = policy.decode("p", text.encode()).chips["h100"]
     assert (chip.rates.network, chip.memory) == (50e9, 80e9)
