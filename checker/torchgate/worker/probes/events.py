@@ -79,6 +79,14 @@ class ReplayedOp(Op):
 
 
 @dataclass(slots=True)
+class Batch(Event):
+    """A DataLoader's worker has handed these tensors over. No op of this process made them."""
+
+    hook = "on_batch"
+    tensors: list[Any]
+
+
+@dataclass(slots=True)
 class CudaCalls(Event):
     """What a virtual GPU has logged since the last such event. A step has too many for one each."""
 

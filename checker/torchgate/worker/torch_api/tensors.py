@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -53,3 +53,13 @@ def tensors(values: Iterable[Any]) -> list[Any]:
         elif isinstance(value, list | tuple):
             found += tensors(value)
     return found
+
+
+def in_batch(batch: object) -> Iterator[Any]:
+    """The tensors in a batch's containers, and in those of its attributes."""
+    waiting = [batch, getattr(batch, "__dict__", None)]
+    while waiting:
+        if isinstance(each := waiting.pop(), torch.Tensor):
+            yield each
+        elif isinstance(each, Mapping | list | tuple):
+            waiting += each.values() if isinstance(each, Mapping) else each

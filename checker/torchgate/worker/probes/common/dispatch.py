@@ -15,12 +15,13 @@ import torch
 
 from torchgate.worker.lines import executed, frames
 from torchgate.worker.lines.frames import Stack
-from torchgate.worker.probes.events import Op, SubclassOp
+from torchgate.worker.probes.events import Batch, Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu import native
 from torchgate.worker.torch_api import dispatch_modes, dynamo_guards, loaders, names, ops, patches
 from torchgate.worker.torch_api.dispatch_modes import Layer
-from torchgate.worker.torch_api.tensors import is_fake, is_wrapper_subclass, tensors
+from torchgate.worker.torch_api.patching import never_compiled
+from torchgate.worker.torch_api.tensors import in_batch, is_fake, is_wrapper_subclass, tensors
 
 MAX_NODES = 500_000
 _CALLS = names.COMPILED_CALL.name, names.UNCOMPILED_CALL.name
@@ -66,6 +67,7 @@ class Dispatch(Probe):
         if self.hears_other_threads:
             Dispatch.current = self
             self.cleanup.callback(setattr, Dispatch, "current", None)
+            patches.AWAIT_BATCH.wrap(self.cleanup, never_compiled(self._await_batch))
         self.cleanup.enter_context(dispatch_modes.entered(self.mode.torch_mode))
 
     def begin(self, step: Step) -> None:
@@ -132,6 +134,11 @@ class Dispatch(Probe):
             if is_watched:
                 sys.settrace(tracer)
         return result
+
+    def _await_batch(self, take: Callable[[Any], Any], iterator: Any) -> Any:
+        batch = take(iterator)
+        self.observer.emit(Batch(frames.user_stack(sys._getframe()), list(in_batch(batch))))
+        return batch
 
     def _is_part_of_step(self, op: Op) -> bool:
         """Not so what another thread does on the host, such as pinning a batch."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.events import Op
+from torchgate.worker.probes.events import Batch, Op
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import ops, patches
 from torchgate.worker.torch_api.tensors import size
@@ -49,6 +49,10 @@ class Origins(Probe):
         elif op.inputs and op.outputs and (source := self.of(op.inputs[0])):
             # A detached tensor stands for the one that it came from, as a factory's result does.
             self._remember(op.outputs[0], source)
+
+    def on_batch(self, batch: Batch) -> None:
+        for tensor in batch.tensors:
+            self._remember(tensor, Origin(batch.stack, "batch", self.observer.step.index, 0, False))
 
     def _remember(self, tensor: Any, origin: Origin) -> None:
         if (key := id(tensor)) not in self.origins:

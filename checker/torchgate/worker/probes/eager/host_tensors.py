@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from enum import IntEnum, auto
 from types import FrameType
@@ -23,7 +23,7 @@ from torchgate.worker.probes.common.dispatch import DispatchBesideCompile
 from torchgate.worker.probes.events import HostRead, Op
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names, ops, optimizers, patches
-from torchgate.worker.torch_api.tensors import is_fake, storage_of
+from torchgate.worker.torch_api.tensors import in_batch, is_fake, storage_of
 
 _MACHINERY = (frames.OWN, *(f"{torch.__path__[0]}/{part}" for part in names.COMPILER_FILES))
 
@@ -171,7 +171,7 @@ class HostTensors(Probe):
             batch = take(iterator)
             if thread in self.loading:
                 source = Source.BATCH if self.stepping else Source.STORED
-                self._tag([batch, getattr(batch, "__dict__", None)], source)
+                self._tag(batch, source)
         finally:
             self.loading.discard(thread)
         return batch
@@ -191,12 +191,8 @@ def _is_users(frame: FrameType) -> bool:
 
 
 def _storages(batch: object) -> Iterator[Any]:
-    if isinstance(batch, torch.Tensor):
-        if not is_fake(batch) and (storage := storage_of(batch)) is not None:
-            yield storage
-    elif isinstance(batch, Mapping | list | tuple):
-        for each in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _storages(each)
+    real = (storage_of(each) for each in in_batch(batch) if not is_fake(each))
+    return (each for each in real if each is not None)
 
 
 def caller() -> FrameType:

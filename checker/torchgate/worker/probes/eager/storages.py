@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.events import Op
+from torchgate.worker.probes.events import Batch, Op
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names, ops, patches
 from torchgate.worker.torch_api.tensors import storage_of
@@ -43,26 +43,26 @@ class Storages(Probe):
         return self.held.get(id(storage_of(tensor)))
 
     def after_op(self, op: Op) -> None:
+        # Where the set-up was not followed, a weight is first seen through a view of it.
+        is_late = self.observer.hints.first_traced >= 0 and op.name not in ops.FROM_DATA
         for tensor in op.outputs:
-            storage = storage_of(tensor)
-            if storage is not None and tensor.device.type == self.observer.device:
-                self._hold(storage, op)
+            self._hold(tensor, op.stack, op.inputs if is_late else ())
+
+    def on_batch(self, batch: Batch) -> None:
+        for tensor in batch.tensors:
+            self._hold(tensor, batch.stack, ())
 
     def end(self, step: Step) -> None:
         # A worker's batch outlives its memory in this cache, which is swept only when full.
         names.SHARED_STORAGES.value.free_dead_references()
 
-    def _hold(self, storage: Any, op: Op) -> None:
+    def _hold(self, tensor: Any, stack: Stack, older: Sequence[Any]) -> None:
+        if tensor.device.type != self.observer.device or (storage := storage_of(tensor)) is None:
+            return
         if (key := id(storage)) not in self.held:
             reference = weakref.ref(storage, lambda _: self._free(key))
-            # Where the set-up was not followed, a weight is first seen through a view of it.
-            late = self.observer.hints.first_traced >= 0
-            is_old = (
-                late
-                and any(storage_of(each) is storage for each in op.inputs)
-                and op.name not in ops.FROM_DATA
-            )
-            self.held[key] = Held(op.stack, -1 if is_old else self.observer.step.index, reference)
+            is_old = any(storage_of(each) is storage for each in older)
+            self.held[key] = Held(stack, -1 if is_old else self.observer.step.index, reference)
         self._set_size(self.held[key], storage.nbytes())
 
     def _set_size(self, held: Held, size: int) -> None:
