@@ -9,11 +9,11 @@ from torchgate.estimate.events import ALL_STREAMS, Cost, Event, Kind
 
 WORKLOAD = """
 import os, transformers
-from torchgate.worker.backends.virtual_gpu import StepTime, VirtualGpu
+from torchgate.worker.backends.virtual_gpu import VirtualGpu
 
 if os.environ.get("WITHOUT_ESTIMATE"):
     probes = VirtualGpu.probes
-    VirtualGpu.probes = lambda *given: [each for each in probes(*given) if each is not StepTime]
+    VirtualGpu.probes = lambda *given: [e for e in probes(*given) if e.name != "estimate"]
 
 @workload(virtual="h100")
 def train(device):

@@ -29,10 +29,26 @@ TABLES = {
 MOST_COMPILED = 12
 WORKLOADS = """
 import collections, pickle, timm
+from torchgate.analysis.gpu_time import Pricer
 from torchgate.estimate.gpu.costs import Costs
+from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.simulate import virtual
 
 launched, price = [], Costs.of
 Costs.of = lambda costs, kernel: launched.append(kernel) or price(costs, kernel)
+
+def kernels_of(run):
+    # Those of a traced call. A pricer would skip an op that it has seen.
+    recorder = Dispatch.current and Dispatch.current.observer.find(Recorder)
+    entries = recorder.entries if recorder else []
+    start, pricer = len(entries), Pricer(virtual.chip(), 1)
+    run()
+    launched.clear()
+    for entry in entries[start:]:
+        pricer.known.clear()
+        pricer.events_of([entry])
+    return collections.Counter(launched)
 
 def declare(name, set_ups, compiled, folder):
     @workload(name=name, virtual="roomy", warmup=int(compiled), steps=1, timeout=900)
@@ -52,11 +68,10 @@ def declare(name, set_ups, compiled, folder):
                 layout = torch.channels_last if layout == "nhwc" else torch.contiguous_format
                 model.to(memory_format=layout)
                 images = torch.empty(batch, 3, size, size, device=device, memory_format=layout)
-                launched.clear()
                 with torch.no_grad(), torch.autocast("cuda"):
-                    run(images)
-                if launched and (compiled or set_up not in found):
-                    found[set_up] = collections.Counter(launched)
+                    kernels = kernels_of(lambda: run(images))
+                if kernels and (compiled or set_up not in found):
+                    found[set_up] = kernels
                     with open(f"{folder}/{name}.pickle", "wb") as file:
                         pickle.dump(found, file)
 

@@ -81,7 +81,8 @@ for name in listed((vars(names), vars(patches))):
 FORMULAS = """
 import torch, torch.nn.attention.flex_attention
 from torch.utils.flop_counter import flop_registry
-from torchgate.worker.torch_api.flop_formulas import FORMULAS, may_be_heavy
+from torchgate.trace.op_names import may_be_heavy
+from torchgate.worker.torch_api.flop_formulas import FORMULAS
 
 known = {*FORMULAS, *(getattr(op, "_qualified_op_name", "") for op in flop_registry)}
 for op in torch._C._dispatch_get_all_op_names():

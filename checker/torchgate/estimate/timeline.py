@@ -56,6 +56,11 @@ def estimate(steps: Sequence[Sequence[Event]]) -> Estimate:
     return Estimate(kept, places, spans)
 
 
+def step_time(events: Sequence[Event]) -> float:
+    """Alone, which takes a fraction of the work."""
+    return _steady(events, main_stream(events))[1]
+
+
 def _steady(
     events: Sequence[Event], main: int, without: Cause | None = None
 ) -> tuple[Ending, float]:

@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchgate.analysis.attention import FUSED_ATTENTION
+from torchgate.analysis.collectives import COLLECTIVES
+from torchgate.analysis.flops import FLOPS
+from torchgate.analysis.fusion import FUSION
+from torchgate.analysis.op_counts import OPS
+from torchgate.analysis.traffic import TRAFFIC
 from torchgate.model.messages import Hints
 from torchgate.worker.backends.backend import Backend
+from torchgate.worker.probes.common.compile_calls import CompileCalls
 from torchgate.worker.probes.common.constants import Constants
 from torchgate.worker.probes.common.conversions import Conversions
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
@@ -15,27 +22,29 @@ from torchgate.worker.probes.common.dispatch import (
     DispatchBesideCompile,
 )
 from torchgate.worker.probes.common.dynamo import DynamoSignals
-from torchgate.worker.probes.common.flops import Flops
-from torchgate.worker.probes.common.op_counts import OpCounts
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.common.python_calls import PythonCalls
+from torchgate.worker.probes.common.recorder import Recorder, analysed
 from torchgate.worker.probes.common.related_lines import RelatedLines
 from torchgate.worker.probes.common.slow_warnings import SlowWarnings
 from torchgate.worker.probes.common.work_growth import WorkGrowth
-from torchgate.worker.probes.eager.attention import FusedAttention, UnfusedAttention
-from torchgate.worker.probes.eager.collectives import Collectives, RecordedCollectives
+from torchgate.worker.probes.eager.attention import UnfusedAttention
+from torchgate.worker.probes.eager.collectives import RecordedCollectives
 from torchgate.worker.probes.eager.growth import Growth
-from torchgate.worker.probes.eager.inductor import CompiledTraffic, Inductor, NothingCompiled
+from torchgate.worker.probes.eager.inductor import Inductor
 from torchgate.worker.probes.eager.memory import Memory
 from torchgate.worker.probes.eager.optimizer_ops import OptimizerOps
 from torchgate.worker.probes.eager.saved import SavedForBackward
 from torchgate.worker.probes.eager.storages import Storages
-from torchgate.worker.probes.eager.traffic import Traffic
 from torchgate.worker.probes.eager.triton_compiles import TritonCompiles
 from torchgate.worker.probes.probe import Pass, Probe
 
 # What torch.compile changes is measured with it on.
-_AS_IT_RUNS: Sequence[type[Probe]] = (Memory, SavedForBackward, FusedAttention, Collectives)
+_AS_IT_RUNS: Sequence[type[Probe]] = (
+    *(analysed(FUSION, Inductor), analysed(TRAFFIC, Inductor)),
+    *(Memory, SavedForBackward, analysed(FUSED_ATTENTION), analysed(COLLECTIVES)),
+)
+_WORK = analysed(OPS, CompileCalls), analysed(FLOPS)
 
 
 class Eager(Backend):
@@ -51,19 +60,18 @@ class Eager(Backend):
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         syncs = self.sync_probes(purpose)
         if purpose is Pass.GRAPHS:
-            return [CompiledDispatch, Inductor, CompiledTraffic, Storages, *_AS_IT_RUNS]
+            return [CompiledDispatch, Inductor, Recorder, Storages, *_AS_IT_RUNS]
         if purpose is Pass.OPS:
-            uncompiled: list[type[Probe]] = [NothingCompiled, Traffic, *_AS_IT_RUNS]
             return [
-                *(Dispatch, Origins, OpCounts, Flops, Storages),
+                *(Dispatch, Origins, Recorder, CompileCalls, *_WORK, Storages),
                 *syncs,
-                *([] if self.runs_inductor(hints) else uncompiled),
+                *([] if self.runs_inductor(hints) else _AS_IT_RUNS),
                 *(UnfusedAttention, OptimizerOps, Growth, WorkGrowth),
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 RelatedLines,
             ]
         if purpose is Pass.PHASE:
-            return [Dispatch, Origins, OpCounts, Flops, Storages, *syncs, Traffic]
+            return [Dispatch, Recorder, *_WORK, *syncs, analysed(TRAFFIC)]
         if purpose is Pass.RECORD:
             return [DynamoSignals, *syncs, RecordedCollectives]
         if purpose is Pass.COUNT:

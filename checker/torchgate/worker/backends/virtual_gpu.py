@@ -6,20 +6,22 @@ from collections.abc import Sequence
 
 import torch
 
+from torchgate.analysis.attention import NON_FLASH_ATTENTION
 from torchgate.model.messages import Hints
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.eager import Eager
 from torchgate.worker.probes.common.constants import Constants
+from torchgate.worker.probes.common.recorder import Recorder, analysed
 from torchgate.worker.probes.common.work_growth import WorkGrowth
 from torchgate.worker.probes.cuda.collectives import NcclCalls
-from torchgate.worker.probes.cuda.kernels import KernelLines, Kernels, Replays
+from torchgate.worker.probes.cuda.kernels import KernelLines, Kernels
 from torchgate.worker.probes.cuda.log import Log, TracedLog
 from torchgate.worker.probes.cuda.made_up_values import MadeUpValues
 from torchgate.worker.probes.cuda.memory import DeviceMemory, MemoryLines
+from torchgate.worker.probes.cuda.recorder import GpuRecorder
 from torchgate.worker.probes.cuda.repeats import NoGrowth, Repeats
 from torchgate.worker.probes.cuda.stalls import Churn, Transfers
-from torchgate.worker.probes.cuda.step_time import StepTime
-from torchgate.worker.probes.eager.attention import NonFlashAttention
+from torchgate.worker.probes.cuda.step_time import PHASE_TIME, STEP_TIME
 from torchgate.worker.probes.eager.growth import Growth
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.memory import Memory
@@ -51,16 +53,14 @@ class VirtualGpu(Eager):
         if purpose is Pass.COUNT:
             counts = (Kernels, Transfers, Churn, DeviceMemory, NcclCalls, MadeUpValues, Repeats)
             return [Log, *counts, *shared]
-        if purpose is Pass.PHASE:
-            return [*shared[:2], TracedLog, *shared[2:], Transfers, DeviceMemory, StepTime]
+        attention, time = analysed(NON_FLASH_ATTENTION), analysed(STEP_TIME)
         instead: dict[type[Probe], Sequence[type[Probe]]] = {
-            Memory: (KernelLines, MemoryLines, NonFlashAttention, StepTime),
-            **(
-                {Growth: (NoGrowth,), WorkGrowth: (), Constants: ()}
-                if hints.steps_are_alike
-                else {}
-            ),
+            # Inductor's probe comes before these, and corrects an op's stack for the log.
+            Recorder: (TracedLog, GpuRecorder),
+            Memory: (KernelLines, MemoryLines, attention, time),
         }
-        # Inductor's probe, which is second, corrects the stack of an op before the log takes it.
-        own = [*shared[:2], TracedLog, Replays, *shared[2:]]
-        return [probe for each in own for probe in instead.get(each, (each,))]
+        if hints.steps_are_alike:
+            instead |= {Growth: (NoGrowth,), WorkGrowth: (), Constants: ()}
+        own = [probe for each in shared for probe in instead.get(each, (each,))]
+        in_phase = Transfers, DeviceMemory, analysed(PHASE_TIME)
+        return [*own, *in_phase] if purpose is Pass.PHASE else own

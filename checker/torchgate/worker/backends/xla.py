@@ -12,20 +12,23 @@ from typing import Any
 
 import torch
 
+from torchgate.analysis.flops import TRACED_FLOPS
+from torchgate.analysis.op_counts import TRACED_OPS
 from torchgate.model.messages import Hints
+from torchgate.trace import op_names
 from torchgate.virtual.xla import settings
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
+from torchgate.worker.probes.common.compile_calls import CompileCalls
 from torchgate.worker.probes.common.constants import Constants
 from torchgate.worker.probes.common.conversions import Conversions
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
 from torchgate.worker.probes.common.dispatch import LazyDispatch
 from torchgate.worker.probes.common.dynamo import DynamoSignals
-from torchgate.worker.probes.common.flops import TracedFlops
-from torchgate.worker.probes.common.op_counts import TracedOpCounts
 from torchgate.worker.probes.common.origins import LazyOrigins
 from torchgate.worker.probes.common.python_calls import PythonCalls
+from torchgate.worker.probes.common.recorder import Recorder, analysed
 from torchgate.worker.probes.common.related_lines import RelatedLines
 from torchgate.worker.probes.common.slow_warnings import SlowWarnings
 from torchgate.worker.probes.probe import Pass, Probe
@@ -36,8 +39,9 @@ from torchgate.worker.probes.xla.recompiles import Recompiles
 from torchgate.worker.probes.xla.xla_counters import CounterSource, LeanCounters, XlaCounters
 from torchgate.worker.process import frameworks
 from torchgate.worker.simulate.tpu import host
-from torchgate.worker.torch_api import names, ops, patches, xla_loaders
+from torchgate.worker.torch_api import names, patches, xla_loaders
 
+_WORK = analysed(TRACED_OPS, CompileCalls), analysed(TRACED_FLOPS)
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
 
 
@@ -115,7 +119,7 @@ class Xla(Backend):
     def work_so_far(self) -> object:
         """A loader's threads make tensors too, so only the ops are counted."""
         lowered = (name for name in names.XLA_COUNTER_NAMES() if name.startswith("xla::"))
-        return sum(map(names.XLA_COUNTER_VALUE.value, set(lowered) - ops.XLA_UPLOADING))
+        return sum(map(names.XLA_COUNTER_VALUE.value, set(lowered) - op_names.XLA_UPLOADING))
 
     def prepare_tracing(self, scratch: str) -> None:
         dump_compiled(scratch)
@@ -132,12 +136,12 @@ class Xla(Backend):
                 Graphs,
                 *(() if hints.compiled else (GraphCosts, CompiledCosts)),
                 *((CounterSource, CounterLines) if hints.moved else ()),
-                *(LazyDispatch, LazyOrigins, Recompiles, TracedOpCounts, TracedFlops),
+                *(LazyDispatch, LazyOrigins, Recompiles, Recorder, CompileCalls, *_WORK),
                 *(SlowWarnings, DebugSwitches, Conversions, Constants),
                 RelatedLines,
             ]
         if purpose is Pass.PHASE:
-            return [XlaCounters, LazyDispatch, LazyOrigins, TracedOpCounts, TracedFlops]
+            return [XlaCounters, LazyDispatch, Recorder, *_WORK]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]
         return [XlaCounters, DynamoSignals, BlockLines if purpose is Pass.EXPECT else PythonCalls]

@@ -15,11 +15,9 @@ from types import FrameType
 from torchgate.model.paths import inside
 from torchgate.model.snapshot import Location
 from torchgate.model.units import amount
+from torchgate.trace.stacks import Frame, Stack
 from torchgate.worker.lines import modules
 from torchgate.worker.torch_api.names import MODULE_CALL, OPTIMIZER_STEP
-
-Frame = tuple[str, int, str]  # file, line, function
-Stack = tuple[Frame, ...]  # the user's frames, innermost first
 
 OWN = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
 MAX_DEPTH = 8

@@ -8,31 +8,20 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from typing import TypeVar
 
+from torchgate.analysis.base import Naming
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import LibraryLine, Location, Site
 from torchgate.model.units import rounded
+from torchgate.trace.stacks import Frame, Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Frame, Stack
 
 MAX_SITES_PER_FIGURE = 24
 MAX_LIBRARY_LINES_PER_FIGURE = 8
 MAX_MODULES_PER_FIGURE = 12
 MAX_SHAPES = 64
 K = TypeVar("K", str, Frame, tuple[str, int])
-
-
-class Naming(IntEnum):
-    """A line is named after its op of the highest kind, and among those after the largest."""
-
-    NOTHING = 0
-    SET_UP = 1
-    BYTES = 2
-    FLOPS = 3
-    SYNC = 4
-    FALLBACK = 5
 
 
 @dataclass
@@ -85,6 +74,9 @@ class LineCosts:
 
     def relate(self, stack: Stack, figure: str, location: Location) -> None:
         self.entries[stack].related.setdefault(figure, location)
+
+    def locations(self, stack: Stack, most: int) -> tuple[Location, ...]:
+        return frames.locations(stack, most)
 
     def sites(self, steps: int) -> tuple[Site, ...]:
         """Each line carries the figures of all the calls under it."""

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
-from torchgate.worker.lines.frames import Frame
+from torchgate.trace.stacks import Frame
 from torchgate.worker.lines.source import parsed
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)

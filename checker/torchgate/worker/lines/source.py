@@ -6,7 +6,7 @@ import ast
 import linecache
 from functools import cache
 
-from torchgate.worker.lines.frames import Frame
+from torchgate.trace.stacks import Frame
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 _STORING_METHODS = ("append", "extend", "add", "update", "insert", "setdefault", "put")

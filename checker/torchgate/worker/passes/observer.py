@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,7 +49,6 @@ class Observer:
         self.lines = lines or LineCosts()
         self.step = _OUTSIDE_STEPS
         self.steps = 0
-        self.clock = itertools.count()
         self.kinds: list[type[Probe]] = []
         self.running: dict[type[Probe], Probe] = {}
         # For each hook, the probes that have one of their own. Some are called for every op.
@@ -138,9 +137,7 @@ class Observer:
         self._each("before_op")
 
     def emit(self, event: Event) -> None:
-        event.order = next(self.clock)
         self._each(event.hook, event)
-        self._each("on_event", event)
 
     def returned(self) -> None:
         self._each("returned")
@@ -186,10 +183,15 @@ class Observer:
         """Add all that was measured to `result`, and say which declared figures are absent."""
         self.stop()
         steps = self.steps - self.warmup
-        measured = {
-            kind: self.attempt(probe, probe.finish, steps)
-            for kind, probe in list(self.running.items())
-        }
+        # An estimate makes many tuples and no cycle, and each collection would visit all of torch.
+        with ExitStack() as paused:
+            if gc.isenabled():
+                paused.callback(gc.enable)
+                gc.disable()
+            measured = {
+                kind: self.attempt(probe, probe.finish, steps)
+                for kind, probe in list(self.running.items())
+            }
         counted = self.steady.last.counts.keys() | IMPLIED
         for kind, own in measured.items():
             if own and (absent := kind.figures.keys() - {*own.cost, *own.totals, *counted}):

@@ -1,4 +1,4 @@
-"""The events that a step is turned into. The observer numbers them and hands them to the probes."""
+"""The events that a step is turned into. The observer hands them to the probes."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ClassVar
 
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda.records import Record
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.torch_api import ops
 
 
 @dataclass(slots=True)
 class Event:
-    """A probe reads one kind by having the method that `hook` names, or all by `on_event`."""
+    """A probe reads one kind by having the method that `hook` names."""
 
     hook: ClassVar[str]
     # The user's lines that were running, innermost first.
     stack: Stack
-    # Its place in time among the events of this process.
-    order: int = field(default=0, init=False)
+    # Whether it came from Inductor's code, once Inductor's probe has heard of it.
+    in_generated_code: bool = field(default=False, init=False)
 
 
 @dataclass(slots=True)
@@ -38,21 +39,28 @@ class Op(Event):
     compiled: bool
     backward: bool
     in_other_thread: bool
+    # Whether a backend such as aot_eager is running its graph one op at a time, likewise.
+    in_captured_graph: bool = field(default=False, init=False)
     # The types of its tensors' devices, once a probe has asked.
     devices: set[str] | None = field(default=None, init=False)
 
     @property
     def is_free(self) -> bool:
-        return self.name.startswith(ops.FREE)
+        return self.name.startswith(op_names.FREE)
 
     @property
     def is_view(self) -> bool:
-        return bool(getattr(self.func, "is_view", False)) or self.name == ops.UNMARKED_VIEW
+        return ops.is_view(self.func) or self.name == op_names.UNMARKED_VIEW
+
+    @property
+    def does_work(self) -> bool:
+        return ops.does_work(self.func, self.name)
 
     @property
     def fresh(self) -> list[Any]:
         """Its outputs, without those that it changed in place."""
-        return [out for out in self.outputs if all(out is not own for own in self.inputs)]
+        given = set(map(id, self.inputs))
+        return [each for each in self.outputs if id(each) not in given]
 
     def touches(self, device: str) -> bool:
         if self.devices is None:
@@ -66,16 +74,6 @@ class SubclassOp(Op):
     """An op on a subclass such as DTensor. It comes after the plain ops that did its work."""
 
     hook = "after_subclass_op"
-
-
-@dataclass(slots=True)
-class ReplayedOp(Op):
-    """An op that a CUDA graph ran again. Its tensors are on meta, and have only their shapes."""
-
-    hook = "after_replayed_op"
-
-    def touches(self, device: str) -> bool:
-        return True
 
 
 @dataclass(slots=True)
@@ -104,7 +102,7 @@ class CompiledCall(Event):
 
     hook = "before_compiled_call"
     # For each generated kernel, in order: its bytes and its lines.
-    kernels: list[tuple[int, Stack]]
+    kernels: tuple[tuple[int, tuple[Stack, ...]], ...]
 
 
 @dataclass(slots=True)
@@ -125,14 +123,3 @@ class Save(Event):
 
     hook = "on_save"
     storage: Any
-
-
-@dataclass(slots=True)
-class Transfer(Event):
-    """Data has moved between the host and a device with memory of its own."""
-
-    hook = "on_transfer"
-    name: str
-    # What it adds to host_syncs, transfers_to_device, bytes_to_device and bytes_from_device.
-    amounts: dict[str, int]
-    op: Op | None = None

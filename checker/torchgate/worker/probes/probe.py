@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from types import FrameType
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from torchgate.analysis.base import Measured
 from torchgate.model.counts import Reading
-from torchgate.model.fields import Number
 from torchgate.model.messages import Hints
-from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead, Timeline
 from torchgate.worker.lines.line_costs import LineCosts
 from torchgate.worker.probes.events import Event
 
@@ -46,23 +45,6 @@ class Step:
     @property
     def steady(self) -> bool:
         return self.steady_index >= 0
-
-
-@dataclass
-class Measured:
-    """What one probe adds to the result, beside its readings. The fields are a result's."""
-
-    totals: dict[str, Number] = field(default_factory=dict)
-    cost: dict[str, Number] = field(default_factory=dict)
-    ops: dict[str, Number] = field(default_factory=dict)
-    graphs: tuple[str, ...] = ()
-    memory: tuple[Number, ...] = ()
-    clues: tuple[Clue, ...] = ()
-    notes: tuple[Note, ...] = ()
-    overheads: dict[str, Overhead] = field(default_factory=dict)
-    fit: Fit | None = None
-    collectives: tuple[Collective, ...] = ()
-    timeline: Timeline | None = None
 
 
 class ObserverView(Protocol):
@@ -118,9 +100,6 @@ class Probe:
 
     def before_op(self) -> None:
         """An op is about to run. Its event comes when it has."""
-
-    def on_event(self, event: Event) -> None:
-        """Every event, in order. For one kind alone, define the method that its `hook` names."""
 
     def returned(self) -> None:
         """The user's part of the step is over."""

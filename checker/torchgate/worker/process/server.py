@@ -19,6 +19,7 @@ from typing import Any
 from torchgate.model import messages
 from torchgate.model.snapshot import Failure
 from torchgate.sandbox import seccomp
+from torchgate.trace.stacks import Frame
 from torchgate.virtual.cuda.records import FOLDER_VARIABLE
 from torchgate.worker.errors import VIRTUAL_ADVICE, UserError
 from torchgate.worker.lines import frames
@@ -151,7 +152,7 @@ def _needs_gpu(error: BaseException, summary: traceback.TracebackException) -> b
     return bool(_NO_GPU.search(f"{error} {last_line if isinstance(error, AssertionError) else ''}"))
 
 
-def _needs_xla(error: BaseException, stack: list[frames.Frame]) -> bool:
+def _needs_xla(error: BaseException, stack: list[Frame]) -> bool:
     """Whether importing torch_xla is what failed."""
     module = (error.name or "") if isinstance(error, ImportError) else ""
     inside = any("torch_xla" in file.split(os.sep) for file, _, _ in stack)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.errors import UserError
 from torchgate.worker.simulate import absent_ranks
 from torchgate.worker.torch_api import names, ops, patches, process_groups
@@ -59,9 +60,9 @@ def imitate_peers(cleanup: ExitStack, has_nccl: bool) -> None:
     absent_ranks.stand_in(cleanup, has_nccl)
     peer = _Peer()
     imitations: list[tuple[Sequence[str], Callable[..., Any]]] = [
-        ((*ops.FAKE_UNWRITTEN, process_groups.COALESCED_GATHER), _echo),
-        ([ops.FAKE_SEND], peer.send),
-        (ops.FAKE_RECEIVES, peer.receive),
+        ((*op_names.FAKE_UNWRITTEN, process_groups.COALESCED_GATHER), _echo),
+        ([op_names.FAKE_SEND], peer.send),
+        (op_names.FAKE_RECEIVES, peer.receive),
     ]
     for collectives, imitate in imitations:
         for name in collectives:

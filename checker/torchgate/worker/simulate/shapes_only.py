@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.simulate import fake_group, notes
@@ -49,7 +50,7 @@ class _ShapesOnly:
     def dispatch(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         if any(map(is_wrapper_subclass, types)):
             return NotImplemented
-        if ops.name_of(func) == ops.DEVICE_OF:
+        if ops.name_of(func) == op_names.DEVICE_OF:
             return args[0].device
         # What follows is no work of the user's Python.
         profile = sys.getprofile()
@@ -74,11 +75,11 @@ class _ShapesOnly:
         return func(*args, **kwargs)
 
     def _fake(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if ops.name_of(func) == ops.SCALAR_READ:
+        if ops.name_of(func) == op_names.SCALAR_READ:
             return torch.zeros((), dtype=args[0].dtype).item()
         if func.namespace == "c10d":
             return fake_group.without_data(func, args[0])
-        if ops.name_of(func) in ops.COMPARING:
+        if ops.name_of(func) in op_names.COMPARING:
             return args[0].shape == args[1].shape
         try:
             with self.fake:

@@ -3,47 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from torchgate.trace.calls import AttentionSizes
+from torchgate.trace.op_names import PACKABLE_ATTENTION
 from torchgate.worker.torch_api.op_calls import Call, argument, values
-
-# CUDA's kernels, by backend. These take (batch, heads, tokens, width).
-_DENSE = {
-    f"aten::_scaled_dot_product_{backend}_attention{direction}": backend
-    for backend in ("flash", "efficient", "cudnn")
-    for direction in ("", "_backward")
-}
-# These take (batch, tokens, heads, width), but for cuDNN's, which is like those above. Given the
-# offsets of sequences that are laid end to end, all of them take (tokens, heads, width).
-PACKABLE = {
-    **{
-        f"aten::_{backend}_attention_{direction}": backend
-        for backend in ("flash", "efficient", "cudnn")
-        for direction in ("forward", "backward")
-    },
-    "aten::_flash_attention_forward_no_dropout_inplace": "flash",
-    **{f"torch_attn::_varlen_attn{form}": "flash" for form in ("", "_out", "_backward")},
-}
-BACKENDS = _DENSE | PACKABLE
-
-
-@dataclass(frozen=True)
-class AttentionSizes:
-    # The query's, which may share the keys' heads.
-    heads: int
-    # Of all sequences together. A score is one query with one key, whether or not it is masked.
-    queries: int
-    keys: int
-    scores: int
-    # Multiplications for each score of each head.
-    products: int
-    is_backward: bool
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.heads * self.scores * self.products
 
 
 def attention_sizes(call: Call) -> AttentionSizes:
@@ -55,9 +20,13 @@ def attention_sizes(call: Call) -> AttentionSizes:
     if query.is_nested:
         heads = query.size(1)
         pairs = [(q.size(-2), k.size(-2)) for q, k in zip(query, key, strict=True)]
-    elif call.name in PACKABLE and (offsets := _offsets(call, "q")) is not None and offsets.numel():
+    elif (
+        call.name in PACKABLE_ATTENTION
+        and (offsets := _offsets(call, "q")) is not None
+        and offsets.numel()
+    ):
         heads, pairs = query.size(-2), _packed_lengths(call, query, key)
-    elif PACKABLE.get(call.name) in ("flash", "efficient"):
+    elif PACKABLE_ATTENTION.get(call.name) in ("flash", "efficient"):
         heads, pairs = query.size(2), [(query.size(1), key.size(1))] * query.size(0)
     else:
         heads = math.prod(query.shape[1:-2])

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 
-from torchgate.worker.torch_api import names, ops
-from torchgate.worker.torch_api.attention_sizes import BACKENDS, attention_sizes
+from torchgate.trace import op_names
+from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api.attention_sizes import attention_sizes
 from torchgate.worker.torch_api.op_calls import Call, argument, values
 from torchgate.worker.torch_api.tensors import tensors
 
 Formula = Callable[[Call], Any]
-# Ops that do much more arithmetic than they have elements. Each needs a formula.
-HEAVY = re.compile(
-    r"(mm|mv|dot|addr)(_|$)|matmul|conv(?!ert)|attention|attn|(::|_)(tri)?linear($|_)|rnn|lstm|gru"
-    r"|_fft_|linalg_(?!vector_norm|cross|check)|[cp]dist|_solve|cholesky|geqrf|ormqr"
-)
-# These match that, but only rearrange weights or work on one element at a time.
-LIGHT = re.compile(r"reorder|flatten_weight|pack(?!.*_mm)|_search|_thnn_fused|upsample|combination")
-# Any other op of torch's in these is light. Of a custom op, nothing is known.
-_OWN_NAMESPACES = (
-    *("aten", "prim", "prims", "profiler", "inductor", "inductor_prims", "xla", "fsdp"),
-    *("quantized", "mkldnn", "onednn", "mkl", "streams", "symm_mem"),
-)
 
 
 def flops_of(call: Call) -> int | None:
@@ -36,14 +23,6 @@ def flops_of(call: Call) -> int | None:
         return int(FORMULAS[call.name](call))
     formula = names.FLOP_FORMULAS.value.get(getattr(call.func, "overloadpacket", None))
     return int(formula(*call.args, **call.kwargs, out_val=call.result)) if formula else None
-
-
-@cache
-def may_be_heavy(name: str) -> bool:
-    """An op without a namespace, such as `cond`, runs others that no dispatch mode sees."""
-    if name.partition("::")[0] in _OWN_NAMESPACES:
-        return bool(HEAVY.search(name)) and not LIGHT.search(name)
-    return not name.startswith(ops.COLLECTIVE_NAMESPACES)
 
 
 def _product(left: int) -> Formula:
@@ -228,7 +207,7 @@ FORMULAS: dict[str, Formula] = {
         mps_convolution_backward mps_convolution_transpose_backward
         """,
     ),
-    **dict.fromkeys(BACKENDS, _attention),
+    **dict.fromkeys(op_names.ATTENTION_BACKENDS, _attention),
     **_all(
         _attention,
         """

@@ -38,7 +38,7 @@ WORK_METHODS = {
 }
 # What `split_group` gives a rank that is in no part.
 SPLIT_RETURNS_NON_MEMBER = torch.__version__ >= "2.14"
-# Beside `ops.FAKE_UNWRITTEN`.
+# Beside `op_names.FAKE_UNWRITTEN`.
 COALESCED_GATHER = "c10d::allgather_coalesced_"
 # From 2.14 on. The fake backend refuses it.
 SINGLE_GATHER = "c10d::gather_into_tensor_"

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.torch_api import names, ops
 
 T = TypeVar("T")
@@ -32,11 +33,11 @@ class Signature:
 
     @property
     def is_torchs_own(self) -> bool:
-        return self.name.startswith(ops.WITH_CPU_KERNELS)
+        return self.name.startswith(op_names.WITH_CPU_KERNELS)
 
     @property
     def asks_size(self) -> bool:
-        return self.name.startswith(ops.SIZE_QUERIES)
+        return self.name.startswith(op_names.SIZE_QUERIES)
 
     def fresh(self, results: Any) -> list[Any]:
         """The new tensors among a tuple of results."""
@@ -54,7 +55,7 @@ def signature_named(name: str, overload: str) -> Signature:
 def signature_of(func: Any) -> Signature:
     schema, name = names.schema_of(func), ops.name_of(func)
     written = [each for each in schema.arguments if _is_written(each)]
-    overwrites = name in ops.OVERWRITING
+    overwrites = name in op_names.OVERWRITING
     return Signature(
         func,
         name,
@@ -66,7 +67,8 @@ def signature_of(func: Any) -> Signature:
         tuple(map(_is_written, schema.returns)),
         elementwise=torch.Tag.pointwise in func.tags or overwrites,
         random=torch.Tag.nondeterministic_seeded in func.tags,
-        sized_by_values=torch.Tag.dynamic_output_shape in func.tags or name in ops.SIZED_UNTAGGED,
+        sized_by_values=torch.Tag.dynamic_output_shape in func.tags
+        or name in op_names.SIZED_UNTAGGED,
     )
 
 

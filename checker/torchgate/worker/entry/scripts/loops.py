@@ -13,9 +13,9 @@ import torch
 
 from torchgate.model.snapshot import Location, Note
 from torchgate.model.units import plural
+from torchgate.trace.stacks import Frame
 from torchgate.worker.entry.scripts.step_ends import MAX_TURNS
 from torchgate.worker.lines import frames, loop_statements
-from torchgate.worker.lines.frames import Frame
 
 
 @dataclass

@@ -18,8 +18,7 @@ from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend
 from torchgate.worker.errors import UserError
 from torchgate.worker.passes.observer import Observer
-from torchgate.worker.probes.common.flops import Flops
-from torchgate.worker.probes.common.op_counts import OpCounts
+from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.cuda.stalls import Transfers
 from torchgate.worker.probes.probe import Pass
 from torchgate.worker.probes.xla.xla_counters import CounterSource
@@ -69,15 +68,14 @@ class Meter:
         self.observer.check = self._check
         self.cleanup.enter_context(self.observer)
         self.transfers = self.observer.find(Transfers)
-        self.ops, self.flops = self.observer.find(OpCounts), self.observer.find(Flops)
+        self.recorder = self.observer.find(Recorder)
         self.counters = self.observer.find(CounterSource)
         self.compiled = self._compiles()
         self.observer.start()
         self.observer.begin()
 
     def seconds(self) -> float:
-        ops = self.ops.totals.total() if self.ops else 0
-        flops = self.flops.totals["flops"] if self.flops else 0
+        ops, flops = (self.recorder.ops, self.recorder.flops) if self.recorder else (0, 0)
         compiles = self._compiles() - self.compiled
         return ops * _COUNTED_OP + flops * self.pace.flop + compiles * _COMPILE
 

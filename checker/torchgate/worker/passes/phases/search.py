@@ -15,9 +15,9 @@ from torchgate.model.messages import Searched, SearchPhases
 from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, as_phase
 from torchgate.model.snapshot import Location, Phase, Phases
 from torchgate.model.units import rounded
+from torchgate.trace.stacks import Frame
 from torchgate.worker.backends import backend_of
 from torchgate.worker.lines import frames, loop_statements
-from torchgate.worker.lines.frames import Frame
 from torchgate.worker.passes import conditions, timing
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace, costly_lines
 from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer

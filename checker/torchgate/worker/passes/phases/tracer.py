@@ -14,8 +14,8 @@ from types import FrameType
 from typing import Any
 
 from torchgate.model.snapshot import Result
+from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import executed, frames, loop_statements
-from torchgate.worker.lines.frames import Frame
 from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes.phases.meter import Meter, cost_of
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import names, ops
+from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.tensors import is_fake
 
 # Python's data is compared by value up to so many elements.
@@ -39,19 +40,19 @@ class Constants(Probe):
         if recipe:
             self.current.add(recipe)
             repeated = recipe in self.previous and self.observer.step.steady
-            if repeated and not ops.BUFFERS.search(op.name) and op.name != ops.DETACH:
+            if repeated and not op_names.BUFFERS.search(op.name) and op.name != op_names.DETACH:
                 self.observer.lines.add_per_step(op.stack, "constant_ops", 1)
 
     def _recipe(self, op: Op) -> int | None:
         if op.backward or torch.Tag.nondeterministic_seeded in getattr(op.func, "tags", ()):
             return None
-        if op.name in ops.FROM_DATA:
+        if op.name in op_names.FROM_DATA:
             data = op.inputs[0]
             readable = data.is_cpu and data.numel() <= MAX_COMPARED and not is_fake(data)
             return hash(repr(names.UNCOUNTED_TOLIST(data))) if readable else None
         if any(isinstance(each, torch.TypedStorage | torch.UntypedStorage) for each in op.args):
             return None
-        skipped = bool(ops.SHAPED_LIKE.search(op.name))
+        skipped = bool(op_names.SHAPED_LIKE.search(op.name))
         if not (op.outputs and all(id(each) in self.recipes for each in op.inputs[skipped:])):
             return None
         shape = () if op.outputs[0].is_nested else tuple(op.outputs[0].shape)

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.analysis.base import Measured
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import HostRead, Op
-from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.probes.probe import Probe
+from torchgate.worker.torch_api import patches
 
 
 class Conversions(Probe):
@@ -28,7 +30,7 @@ class Conversions(Probe):
             patch.wrap(self.cleanup, self._construct)
 
     def after_op(self, op: Op) -> None:
-        if op.name in ops.FROM_DATA and threading.get_ident() not in self.copying:
+        if op.name in op_names.FROM_DATA and threading.get_ident() not in self.copying:
             made = op.inputs[0]
             # A tensor that shares a NumPy array's memory cannot be resized.
             if not made.is_cpu or made.untyped_storage().resizable():

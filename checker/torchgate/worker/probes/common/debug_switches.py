@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.slow_paths import GLOBAL_SWITCHES, SCOPED_SWITCHES
 

@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 
 import torch
 
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import executed, frames
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.events import Batch, Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu import native
@@ -180,7 +181,7 @@ class Dispatch(Probe):
         if threading.get_ident() != self.thread and not stack:
             frame = sys._current_frames()[self.thread]
             stack = frames.user_stack(frame)
-        place = stack, _under_compile(frame)
+        place = stack, self.observer.hints.compiled and _under_compile(frame)
         if node is None:
             if len(self.forward) >= MAX_NODES:
                 self.forward.clear()
@@ -207,7 +208,7 @@ class LazyDispatch(WholeOps):
         return _as_without_mode(super().dispatch(mode, func, args, kwargs), args)
 
     def _einsum(self, einsum: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.observe(self.mode, einsum, ops.EINSUM, args, kwargs)
+        return self.observe(self.mode, einsum, op_names.EINSUM, args, kwargs)
 
 
 class DispatchBesideCompile(WholeOps):
@@ -241,11 +242,11 @@ class Mode:
 
     def _dispatch(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         probe = self.probe or Dispatch.current
-        if probe is None or ops.name_of(func) == ops.DEVICE_OF:
+        if probe is None or ops.name_of(func) == op_names.DEVICE_OF:
             return func(*args, **kwargs)
         if probe.unwraps and any(map(is_wrapper_subclass, types)):
             # Calling detach again would detach its own result, without end.
-            if not (self.defers_to_subclass or ops.name_of(func) == ops.DETACH):
+            if not (self.defers_to_subclass or ops.name_of(func) == op_names.DETACH):
                 return probe.unwrap(self, func, args, kwargs)
             self.defers_to_subclass = False
             return NotImplemented

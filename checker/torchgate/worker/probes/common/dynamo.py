@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from torchgate.analysis.base import Measured
 from torchgate.model.counts import Reading
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import names, patches
 
 MAX_CLUES = 20

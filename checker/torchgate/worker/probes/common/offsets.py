@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.probes.events import Op
 from torchgate.worker.simulate.gpu import contents, native
-from torchgate.worker.torch_api.attention_sizes import PACKABLE
 from torchgate.worker.torch_api.signatures import mapped
 from torchgate.worker.torch_api.tensors import is_fake
 
 
 def with_offsets_on_host(op: Op) -> Op:
-    if op.name not in PACKABLE:
+    if op.name not in op_names.PACKABLE_ATTENTION:
         return op
     args, kwargs = mapped((op.args, op.kwargs), torch.Tensor, _on_host)
     return replace(op, args=args, kwargs=kwargs)

@@ -6,11 +6,12 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Batch, Op
 from torchgate.worker.probes.probe import Probe
-from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.tensors import size
 
 
@@ -42,7 +43,7 @@ class Origins(Probe):
                 held = size(tensor) if tensor.device.type == self.observer.device else 0
                 origin = Origin(op.stack, op.name, self.observer.step.index, held, op.backward)
                 self._remember(tensor, origin)
-        elif op.name == ops.XLA_UPDATED:
+        elif op.name == op_names.XLA_UPDATED:
             # What looked like a new tensor was an update in place.
             if updated := self.of(op.inputs[-1]):
                 updated.device_bytes = 0

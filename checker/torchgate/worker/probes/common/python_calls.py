@@ -11,11 +11,12 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.trends import Trend
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import never_compiled
 

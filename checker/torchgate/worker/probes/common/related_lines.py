@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from torchgate.analysis.base import Measured
 from torchgate.worker.lines import frames, source
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 
 
 class RelatedLines(Probe):

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.slow_paths import (
     NATIVE_WARNING,

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from itertools import pairwise
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.trace.stacks import Stack
 
 MAX_STEPS = 520
 MAX_SECONDS = 10.0

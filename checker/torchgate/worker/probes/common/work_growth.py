@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.analysis.base import Measured
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api.tensors import size
 
 

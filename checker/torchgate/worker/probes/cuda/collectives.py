@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Collective
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.probes.cuda.log import Log
 from torchgate.worker.probes.events import CudaCalls
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate.gpu.native import gpu, text
 
 MAX_KEPT = 100

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
 
-import torch
-
+from torchgate.analysis.base import Measured
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.probes.cuda.log import Log
-from torchgate.worker.probes.events import CudaCalls, Op, ReplayedOp
-from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api.signatures import mapped
+from torchgate.worker.probes.events import CudaCalls
+from torchgate.worker.probes.probe import Probe
+from torchgate.worker.simulate.gpu.native import gpu
 
 
 def _replayed(calls: CudaCalls) -> int:
@@ -48,30 +44,3 @@ class KernelLines(Probe):
         if self.observer.step.steady:
             kernels = len(calls.of[Kind.KERNEL]) + _replayed(calls)
             self.observer.lines.add_per_step(calls.stack, "kernels", kernels)
-
-
-class Replays(Probe):
-    """Emits a graph's ops again at each replay, so that their FLOPs and bytes count."""
-
-    name = "cuda_graphs"
-    needs = (Log,)
-
-    def start(self) -> None:
-        self.captured: dict[int, list[ReplayedOp]] = {}
-
-    def after_op(self, op: Op) -> None:
-        if (graph := gpu().capturing.value) and op.touches(self.observer.device):
-            fields = {name: getattr(op, name) for name in ReplayedOp.__match_args__}
-            with Unobserved():
-                for name in ("args", "kwargs", "inputs", "outputs", "result"):
-                    fields[name] = mapped(fields[name], torch.Tensor, _on_meta)
-            self.captured.setdefault(graph, []).append(ReplayedOp(**fields))
-
-    def on_cuda_calls(self, calls: CudaCalls) -> None:
-        for record in calls.of[Kind.REPLAY] if self.observer.step.steady else ():
-            for op in self.captured.get(record[4], ()):
-                self.observer.emit(replace(op))
-
-
-def _on_meta(tensor: Any) -> Any:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

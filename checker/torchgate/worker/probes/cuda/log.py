@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda.records import Kind, Record
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import CudaCalls, Op
 from torchgate.worker.probes.probe import Probe, Step

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.analysis.base import Measured
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate.gpu import reads
 
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import torch
 
+from torchgate.analysis.base import Measured, Naming
 from torchgate.model.messages import Hints
 from torchgate.model.samples import peaks
 from torchgate.model.snapshot import Fit
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.cuda.log import Log
 from torchgate.worker.probes.events import CudaCalls
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu.native import gpu
 
 

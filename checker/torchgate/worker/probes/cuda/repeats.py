@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
+from torchgate.analysis.base import Measured
 from torchgate.model.messages import Hints
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.probes.cuda.log import Log
 from torchgate.worker.probes.events import CudaCalls
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu.native import gpu
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.slow_paths import SCOPED_SWITCHES

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from torchgate.analysis.base import Naming
 from torchgate.model.counts import Reading
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.cuda.log import Log
 from torchgate.worker.probes.events import CudaCalls
 from torchgate.worker.probes.probe import Probe

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, Generic, TypeVar
 
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
 
 K = TypeVar("K", bound=Hashable)
 # As far as a tensor in a tuple, in an object's attributes, in a list.

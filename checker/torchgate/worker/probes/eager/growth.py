@@ -12,15 +12,16 @@ from typing import Any
 
 import torch
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.common.trends import MAX_STEPS, is_growing, rises
 from torchgate.worker.probes.eager import containers
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.tensors import size
 

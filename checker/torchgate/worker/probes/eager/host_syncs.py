@@ -10,15 +10,15 @@ from typing import Any, ClassVar
 
 import torch
 
+from torchgate.analysis.base import Measured, Naming
 from torchgate.model.counts import Reading
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.host_tensors import HostTensors
 from torchgate.worker.probes.events import HostRead, Op, Save
-from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api import ops
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api.tensors import tensors
 
 
@@ -67,19 +67,21 @@ class HostSyncs(Probe):
 
     def _waits(self, op: Op) -> bool:
         """Whether the host needs the op's values: to return them, or to size or check a result."""
-        if op.name in ops.INDEXING and masks_of(op):
+        if op.name in op_names.INDEXING and masks_of(op):
             return not (all(map(self._is_on_host, masks_of(op))) or self._only_fills(op))
         if all(map(self._is_on_host, op.inputs)) or self.thread.checking:
             return False
-        if op.name == ops.SCALAR_READ or (op.name not in ops.INDEXING and is_sized_by_values(op)):
+        if op.name == op_names.SCALAR_READ or (
+            op.name not in op_names.INDEXING and is_sized_by_values(op)
+        ):
             return True
         host = self.observer.find(HostTensors)
         read = any(not (host and host.is_host(each)) for each in self.thread.kernel_reads)
-        return read and not ops.READS_ON_CPU_ONLY.search(op.name)
+        return read and not op_names.READS_ON_CPU_ONLY.search(op.name)
 
     def _only_fills(self, op: Op) -> bool:
         """`x[mask] = value` needs no indices if the value is one number that the host has."""
-        if op.name == ops.INDEX:
+        if op.name == op_names.INDEX:
             return False
         indices, value, *accumulate = op.args[1:]
         single = len(tensors(indices)) == 1 and value.numel() == 1 and not any(accumulate)

@@ -18,11 +18,12 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset
 
+from torchgate.trace import op_names
 from torchgate.worker.lines import calls, frames
 from torchgate.worker.probes.common.dispatch import DispatchBesideCompile
 from torchgate.worker.probes.events import HostRead, Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import names, ops, optimizers, patches
+from torchgate.worker.torch_api import names, optimizers, patches
 from torchgate.worker.torch_api.tensors import in_batch, is_fake, storage_of
 
 _MACHINERY = (frames.OWN, *(f"{torch.__path__[0]}/{part}" for part in names.COMPILER_FILES))
@@ -90,9 +91,9 @@ class HostTensors(Probe):
         self._find_optimizer_state(read.tensor, read.caller)
 
     def after_op(self, op: Op) -> None:
-        if not self.stepping or (op.is_view and op.name not in ops.FROM_DATA):
+        if not self.stepping or (op.is_view and op.name not in op_names.FROM_DATA):
             return
-        if op.name == ops.SCALAR_READ:
+        if op.name == op_names.SCALAR_READ:
             self._find_optimizer_state(op.inputs[0], caller())
         source = self._source_of_result(op)
         for tensor in op.outputs:
@@ -104,14 +105,14 @@ class HostTensors(Probe):
                 self.sources.pop(storage, None)
 
     def _source_of_result(self, op: Op) -> Source | None:
-        inputs = [] if op.name in ops.FROM_DATA else op.inputs
+        inputs = [] if op.name in op_names.FROM_DATA else op.inputs
         result = Source.MADE
         for tensor in inputs:
             if (source := self.source(tensor)) is None:
                 return None
             result = max(result, source)
         # `to` says for itself whether it moves.
-        places = (not inputs or "device" in op.kwargs) and op.name != ops.TO_COPY
+        places = (not inputs or "device" in op.kwargs) and op.name != op_names.TO_COPY
         if places and calls.names_device(caller()):
             return None
         changed_in_place = not op.fresh

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
 
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames, modules
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.eager.traffic import Traffic, bytes_moved, does_work
-from torchgate.worker.probes.events import CompiledCall, Op
-from torchgate.worker.probes.probe import Measured, Probe
-from torchgate.worker.torch_api import inductor_graphs, ops, patches
-
-KERNEL = "generated_kernel"
-_FIGURES = ("compiled_kernels", "external_calls", "fallback_calls", "compiled_bytes", "unfused_ops")
+from torchgate.worker.probes.events import CompiledCall, CudaCalls, Op
+from torchgate.worker.probes.probe import Probe
+from torchgate.worker.torch_api import inductor_graphs, patches
 
 
 @dataclass
@@ -27,23 +23,17 @@ class _Graph:
     # For each generated kernel, its bytes and the lines that were fused into it.
     kernels: list[tuple[int, list[Stack]]] = field(default_factory=list)
     buffers: dict[str, Stack] = field(default_factory=dict)
+    # By the lines that call it.
+    calls: dict[Stack, CompiledCall] = field(default_factory=dict)
 
 
-class NothingCompiled(Probe):
-    name = "inductor"
-    figures = dict.fromkeys(_FIGURES, 1)
-
-    def finish(self, steps: int) -> Measured:
-        return Measured(cost=dict.fromkeys(_FIGURES, 0))
-
-
-class Inductor(NothingCompiled):
+class Inductor(Probe):
     """It comes before the probes that use an op's stack, which it sets for generated code."""
 
+    name = "inductor"
     needs = (Dispatch,)
 
     def start(self) -> None:
-        self.totals: Counter[str] = Counter()
         self.running: list[tuple[_Graph, Stack]] = []
         patches.INDUCTOR_GRAPH_MADE.wrap(self.cleanup, self._compiled)
         patches.INDUCTOR_GRAPH_RUN.wrap(self.cleanup, self._called)
@@ -54,25 +44,12 @@ class Inductor(NothingCompiled):
         if self.running:
             graph, callers = self.running[-1]
             op.stack = _joined(graph.buffers.get(inductor_graphs.buffer_being_made(), ()), callers)
-        if not (self.observer.step.steady and does_work(op)):
-            return
-        if self.running:
-            self._add(
-                op.stack,
-                "external_calls" if ops.LIBRARY_CALLS.search(op.name) else "fallback_calls",
-            )
-            self._add(op.stack, "compiled_bytes", bytes_moved(op))
-        elif inductor_graphs.in_captured_graph():
-            self._add(op.stack, "unfused_ops")
+            op.in_generated_code = True
+        elif self.observer.step.steady and op.does_work:
+            op.in_captured_graph = inductor_graphs.in_captured_graph()
 
-    after_replayed_op = after_op
-
-    def finish(self, steps: int) -> Measured:
-        return Measured(cost={name: self.totals[name] / steps for name in _FIGURES})
-
-    def _add(self, stack: Stack, figure: str, amount: int = 1) -> None:
-        self.totals[figure] += amount
-        self.observer.lines.add_per_step(stack, figure, amount)
+    def on_cuda_calls(self, calls: CudaCalls) -> None:
+        calls.in_generated_code = bool(self.running)
 
     def _allocate(self, _: Any, size: Any, stride: Any, dtype: Any) -> Any:
         return torch.empty_strided(size, stride, dtype=dtype, device=self.observer.device)
@@ -93,19 +70,13 @@ class Inductor(NothingCompiled):
     def _enter(self, compiled: Any) -> None:
         graph, callers = compiled.torchgate_graph, frames.user_stack(sys._getframe())
         self.running.append((graph, callers))
-        traffic = self.observer.probe(Traffic)
-        kernels = [
-            (moved, [_joined(stack, callers) for stack in stacks] or [callers])
-            for moved, stacks in graph.kernels
-        ]
-        self.observer.emit(CompiledCall(callers, [(moved, own[-1]) for moved, own in kernels]))
-        for moved, own in kernels if self.observer.step.steady else ():
-            self._add(own[-1], "compiled_kernels")
-            traffic.calls[KERNEL] += 1
-            for number, stack in enumerate(own):
-                share = (moved + number) // len(own)
-                self._add(stack, "compiled_bytes", share)
-                traffic.add(stack, share)
+        if callers not in graph.calls:
+            kernels = (
+                (moved, tuple(_joined(stack, callers) for stack in stacks) or (callers,))
+                for moved, stacks in graph.kernels
+            )
+            graph.calls[callers] = CompiledCall(callers, tuple(kernels))
+        self.observer.emit(graph.calls[callers])
 
 
 def _read(lowering: Any) -> _Graph:
@@ -122,6 +93,7 @@ def _read(lowering: Any) -> _Graph:
     return graph
 
 
+@cache
 def _joined(traced: Stack, callers: Stack) -> Stack:
     """Dynamo's rewritten frame of the compiled function itself is among the callers."""
     inside = {(file, function) for file, _, function in traced}
@@ -129,9 +101,3 @@ def _joined(traced: Stack, callers: Stack) -> Stack:
     return frames.detailed(
         (*traced, *outer)[: frames.MAX_DEPTH], *frames.details(callers if traced == () else traced)
     )
-
-
-class CompiledTraffic(Traffic):
-    """Without the generated kernels its figure would be too low."""
-
-    needs = (Inductor,)

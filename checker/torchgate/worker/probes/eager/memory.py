@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from torchgate.analysis.base import Measured, Naming
 from torchgate.model.samples import peaks
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.eager.storages import Storages
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 
 
 class Memory(Probe):

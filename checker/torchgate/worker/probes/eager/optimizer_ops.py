@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.optim import optimizer as optimizers
 
+from torchgate.analysis.base import Measured
+from torchgate.trace import op_names
 from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.eager.traffic import does_work
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
-from torchgate.worker.torch_api import ops
+from torchgate.worker.probes.probe import Probe, Step
 
 
 class OptimizerOps(Probe):
@@ -33,8 +33,8 @@ class OptimizerOps(Probe):
     def after_op(self, op: Op) -> None:
         # A closure runs the model inside the optimizer's step.
         updating = self.depth > 0 and not (op.backward or torch.is_grad_enabled() or op.compiled)
-        counted = does_work(op) and op.name != ops.SCALAR_READ
-        if updating and counted and self.observer.step.steady:
+        counted = updating and op.does_work and op.name != op_names.SCALAR_READ
+        if counted and self.observer.step.steady:
             self.ops += 1
             self.observer.lines.add_per_step(op.stack, "optimizer_ops", 1)
 

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.analysis.base import Measured
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.eager.storages import Held, Storages
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import is_wrapper_subclass

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torchgate.worker.lines.frames import Stack
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Batch, Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.tensors import storage_of
 
 
@@ -44,7 +45,7 @@ class Storages(Probe):
 
     def after_op(self, op: Op) -> None:
         # Where the set-up was not followed, a weight is first seen through a view of it.
-        is_late = self.observer.hints.first_traced >= 0 and op.name not in ops.FROM_DATA
+        is_late = self.observer.hints.first_traced >= 0 and op.name not in op_names.FROM_DATA
         for tensor in op.outputs:
             self._hold(tensor, op.stack, op.inputs if is_late else ())
 

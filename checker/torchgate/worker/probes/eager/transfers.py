@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.eager.host_syncs import HostSyncs
-from torchgate.worker.probes.events import HostRead, Op, Transfer
-from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.probes.events import HostRead, Op
+from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.tensors import size, tensors
 
 
@@ -26,21 +27,17 @@ class SyncsAndCopies(HostSyncs):
         for name in () if self.observer.in_users_program else ("tensor", "as_tensor"):
             patches.CONSTRUCTORS[name].wrap(self.cleanup, self._construct)
 
-    def on_transfer(self, transfer: Transfer) -> None:
-        self.add(transfer.stack, transfer.name, **transfer.amounts)
-
     def on_host_read(self, read: HostRead) -> None:
-        amounts = {"host_syncs": 1, "bytes_from_device": size(read.tensor)}
-        self.observer.emit(Transfer(read.stack, read.method, amounts))
+        self.add(read.stack, read.method, host_syncs=1, bytes_from_device=size(read.tensor))
 
     def after_op(self, op: Op) -> None:
-        if op.name not in ops.COPIES:
+        if op.name not in op_names.COPIES:
             super().after_op(op)
         elif op.touches(self.observer.device) and (amounts := self._copied(op)):
-            self.observer.emit(Transfer(op.stack, op.name, amounts, op))
+            self.add(op.stack, op.name, **amounts)
 
     def _copied(self, op: Op) -> dict[str, int]:
-        source, result = op.args[op.name == ops.COPY_IN_PLACE], op.result
+        source, result = op.args[op.name == op_names.COPY_IN_PLACE], op.result
         if not isinstance(source, torch.Tensor) or source.device.type == result.device.type:
             return {}
         if result.device.type == self.observer.device:
@@ -54,8 +51,7 @@ class SyncsAndCopies(HostSyncs):
         result = construct(*args, **kwargs)
         from_host = not tensors(args[:1]) and result.device.type == self.observer.device
         if from_host and self.totals["transfers_to_device"] == before:
-            stack = frames.user_stack(sys._getframe())
-            self.observer.emit(Transfer(stack, "torch.tensor", _upload(result)))
+            self.add(frames.user_stack(sys._getframe()), "torch.tensor", **_upload(result))
         return result
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from torchgate.analysis.base import Measured
 from torchgate.model.counts import Reading
 from torchgate.model.snapshot import Clue
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import names, patches
 
 _ADVICE = "Triton compiles again for each new value of a tl.constexpr argument, or a new dtype."

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from torchgate.analysis.base import Measured
 from torchgate.estimate.tpu.program import Estimate, Work
 from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.fields import Number
 from torchgate.model.snapshot import Fit
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.executions import Executions
 from torchgate.worker.simulate import virtual
 

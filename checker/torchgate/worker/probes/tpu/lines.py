@@ -9,21 +9,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from torchgate.analysis.base import Measured, Naming
 from torchgate.estimate import host
 from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.hlo import Instruction
 from torchgate.model.samples import peaks
 from torchgate.model.snapshot import Clue, Fit, Note
+from torchgate.trace import op_names
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.xla.log import Compiled
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import figures_of
 from torchgate.worker.probes.tpu.executions import Execution, Executions
-from torchgate.worker.torch_api import names, ops, patches
+from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.tensors import is_wrapper_subclass, tensors
 
 _LABEL = re.compile(r"torchgate(\d+)/")
@@ -54,7 +55,9 @@ class ProgramLines(Probe):
         """A copy may share its source's node, whose label it must not replace."""
         if self.observer.step.steady and not op.is_free:
             self.observer.lines.add_per_step(op.stack, "host_time", host.TRACED_OP)
-        is_copy = op.name in ops.XLA_SHARING and len({t.dtype for t in op.outputs + op.inputs}) == 1
+        is_copy = (
+            op.name in op_names.XLA_SHARING and len({t.dtype for t in op.outputs + op.inputs}) == 1
+        )
         if not (op.is_free or op.is_view or is_copy):
             self._label(op.outputs, op.stack)
 

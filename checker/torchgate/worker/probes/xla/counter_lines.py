@@ -8,15 +8,15 @@ from collections.abc import Collection, Mapping
 from types import FrameType
 from typing import Any
 
+from torchgate.analysis.base import Measured, Naming
 from torchgate.model.counts import FROM_METRICS
 from torchgate.model.fields import Number
 from torchgate.model.names import HOST_READ_OP
 from torchgate.model.snapshot import Overhead
+from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
-from torchgate.worker.lines.line_costs import Naming
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla.xla_counters import LAUNCHES, CounterSource
 from torchgate.worker.torch_api.patching import hidden_from_dynamo
 

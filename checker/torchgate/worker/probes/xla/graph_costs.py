@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from torchgate.analysis.base import Measured
 from torchgate.model.fields import Number
 from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.worker.lines import frames
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
 from torchgate.worker.probes.xla.hlo import Graph
 from torchgate.worker.simulate import xla_replica

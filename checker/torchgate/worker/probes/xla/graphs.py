@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from torchgate.worker.lines import frames
+from torchgate.trace.stacks import Frame
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla import hlo
 
@@ -40,7 +40,7 @@ class Graphs(Probe):
         self.known: dict[str, hlo.Graph] = {}
         self.steady: Counter[str] = Counter()
         # The graphs of the last step, each with the stack that ran it.
-        self.latest: list[tuple[hlo.Graph, list[frames.Frame]]] = []
+        self.latest: list[tuple[hlo.Graph, list[Frame]]] = []
 
     def begin(self, step: Step) -> None:
         if not step.index:
@@ -68,9 +68,9 @@ class Graphs(Probe):
                 self.steady[digest] += 1
         self._read_dumps(new)
 
-    def _executed(self) -> Iterator[tuple[str, list[frames.Frame], list[str]]]:
+    def _executed(self) -> Iterator[tuple[str, list[Frame], list[str]]]:
         for path in self.folder.glob("executed*"):
-            stack: list[frames.Frame] = []
+            stack: list[Frame] = []
             text: list[str] | None = None
             with path.open(errors="replace") as lines:
                 for line in lines:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue, Location
+from torchgate.trace.stacks import Frame, Stack
 from torchgate.worker.lines import frames, source
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Measured, Probe, Step
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
 from torchgate.worker.torch_api import ops
 from torchgate.worker.torch_api.tensors import spec
@@ -121,14 +122,14 @@ def _near(value: float, constants: Collection[float]) -> bool:
     return any(math.isclose(value, constant, rel_tol=4e-3) for constant in constants)
 
 
-def _clue(text: str, stack: Stack, *more: tuple[str, list[frames.Frame]]) -> Clue:
+def _clue(text: str, stack: Stack, *more: tuple[str, list[Frame]]) -> Clue:
     places = [*frames.locations(stack)]
     places[1:1] = [frames.location(frame, note) for note, found in more for frame in found[:1]]
     unique = {(place.file, place.line): place for place in reversed(places)}
     return Clue("compiles", text, tuple(p for p in places if unique[p.file, p.line] is p)[:4])
 
 
-def _set_at(stack: Stack) -> tuple[str, list[frames.Frame]]:
+def _set_at(stack: Stack) -> tuple[str, list[Frame]]:
     return "with a value from", source.set_at(stack[0]) if stack else []
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda.records import Kind, Record
-from torchgate.worker.lines.frames import Stack
 
 _ALLOCATE, _FREE, _RESERVE, _RELEASE = map(
     int, (Kind.ALLOCATE, Kind.FREE, Kind.RESERVE, Kind.RELEASE)

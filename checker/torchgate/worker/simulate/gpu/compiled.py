@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.worker.simulate.gpu import contents, made_up
 from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.made_up import Value
@@ -82,7 +83,7 @@ class _Program:
         self.updates = {
             self.inputs[node.args[0]]: node.args[1]
             for node in nodes
-            if _name(node) == ops.COPY_IN_PLACE and node.args[0] in self.inputs
+            if _name(node) == op_names.COPY_IN_PLACE and node.args[0] in self.inputs
         }
         knowable: set[Any] = set()
         for node in nodes:
@@ -120,7 +121,7 @@ class _Program:
 
 def _call(target: Any, arguments: Any, keywords: Any, blank: Any) -> Any:
     if ops.schema_of(target) is None:
-        is_arithmetic = getattr(target, "__module__", "") in ops.PYTHON_ARITHMETIC
+        is_arithmetic = getattr(target, "__module__", "") in op_names.PYTHON_ARITHMETIC
         return target(*arguments) if is_arithmetic else blank
     op, results = signature_of(target), leaves([blank], Value)
     given = op.defaults | dict(zip(op.parameters, arguments, strict=False)) | keywords

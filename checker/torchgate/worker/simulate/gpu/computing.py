@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.virtual.cuda.records import MAX_FLOATS, MAX_WHOLE_NUMBERS
 from torchgate.worker.simulate.gpu import made_up
 from torchgate.worker.simulate.gpu.made_up import SAMPLE_SIZE, Value, known
-from torchgate.worker.torch_api import cpu_kernels, ops
+from torchgate.worker.torch_api import cpu_kernels
 from torchgate.worker.torch_api.signatures import Signature, leaves, mapped
 from torchgate.worker.torch_api.tensors import tensors
 
@@ -28,14 +29,14 @@ def compute(
     inputs = leaves([each for name, each in arguments.items() if name not in op.unread], Value)
     outputs = [Value(each.shape, each.dtype) for each in (*changed, *results)]
     real = all(each.real or not each.count for each in inputs)
-    if op.name == ops.FIND_INFINITIES and not real:
+    if op.name == op_names.FIND_INFINITIES and not real:
         flag = arguments["found_inf"]
         return [
             replace(flag, real=False) if old is flag else new
             for old, new in zip(changed, outputs, strict=True)
         ]
-    if op.name in ops.CHOOSING and not (real or inputs[0].is_whole or "other" in arguments):
-        along = arguments.get("dim", -1 if op.name == ops.MULTINOMIAL else None)
+    if op.name in op_names.CHOOSING and not (real or inputs[0].is_whole or "other" in arguments):
+        along = arguments.get("dim", -1 if op.name == op_names.MULTINOMIAL else None)
         return [
             made_up.chosen(inputs[0], each, along) if each.is_whole else each for each in outputs
         ]
@@ -51,7 +52,7 @@ def compute(
     can_sample = op.elementwise and len(outputs) == 1 and outputs[0].is_whole
     if can_sample and (sampled := _run(op, arguments, Value.typical)):
         return [replace(outputs[0], sample=sampled[0].to(outputs[0].dtype))]
-    if op.name in ops.UNIQUE:
+    if op.name in op_names.UNIQUE:
         distinct = inputs[0].typical().unique()
         if len(distinct) == SAMPLE_SIZE:
             return [Value((inputs[0].count,), distinct.dtype), *outputs[1:]]

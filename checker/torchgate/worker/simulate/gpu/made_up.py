@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.virtual.cuda.records import MAX_FLOATS, MAX_WHOLE_NUMBERS
-from torchgate.worker.torch_api import ops
 
 SAMPLE_SIZE = 256
 
@@ -95,13 +95,13 @@ def from_samples(op: str, inputs: Sequence[Value], output: Value) -> Value:
     if not inputs or not output.is_whole:
         return output
     first = inputs[0]
-    if op in ops.NONZERO:
+    if op in op_names.NONZERO:
         share = first.typical().count_nonzero().item() / SAMPLE_SIZE
         return Value((round(share * first.count), *output.shape[1:]), output.dtype)
-    if op in ops.COUNTING:
+    if op in op_names.COUNTING:
         each = first.typical().double().mean() * first.count / max(output.count, 1)
         return Value(output.shape, output.dtype, sample=each.to(output.dtype).repeat(SAMPLE_SIZE))
-    if reduce := ops.EXTREMES.get(op):
+    if reduce := op_names.EXTREMES.get(op):
         each = getattr(first.typical(), reduce)()
         return Value(output.shape, output.dtype, sample=each.to(output.dtype).repeat(SAMPLE_SIZE))
     if first.dtype == output.dtype:

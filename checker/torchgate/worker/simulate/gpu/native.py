@@ -11,10 +11,10 @@ from functools import cache, partial
 from threading import Lock, main_thread
 from typing import Any
 
+from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda import records
 from torchgate.virtual.cuda.records import RECORD, Kind, Record
 from torchgate.worker.lines import frames
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.simulate.gpu.allocations import Allocations
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.patching import never_compiled

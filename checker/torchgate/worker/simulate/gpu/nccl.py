@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from torchgate.model.workload import Workload
+from torchgate.trace import op_names
 from torchgate.worker.simulate import absent_ranks, fake_group
 from torchgate.worker.simulate.gpu import contents
 from torchgate.worker.simulate.gpu.made_up import Value, known
@@ -70,7 +71,7 @@ def _collective(
             for region, state in before:
                 region.mark(state)
             _give_values(name, operands, gpu().summed_over.value, sent)
-            if name == ops.ALL_REDUCE:
+            if name == op_names.ALL_REDUCE:
                 _let_go(result[-1])
     return result
 
@@ -95,9 +96,9 @@ def _give_values(
     for number, tensor in enumerate(operands[0]):
         key = tensor.shape, tensor.dtype
         source = contents.load(operands[-1][number % len(operands[-1])])
-        if name == ops.FAKE_SEND:
+        if name == op_names.FAKE_SEND:
             sent[key] = source if source.data is None else known(source.data.clone(), source.real)
-        elif name in ops.FAKE_RECEIVES:
+        elif name in op_names.FAKE_RECEIVES:
             contents.store(tensor, sent.get(key, Value(*key)))
         elif factor > 1 or len(operands) > 1:
             contents.store(

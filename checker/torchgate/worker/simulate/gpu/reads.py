@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import FrameType
 
 from torchgate.model.snapshot import Note
+from torchgate.trace.stacks import Frame, Stack
 from torchgate.worker.lines import frames, source
-from torchgate.worker.lines.frames import Stack
 from torchgate.worker.simulate.gpu.made_up import Value
 from torchgate.worker.torch_api import names
 
@@ -36,7 +36,7 @@ def notes() -> tuple[Note, ...]:
     return tuple(Note("value-read", message, _ADVICE, frames.locations(s, 1)) for s in places or ())
 
 
-def _callers(frame: FrameType | None) -> list[frames.Frame]:
+def _callers(frame: FrameType | None) -> list[Frame]:
     found = []
     while frame:
         code = frame.f_code

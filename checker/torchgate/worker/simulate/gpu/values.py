@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
+from torchgate.trace import op_names
 from torchgate.virtual.cuda.records import MAX_WHOLE_NUMBERS, Caller, Contents
 from torchgate.worker.simulate.gpu import contents, reads
 from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.contents import Region, region_of
 from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api import ops, patches, patching
+from torchgate.worker.torch_api import patches, patching
 from torchgate.worker.torch_api.signatures import Signature, leaves, mapped, signature_named
 from torchgate.worker.torch_api.tensors import is_fake
 
@@ -53,8 +54,8 @@ def _give_values(
 ) -> object:
     """A tuple holds the op's result. Otherwise it says whether an outer op need try no further."""
     with Unobserved():
-        if name in (ops.SCALAR_READ, ops.EQUAL):
-            value = contents.load(given[0]) if name == ops.SCALAR_READ else _equal(*given)
+        if name in (op_names.SCALAR_READ, op_names.EQUAL):
+            value = contents.load(given[0]) if name == op_names.SCALAR_READ else _equal(*given)
             if caller != Caller.OP_WITH_KERNELS:
                 reads.note(value, sys._getframe(), steers=caller == Caller.OP)
             return (value.in_full().item(),)
@@ -71,10 +72,10 @@ def _give_values(
                 each.doubt()
             return True
         values = _computed(op, regions, targets)
-        if op.sized_by_values and name != ops.INDEX and values and len(written) == len(values):
+        if op.sized_by_values and name != op_names.INDEX and values and len(written) == len(values):
             reads.note(values[0], sys._getframe(), steers=True)
             targets = [_resized(*pair) for pair in zip(written, values, strict=True)]
-        elif name == ops.COPY_IN_PLACE and targets and targets[0].on_host:
+        elif name == op_names.COPY_IN_PLACE and targets and targets[0].on_host:
             reads.note(contents.load(given[1]), sys._getframe())
         _store(op, targets, values)
         return values is not None or not op.is_torchs_own
@@ -107,7 +108,7 @@ def _computed(op: Signature, regions: dict[str, Any], targets: list[Region]) -> 
 
 def _store(op: Signature, targets: list[Region], values: list[Value] | None) -> None:
     for number, target in enumerate(targets):
-        if not target.on_host or op.name == ops.COPY_IN_PLACE:
+        if not target.on_host or op.name == op_names.COPY_IN_PLACE:
             target.store(values[number] if values else Value(target.shape, target.dtype))
 
 

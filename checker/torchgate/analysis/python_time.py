@@ -8,7 +8,7 @@ from typing import Any
 
 from torchgate.estimate import host
 from torchgate.estimate.events import Event, Kind
-from torchgate.worker.lines.frames import Stack
+from torchgate.trace.stacks import Stack
 
 
 def with_python(events: Sequence[Event], calls: Mapping[Stack, int]) -> list[Event]:

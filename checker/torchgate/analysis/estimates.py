@@ -1,0 +1,61 @@
+"""Turns an estimate into a result's figures, lines and timeline."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from torchgate.analysis.base import Lines, Measured
+from torchgate.estimate import REVISION, timeline
+from torchgate.estimate.events import Event, Kind
+from torchgate.estimate.streams import Ending
+from torchgate.model.snapshot import Span, Timeline
+from torchgate.trace.stacks import Stack
+
+FIGURES = dict.fromkeys(timeline.FIGURES, REVISION)
+# Spans shorter than one such part of the step are joined, in a snapshot and in a whole timeline.
+RESOLUTION = 200
+FINEST = 10**7
+
+
+def estimated(
+    steps: Sequence[Sequence[Event]], lines: Lines, peak_flops: float, whole_timeline: bool
+) -> Measured:
+    """The events' places are stacks."""
+
+    @cache
+    def line(stack: Stack) -> str:
+        return "".join(f"{at.file}:{at.line}" for at in lines.locations(stack[:1], 1))
+
+    found = timeline.estimate(steps)
+    places: dict[tuple[str, Any], float] = found.places
+    for (figure, stack), seconds in places.items():
+        lines.add(stack, figure, seconds)
+    by_track: dict[str, list[Ending]] = defaultdict(list, host=[])
+    numbers = {0: 0}
+    for span in found.spans:
+        if (event := span[2]) and event.kind in (Kind.LAUNCH, Kind.REPLAY):
+            by_track[f"stream {numbers.setdefault(event.stream, len(numbers))}"].append(span)
+        elif span[0] > span[1]:
+            by_track["host"].append(span)
+    end = max((span[0] for span in found.spans), default=0)
+    shortest = end / (FINEST if whole_timeline else RESOLUTION)
+    tracks = {name: tuple(_joined(spans, shortest, line)) for name, spans in by_track.items()}
+    return Measured(cost=dict(found.figures), timeline=Timeline(tracks, peak_flops))
+
+
+def _joined(spans: list[Ending], shortest: float, line: Callable[[Any], str]) -> Iterator[Span]:
+    """Several make one span, which lasts as long as all together and is named after the longest."""
+    group: list[Ending] = []
+    for span in (*spans, None):
+        if group and (span is None or span[0] - group[0][1] > shortest):
+            event = max(group, key=lambda each: each[0] - each[1])[2]
+            assert event
+            bound = "waiting" if event.kind is Kind.SYNC else event.cost.bound
+            seconds = sum(each[0] - each[1] for each in group)
+            times = round(group[0][1], 9), round(seconds, 9)
+            yield Span(event.cost.name, bound, *times, line(event.place))
+            group = []
+        group += filter(None, [span])

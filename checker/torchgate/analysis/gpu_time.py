@@ -1,0 +1,189 @@
+"""Turns a virtual GPU's trace into events with costs, for the timeline."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+
+from torchgate.analysis.kernel_shapes import kernels_of
+from torchgate.analysis.python_time import with_python
+from torchgate.analysis.traffic import bytes_moved
+from torchgate.estimate import host
+from torchgate.estimate.events import ALL_STREAMS, Cause, Cost, Event, Kind
+from torchgate.estimate.gpu import transfers
+from torchgate.estimate.gpu.costs import Costs
+from torchgate.estimate.gpu.kernels import Kernel, Pattern, Sweep, Traffic
+from torchgate.model.chips import Chip
+from torchgate.trace.calls import Call
+from torchgate.trace.entries import CompiledCall, CudaCall, Direct, Entry, Op, Trace
+from torchgate.trace.stacks import Stack
+from torchgate.virtual.cuda import records
+
+_Logged = records.Kind
+# Inductor names a kernel after its kind, and after the ops in it.
+_GENERATED = re.compile(r"triton_(poi|for|red|per|spl|tem)_")
+_PATTERNS: dict[str, Pattern] = {"poi": "generated", "for": "generated", "tem": "unmodelled"}
+_LIBRARIES = ("cublas", "cudnn", "cufft")
+# cuDNN's search runs about so many plans, each a few times.
+_SEARCH_RUNS = 30
+
+
+@cache
+def _host(name: str, seconds: float, cause: Cause = "") -> Cost:
+    return Cost(name, seconds, cause=cause)
+
+
+def steps_of(trace: Trace, chip: Chip, ranks: int) -> list[list[Event]]:
+    if trace.formula_error:
+        raise trace.formula_error
+    pricer = Pricer(chip, ranks)
+    pricer.events_of(trace.earlier)
+    steps = map(pricer.events_of, trace.steps)
+    return [with_python(each, trace.python_calls) if trace.python_calls else each for each in steps]
+
+
+class Pricer:
+    """It keeps the events of each CUDA graph for its replays, so it must get entries in order."""
+
+    def __init__(self, chip: Chip, ranks: int) -> None:
+        self.costs, self.ranks = Costs(chip), ranks
+        self.events: list[Event] = []
+        self.graphs: dict[int, list[Event]] = defaultdict(list)
+        self.generated: deque[tuple[int, tuple[Stack, ...]]] = deque()
+        self.known: dict[Op, list[Event]] = {}
+
+    def events_of(self, entries: Iterable[Entry]) -> list[Event]:
+        self.events = events = []
+        for entry in entries:
+            if isinstance(entry, CompiledCall):
+                self.generated = deque(entry.kernels)
+                self._busy(_host("compiled call", host.COMPILED_CALL), entry.stack)
+            elif isinstance(entry, Direct):
+                self._in_order(entry)
+            elif (known := self.known.get(entry)) is not None:
+                events += known
+            else:
+                start = len(events)
+                self._op(entry)
+                if not any(each.graph or each.kind == _Logged.REPLAY for each in entry.cuda):
+                    self.known[entry] = events[start:]
+        return events
+
+    def _op(self, op: Op) -> None:
+        start = len(self.events)
+        if not op.call.is_free:
+            self._busy(_dispatch(op.call), op.stack, is_op=not op.backward)
+        self._in_order(op)
+        if op.in_other_thread:  # The main thread does not wait with it.
+            own = self.events[start:]
+            self.events[start:] = (e for e in own if e.kind not in (Kind.HOST, Kind.SYNC))
+
+    def _in_order(self, entry: Op | Direct) -> None:
+        """An op's kernels are priced together, where the first of them was launched."""
+        searches = any(each.kind == _Logged.SEARCH for each in entry.cuda)
+        previous, is_priced = None, False
+        for record in entry.cuda:
+            if isinstance(entry, Direct) or record.kind != _Logged.KERNEL:
+                cause: Cause = "uploads" if previous == _Logged.UPLOAD else "syncs"
+                self._logged(record, entry, "searches" if searches else cause)
+            elif not is_priced:
+                self._kernels(entry, record, searches)
+                is_priced = True
+            previous = record.kind
+
+    def _kernels(self, op: Op, first: CudaCall, searches: bool) -> None:
+        own = [e for e in op.cuda if e.kind == _Logged.KERNEL and not e.function.startswith("nccl")]
+        if not (launches := sum(each.times for each in own)):
+            return
+        in_library = any(each.function.startswith(_LIBRARIES) for each in own)
+        seconds = launches * host.LAUNCH + in_library * host.LIBRARY_CALL
+        self._busy(_host(op.call.short_name, seconds), op.stack, first)
+        for kernel in kernels_of(op, launches, any(e.function.startswith("cudnn") for e in own)):
+            self._launch(cost := self.costs.of(kernel), op.stack, first)
+            if searches:
+                search = Cost("cudnn_search", _SEARCH_RUNS * cost.seconds, cost.bound, "searches")
+                self._launch(search, op.stack, first)
+
+    def _logged(self, record: CudaCall, entry: Op | Direct, cause: Cause) -> None:
+        kind, graph, stream, size, detail, call, _ = record
+        rates, events = self.costs.rates, self.graphs[graph] if graph else self.events
+        stack = entry.stack
+        if kind == _Logged.KERNEL and isinstance(entry, Direct) and not call.startswith("nccl"):
+            kernel, stack = self._outside_ops(call, size, entry)
+            self._busy(_host("launch", host.LAUNCH), stack, record)
+            self._launch(self.costs.of(kernel), stack, record)
+        elif kind == _Logged.COLLECTIVE:
+            self._busy(_host(call, host.LAUNCH + host.LIBRARY_CALL, "collectives"), stack, record)
+            self._launch(transfers.collective(call, size, detail, self.ranks, rates), stack, record)
+        elif kind in (_Logged.UPLOAD, _Logged.DOWNLOAD):
+            cause = "uploads" if kind == _Logged.UPLOAD else "syncs"
+            self._busy(_host("launch", host.LAUNCH, cause), stack, record)
+            self._launch(transfers.copy(cause, size, bool(detail), rates), stack, record)
+            if not (detail or (kind == _Logged.UPLOAD and size <= transfers.MOST_BUFFERED)):
+                events.append(Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream))
+        elif kind in (_Logged.COPY, _Logged.FILL):
+            name, moved = ("memcpy", 2 * size) if kind == _Logged.COPY else ("memset", size)
+            self._busy(_host("launch", host.LAUNCH), stack, record)
+            self._launch(
+                self.costs.of(Sweep(name, "elementwise", 0, Traffic(moved))), stack, record
+            )
+        elif kind == _Logged.SYNC:
+            stream = stream if "Stream" in call else ALL_STREAMS
+            events.append(
+                Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream, detail)
+            )
+        elif kind in (_Logged.EVENT, _Logged.WAIT):
+            self._busy(_host("event", host.MARKER), stack, record)
+            marking = Kind.RECORD if kind == _Logged.EVENT else Kind.WAIT
+            events.append(Event(marking, stream=stream, marker=detail))
+        elif kind == _Logged.RELEASE:
+            events.append(
+                Event(Kind.SYNC, _host("cudaFree", host.RELEASE, "allocator"), stack, ALL_STREAMS)
+            )
+        elif kind == _Logged.REPLAY:
+            self._busy(_host("graph launch", host.GRAPH_LAUNCH), stack)
+            # The graph's first stream is now the one that replays it.
+            captured = self.graphs[detail]
+            events += (
+                Event(e.kind, e.cost, e.place, stream, e.marker)
+                if e.stream == captured[0].stream
+                else e
+                for e in captured
+            )
+
+    def _outside_ops(self, name: str, threads: int, entry: Direct) -> tuple[Kernel, Stack]:
+        found = _GENERATED.match(name)
+        if not (found and self.generated):
+            name = re.sub(r"\W", "_", name)[:40]
+            return Sweep(name, "unmodelled", threads, Traffic(entry.given)), entry.stack
+        moved, stacks = self.generated.popleft()
+        pattern = _PATTERNS.get(found[1], "generated_reduction")
+        return Sweep(f"triton_{found[1]}", pattern, moved // 4, Traffic(moved)), stacks[-1]
+
+    def _busy(
+        self, cost: Cost, stack: Stack, record: CudaCall | None = None, is_op: bool = False
+    ) -> None:
+        """What a graph captures costs the host nothing when it is replayed."""
+        if not (record and record.graph):
+            self.events.append(Event(Kind.HOST, cost, stack, marker=is_op))
+
+    def _launch(self, cost: Cost, stack: Stack, record: CudaCall) -> None:
+        _, graph, stream, *_ = record
+        if graph:
+            self.graphs[graph].append(Event(Kind.REPLAY, cost, stack, stream))
+        else:
+            self.events.append(Event(Kind.LAUNCH, cost, stack, stream))
+
+
+def _dispatch(call: Call) -> Cost:
+    """An op on the host's own tensors also takes the time of its work."""
+    if not call.does_work:
+        return _host(call.short_name, host.DISPATCH)
+    cost = _host(call.short_name, host.DISPATCH + host.WORKING_OP)
+    if call.touches("cuda"):
+        return cost
+    work = bytes_moved(call) / host.BANDWIDTH + (call.flops or 0) / host.FLOPS
+    return replace(cost, seconds=cost.seconds + work * (not call.touches("meta")))

@@ -1,0 +1,1 @@
+"""What a worker records of its steps. Plain data, with no torch."""

@@ -1,0 +1,119 @@
+"""Describes the calls of ops for a trace, and gives equal ones the same description."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import torch
+
+from torchgate.trace import calls, op_names
+from torchgate.trace.calls import Call, Tensor
+from torchgate.worker.probes.common.offsets import with_offsets_on_host
+from torchgate.worker.probes.events import Op
+from torchgate.worker.torch_api import names, ops, precision
+from torchgate.worker.torch_api.attention_sizes import attention_sizes
+from torchgate.worker.torch_api.flop_formulas import flops_of
+from torchgate.worker.torch_api.tensors import dtype_name, size
+
+_KEPT = frozenset({int, float, bool, str})
+
+
+class Calls:
+    def __init__(self, device: str) -> None:
+        self.is_cuda = device == "cuda"
+        self.tensors: dict[object, Tensor] = {}
+        self.calls: dict[object, Call] = {}
+        # Whether the op that is being described has a tensor that its shape does not describe.
+        self.is_ragged = False
+        self.formula_error: Exception | None = None
+
+    def of(self, op: Op) -> Call:
+        self.is_ragged = False
+        args, keywords = self._values(op.args), self._values(op.kwargs.values())
+        outputs, given = self._values(op.outputs), set(map(id, op.inputs))
+        is_fresh = tuple([id(each) not in given for each in op.outputs])
+        tf32 = self.is_cuda and op_names.may_be_heavy(op.name) and precision.allows_tf32(op.name)
+        counted = self._count(op) if self.is_ragged or _reads_values(op.name) else None
+        key = op.func, op.name, args, tuple(op.kwargs), keywords, outputs, is_fresh, tf32, counted
+        if (call := self.calls.get(key)) is None:
+            parameters = getattr(ops.schema_of(op.func), "arguments", ())
+            positional = list(zip(parameters, args, strict=False))
+            inputs = tuple(calls.tensors((*args, *keywords)))
+            written = (v for each, v in positional if each.alias_info and each.alias_info.is_write)
+            call = self.calls[key] = Call(
+                op.name,
+                args,
+                {e.name: v for e, v in positional} | dict(zip(op.kwargs, keywords, strict=True)),
+                inputs,
+                outputs,
+                tuple(each for each, fresh in zip(outputs, is_fresh, strict=True) if fresh),
+                tuple(calls.tensors(written)),
+                ops.is_view(op.func),
+                op.does_work,
+                *(counted or self._count(op)),
+                allows_tf32=tf32,
+                widens=_widens(inputs, outputs),
+            )
+        return call
+
+    def tensor(self, tensor: Any) -> Tensor:
+        if tensor.is_nested or tensor.layout is not torch.strided:
+            self.is_ragged = True
+            return self._intern(_fields(tensor))
+        try:
+            key = tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+            return self.tensors.get(key) or self.tensors.setdefault(key, Tensor(*_fields(tensor)))
+        except TypeError:  # It has a symbolic size.
+            return self._intern(_fields(tensor))
+
+    def _intern(self, fields: tuple[Any, ...]) -> Tensor:
+        return self.tensors.setdefault(fields, Tensor(*fields))
+
+    def _values(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        found: list[Any] = []
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                found.append(self.tensor(value))
+            elif type(value) in _KEPT:
+                found.append(value)
+            else:
+                found.append(self._values(value) if isinstance(value, list | tuple) else None)
+        return tuple(found)
+
+    def _count(self, op: Op) -> tuple[Any, Any]:
+        """Its FLOPs, and its sizes if it is attention."""
+        try:
+            op = with_offsets_on_host(op)
+            is_attention = op.name in op_names.ATTENTION_BACKENDS
+            return flops_of(op), attention_sizes(op) if is_attention else None
+        except Exception as error:  # Only the figures that need FLOPs are lost.
+            self.formula_error = self.formula_error or error.with_traceback(None)
+            return None, None
+
+
+@cache
+def _reads_values(name: str) -> bool:
+    """Whether its FLOPs may depend on more than shapes, as a custom op's formula can."""
+    return name in op_names.PACKABLE_ATTENTION or not name.startswith("aten::")
+
+
+def _fields(tensor: Any) -> tuple[Any, ...]:
+    shape = (0,) * tensor.dim() if tensor.is_nested else tuple(map(int, tensor.shape))
+    is_plain = tensor.layout == torch.strided and not tensor.is_nested
+    strides = tuple(map(int, tensor.stride())) if is_plain else None
+    extent, itemsize = size(tensor), tensor.element_size()
+    if tensor.is_sparse:
+        extent = size(names.sparse_values(tensor)) + size(names.sparse_indices(tensor))
+    elif strides:
+        dimensions = zip(shape, strides, strict=True)
+        extent = itemsize * math.prod(n if stride else min(n, 1) for n, stride in dimensions)
+    own = dtype_name(tensor.dtype), itemsize, tensor.device.type
+    return *own, shape, strides, int(tensor.numel()), extent, tensor.is_nested
+
+
+def _widens(inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> bool:
+    width = outputs[0].itemsize if outputs and outputs[0].is_float else 0
+    return any(each.is_float and each.shape and each.itemsize < width for each in inputs)
