@@ -236,3 +236,45 @@ def test_bad_usage(project, arguments, problem):
     project.write("train.py", "")
     done = project.cli("profile", *arguments)
     assert done.code == 2 and problem in done.err
+
+
+CHECKPOINTED = """
+from torch.utils.checkpoint import checkpoint
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c, self.d = (torch.nn.Linear(64, 64) for _ in range(4))
+    def forward(self, x):
+        x = self.b(self.a(x))
+        return self.d(self.c(x)).sin()
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = Block()
+    def forward(self, x, reentrant):
+        return checkpoint(self.block, x, use_reentrant=reentrant)
+
+@workload(timing=False, params={"reentrant": [False, True]})
+def train(reentrant):
+    model, x = Model(), torch.ones(64, 64, requires_grad=True)
+    return lambda: model(x, reentrant).sum().backward()
+"""
+
+
+def test_recomputed_work_is_charged_to_its_own_module_and_line(project):
+    project.workloads(CHECKPOINTED)
+    project.torchgate("run", expect=0)
+    results = project.measured().values()
+    # A forward pass, its recomputation and two gradients.
+    layer = 4 * 2 * 64**3
+    assert len(results) == 2
+    for result in results:
+        modules = {name: own.get("flops.f32") for name, own in result["modules"].items()}
+        assert {name: n for name, n in modules.items() if n} == {
+            f"block.{each} (Linear)": layer for each in "abcd"
+        }
+        lines = {e["at"]["source"][:12]: e["figures"].get("flops.f32") for e in result["sites"]}
+        assert lines["x = self.b(s"] == lines["return self."] == 2 * layer
+        assert lines["return check"] == 4 * layer

@@ -142,11 +142,11 @@ def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
     return detailed(tuple(found[:MAX_DEPTH]), library, module)
 
 
-def user_stack(frame: FrameType | None) -> Stack:
+def user_stack(frame: FrameType | None, until: str = "") -> Stack:
+    """`until` names a function whose callers are left out."""
     found: list[Frame] = []
     calls, library, module, in_closure = [], None, "", False
-    while frame is not None:
-        code = frame.f_code
+    while frame is not None and (code := frame.f_code).co_name != until:
         if role := _role(code.co_filename, code.co_name):
             in_closure |= code.co_name.endswith("closure")
             if role is _USER:

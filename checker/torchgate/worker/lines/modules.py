@@ -54,9 +54,12 @@ def _name(kind: object) -> str:
 
 
 def _paths_in(root: Any) -> dict[int, str]:
+    """A layer that is called by itself, as when it is recomputed, keeps its model's paths."""
     if id(root) not in _paths:
-        _paths[id(root)] = {}
-        _add_paths(root, (), _paths[id(root)])
+        known = next((each for each in _paths.values() if each.get(id(root))), {})
+        _paths[id(root)] = known
+        if not known:
+            _add_paths(root, (), known)
         weakref.finalize(root, _paths.pop, id(root), None)
     return _paths[id(root)]
 

@@ -58,6 +58,7 @@ NEXT_NODE_NUMBER = Name("torch:_C._autograd._get_sequence_nr")
 TOP_SAVING_HOOKS = Name("torch:_C._autograd._top_saved_tensors_default_hooks")
 PUSH_SAVING_HOOKS = Name("torch:_C._autograd._push_saved_tensors_default_hooks")
 POP_SAVING_HOOKS = Name("torch:_C._autograd._pop_saved_tensors_default_hooks")
+RUN_BACKWARD = Function("torch.autograd.graph:_engine_run_backward")
 PROFILER_IS_ON = Name("torch:_C._autograd._profiler_enabled")
 node_number = methodcaller("_sequence_nr")
 

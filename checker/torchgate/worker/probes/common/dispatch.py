@@ -15,7 +15,7 @@ import torch
 
 from torchgate.trace import op_names
 from torchgate.trace.stacks import Stack
-from torchgate.worker.lines import executed, frames
+from torchgate.worker.lines import executed, frames, recomputed
 from torchgate.worker.probes.events import Batch, Op, SubclassOp
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu import native
@@ -172,21 +172,24 @@ class Dispatch(Probe):
 
     def place(self, mode: Mode) -> Place:
         """For a backward op, that of its forward op. Each thread numbers its own nodes."""
-        node = self.current_node()
-        if node is not None and (found := self.forward.get((mode, names.node_number(node)))):
-            return found
         # A frame that held itself would be a cycle, and keep the op's tensors alive.
-        frame = sys._getframe(1)
+        node, frame = self.current_node(), sys._getframe(1)
+        if node is not None and (found := self.forward.get((mode, names.node_number(node)))):
+            again = recomputed.stack_of(frame, found[0])
+            return found if again is None else self._remember(mode, (again, found[1]))
         stack = frames.user_stack(frame)
         if threading.get_ident() != self.thread and not stack:
             frame = sys._current_frames()[self.thread]
             stack = frames.user_stack(frame)
         place = stack, self.observer.hints.compiled and _under_compile(frame)
-        if node is None:
-            if len(self.forward) >= MAX_NODES:
-                self.forward.clear()
-            place = self.places.setdefault(place, place)
-            self.forward.setdefault((mode, self.next_node_number() - 1), place)
+        return self._remember(mode, place) if node is None else place
+
+    def _remember(self, mode: Mode, place: Place) -> Place:
+        """For the backward op of the node that this op has made, if it made one."""
+        if len(self.forward) >= MAX_NODES:
+            self.forward.clear()
+        place = self.places.setdefault(place, place)
+        self.forward.setdefault((mode, self.next_node_number() - 1), place)
         return place
 
 
