@@ -96,6 +96,12 @@ TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
 TRITON_KERNEL_MADE = Patch("triton.compiler.compiler:CompiledKernel.__init__")
 # An autotuner's stored choice would spare a later run the search's launches and memory.
 TRITON_STORED_CHOICE = Patch("triton.runtime.autotuner:Autotuner.check_disk_cache")
+# No machine code is made for a virtual GPU, nor cached under a real one's key.
+TRITON_STAGES = Patch("triton.backends.nvidia.compiler:CUDABackend.add_stages")
+TRITON_CACHE_KEY = Patch("triton.backends.nvidia.compiler:CUDABackend.hash")
+INDUCTOR_CANDIDATE = Patch(
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
+)
 TRIANGLE_INDICES = tuple(BuiltinPatch(f"torch:{each}_indices") for each in ("tril", "triu"))
 # torch takes a new stream from a pool, which CUDA does not hear of.
 NEW_STREAM = Patch("torch.cuda:Stream.__new__")

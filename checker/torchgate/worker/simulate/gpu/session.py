@@ -11,7 +11,7 @@ from torchgate.model.units import amount
 from torchgate.model.workload import Workload
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.errors import UserError
-from torchgate.worker.simulate.gpu import compiled, native, nccl
+from torchgate.worker.simulate.gpu import compiled, native, nccl, triton_stages
 from torchgate.worker.simulate.gpu.host_weights import HostWeights
 from torchgate.worker.simulate.gpu.native import gpu
 
@@ -26,6 +26,7 @@ def running(workload: Workload, unlimited_memory: bool) -> Iterator[None]:
         cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
         HostWeights(cleanup)
         compiled.follow(cleanup)
+        triton_stages.shorten(cleanup)
         nccl.follow(cleanup)
         if workload.ranks:
             nccl.join(workload, cleanup)
