@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from fake_github import TOKEN
-from harness import CURRENT_TORCH, Project
+from harness import CURRENT_TORCH, Project, sources
 
 SUITE = """
 import ctypes, json, os, subprocess, sys, time
@@ -238,3 +238,22 @@ def test_only_one_process_holds_the_device_even_if_a_file_takes_it_on_import(tmp
     """)
     project.torchgate("run", expect=0)
     assert [each["unavailable"] for each in project.measured().values()] == [{}, {}]
+
+
+def test_a_workload_that_times_out_reports_the_steps_that_it_finished(project):
+    project.workloads("""
+        import itertools, threading
+
+        @workload(virtual="h100", timeout=8)
+        def stuck(device):
+            x, steps = torch.ones(4, device=device), itertools.count()
+            def step():
+                x.sum().item()
+                if next(steps) == 5:
+                    threading.Event().wait()
+            return step
+    """)
+    (finding,) = project.check(expect=3).findings("stuck")
+    assert (finding["status"], finding["message"]) == ("error", "timed out after 8 s")
+    assert "It had finished 3 steady steps, with host syncs 3." in finding["details"]
+    assert sources(finding)[-1] == "x.sum().item()"

@@ -17,10 +17,11 @@ from torchgate.model.baseline import Baseline
 from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Policy
 from torchgate.model.report import STATUSES, Estimated, Finding, Row
-from torchgate.model.snapshot import Failure, Result
+from torchgate.model.snapshot import Failure, Location, Result
 from torchgate.model.summary import for_rank, slowest, summarise, unmodelled_share
 from torchgate.model.targets import is_virtual
-from torchgate.rules import RESULT_RULES
+from torchgate.model.units import amount, plural
+from torchgate.rules import FIGURES, RESULT_RULES
 from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.rule import Case, ResultRule
 
@@ -128,9 +129,27 @@ def failure(result: Result) -> Finding:
         "error",
         error.message,
         advice=error.advice,
-        locations=error.locations,
-        details=tuple(lines),
+        locations=(*error.locations, *_most_syncs(result)),
+        details=(*_seen_before_the_error(result), *lines),
     )
+
+
+def _seen_before_the_error(result: Result) -> Iterator[str]:
+    for kind, steps in (("warm-up", result.warmup), ("steady", result.steady)):
+        counts = [
+            f"{FIGURES[name].label if name in FIGURES else name} {amount(sum(series))}"
+            for name, series in (steps.counts | steps.fallback_ops).items()
+            if any(series) and not name.startswith("bytes")
+        ]
+        if steps.steps:
+            had = f", with {', '.join(counts)}" if counts else ""
+            yield f"It had finished {plural(steps.steps, f'{kind} step')}{had}."
+
+
+def _most_syncs(result: Result) -> list[Location]:
+    inner = [each for each in result.sites if not each.depth and each.figures.get("host_syncs")]
+    inner.sort(key=lambda each: -each.figures["host_syncs"])
+    return [replace(each.at, note="most host syncs at") for each in inner[:1]]
 
 
 def package_changes(result: Result, baseline: Baseline | None) -> list[str]:

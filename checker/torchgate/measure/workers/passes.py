@@ -107,6 +107,8 @@ def _steps(
         if error.failure.kind == "chip-full":
             workload = replace(workload, unlimited_memory=True)
             return _steps(launcher, workload, target, options, scratch, listener)
+        if seen := error.so_far:
+            empty = replace(empty, warmup=seen.warmup, steady=seen.steady, sites=seen.sites)
         return replace(empty, error=_explained(error.failure, workload)), None
     listener.modules, listener.installed = counted.modules, counted.installed
     if listener.reads:

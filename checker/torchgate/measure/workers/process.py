@@ -20,7 +20,7 @@ import msgspec
 
 from torchgate.measure.workers import host_memory
 from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
-from torchgate.model.snapshot import Failure, FailureKind
+from torchgate.model.snapshot import Failure, FailureKind, Result
 from torchgate.model.units import amount
 from torchgate.sandbox.refusals import Refusal, Refusals, user_frames
 from torchgate.sandbox.supervisor import Supervisor
@@ -54,8 +54,9 @@ def pause(seconds: float) -> None:
 
 
 class WorkerError(Exception):
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure, so_far: Result | None = None) -> None:
         super().__init__(failure.message)
+        self.so_far = so_far
         if failure.kind != "tpu-stayed-busy" and _BUSY.search(failure.message + failure.detail):
             failure = replace(failure, kind="tpu-busy")
         self.failure = failure
@@ -76,6 +77,8 @@ class Worker:
         self._end = end
         self.status: int | None = None
         self.busy = False
+        # What it had counted when it last finished a step.
+        self.so_far: Result | None = None
         self.lock = threading.RLock()
         self.children: set[int] = set()
         # Whether it may hold a TPU's chips, which a killed process releases late.
@@ -180,7 +183,7 @@ class Worker:
             refused = [Refusal(failure.subject, is_peer=False)]  # Landlock tells nobody.
         advice = " ".join((failure.advice, *map(str, refused))).strip()
         subject = failure.subject or (refused[0].subject if refused else "")
-        return WorkerError(replace(failure, advice=advice, subject=subject))
+        return WorkerError(replace(failure, advice=advice, subject=subject), self.so_far)
 
     def __enter__(self) -> Worker:
         return self
@@ -212,14 +215,17 @@ class Worker:
                 self.close()
                 limit = amount(MAX_OUTPUT, "bytes")
                 advice = "Print less in the set-up and the step."
-                raise WorkerError(Failure(f"flooded its output with more than {limit}", advice))
+                raise self._error(Failure(f"flooded its output with more than {limit}", advice))
             if self.guards_host_memory:
                 self._check_host_memory()
             if self.channel.connection.fileno() in ready:
                 try:
-                    return self.channel.next_answer()
+                    answer = self.channel.next_answer()
                 except (EOFError, OSError, ValueError):
                     raise self._ended() from None
+                if "progress" not in answer:
+                    return answer
+                self.so_far = msgspec.convert(answer["progress"], Result)
         self._close_with_traceback()
         raise self._failure(
             "timed-out", f"timed out after {timeout:g} s", "If it is only slow, raise its timeout."

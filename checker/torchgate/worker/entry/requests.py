@@ -22,7 +22,7 @@ def count(request: messages.Count, channel: Channel) -> object:
     run = _find(request.workload)
     if request.workload.script:
         return look_ahead.count(request, channel)
-    return counting.count(request, run)[0]
+    return counting.count(request, run, channel.report_progress)[0]
 
 
 def trace(request: messages.Trace) -> messages.Traced:

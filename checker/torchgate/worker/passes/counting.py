@@ -36,10 +36,11 @@ from torchgate.worker.torch_api import names
 TRACING_ADDS_OPS = 0.02
 
 
-def count(request: Count, run: Runner) -> Any:
+def count(request: Count, run: Runner, report: Callable[[Result], None]) -> Any:
     """Read counters around each step, and observe no op.
 
-    The plan's outcome is the counts, and whether the workload could take more steps.
+    `report` gets the counts so far after each step, in case the process is stopped. The plan's
+    outcome is the counts, and whether the workload could take more steps.
     """
     workload, backend = request.workload, backend_of(request.workload)
     hints = Hints(shapes_only=workload.shapes_only)
@@ -49,7 +50,7 @@ def count(request: Count, run: Runner) -> Any:
     ):
 
         def plan() -> Plan[tuple[Counted, bool]]:
-            can_go_on = yield from _plan(workload, observer)
+            can_go_on = yield from _plan(workload, observer, lambda: report(observer.so_far()))
             counted = _counted(request, observer)
             observer.drop(Probe)
             # Edited lines are watched from the set-up on, in a process of their own.
@@ -146,13 +147,16 @@ def _hints(result: Result, compiled: bool) -> Hints:
     )
 
 
-def _plan(workload: Workload, observer: Observer) -> Plan[bool]:
+def _plan(
+    workload: Workload, observer: Observer, after_step: Callable[[], None] = lambda: None
+) -> Plan[bool]:
     """The outcome is whether the workload could take more steps."""
     turns.wait_for_others()
     observer.backend.settle()
     observer.start()
     for _ in range(workload.watched_warmup + workload.steps):
         yield from _one_step(observer, bool(workload.script))
+        after_step()
     try:
         with observer.extra_steps():
             while observer.wants_step():

@@ -218,6 +218,19 @@ class Observer:
             methods=methods,
         )
 
+    def so_far(self) -> Result:
+        """The counts of the steps that have ended, with their lines."""
+        steady = max(self.steps - self.warmup, 0)
+        return Result(
+            "",
+            "",
+            warmup=window(self.early.with_last(), self.early.last.fallbacks),
+            steady=window(self.steady.with_last(), self.steady.last.fallbacks)
+            if steady
+            else Window(),
+            sites=self.lines.sites(steady or 1),
+        )
+
     def _window(
         self, series: EvenSample[Reading], steps: int, unmeasured: dict[str, str]
     ) -> Window:

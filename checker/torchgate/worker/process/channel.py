@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchgate.model.messages import Request
-from torchgate.model.snapshot import Failure
+from torchgate.model.snapshot import Failure, Result
 
 _HEADER = 4
 
 
 class Channel:
-    """Strictly request then reply, with optional file descriptors."""
+    """Strictly request then reply, with optional file descriptors. Progress may come between."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.set_inheritable(False)
@@ -39,6 +39,9 @@ class Channel:
         key = "failure" if isinstance(reply, Failure) else "reply"
         self._send(json.dumps({key: reply}, default=vars).encode())
 
+    def report_progress(self, so_far: Result) -> None:
+        self._send(json.dumps({"progress": so_far}, default=vars).encode())
+
     def next_answer(self) -> dict[str, Any]:
         return dict(json.loads(self._receive()[0]))
 
@@ -52,12 +55,16 @@ class Channel:
             self.connection.sendall(data[sent:])
 
     def _receive(self) -> tuple[bytes, list[int]]:
-        data = bytearray()
+        """No more than one message, since progress may follow it at once."""
+        data, wanted = bytearray(), _HEADER
         descriptors: list[int] = []
-        while len(data) < _HEADER + int.from_bytes(data[:_HEADER], "big"):
-            chunk, received, _, _ = socket.recv_fds(self.connection, 1 << 16, 2)
+        while len(data) < wanted:
+            most = min(wanted - len(data), 1 << 16)
+            chunk, received, _, _ = socket.recv_fds(self.connection, most, 2)
             if not chunk:
                 raise EOFError
             data += chunk
             descriptors += received
+            if len(data) >= _HEADER:
+                wanted = _HEADER + int.from_bytes(data[:_HEADER], "big")
         return bytes(data[_HEADER:]), descriptors

@@ -46,5 +46,5 @@ def count(request: Count, channel: Channel) -> tuple[Note, ...]:
     def run(device: Any, counting: Plan[tuple[Counted, bool]]) -> Any:
         return runner.run(workload, device, plan(counting), loops)
 
-    notes: tuple[Note, ...] = counting.count(request, run)
+    notes: tuple[Note, ...] = counting.count(request, run, channel.report_progress)
     return notes
