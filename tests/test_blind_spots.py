@@ -220,6 +220,28 @@ def test_an_upgrade_that_adds_a_sync_names_the_librarys_line(project, tmp_path):
     assert sources(found) == ["models.forward(x)", "y = x + 1 if x.all() else x"]
 
 
+LAYERS = """
+def forward(x):
+    h = x @ x @ x @ x
+    small = h[:256] @ x
+    return small
+"""
+
+
+@pytest.mark.parametrize("options", ["", "virtual='h100'"])
+def test_an_upgrade_that_adds_work_names_the_librarys_line(project, tmp_path, options):
+    library = tmp_path / "site-packages/models.py"
+    library.parent.mkdir()
+    library.write_text(LAYERS)
+    env = {"PYTHONPATH": str(library.parent)}
+    body = "import models; x = torch.ones(1024, 1024, device=device) => models.forward(x)"
+    workloads(project, {"step": body}, "", options)
+    project.torchgate("update", env=env, expect=0)
+    library.write_text("# 2.0\n" + LAYERS.replace("h[:256]", "h"))
+    [found] = project.check(env=env, expect=1).findings(None, "regression")
+    assert sources(found) == ["models.forward(x)", "small = h @ x"]
+
+
 PIPELINE = """
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 stage = PipelineStage(torch.nn.Linear(8, 8), 0, 2, torch.device("cpu"), x[:4], x[:4].requires_grad_())

@@ -13,9 +13,10 @@ from torchgate.model.names import assigned_in, words_in
 from torchgate.model.snapshot import Clue, Location, Result, Site
 from torchgate.model.summary import (
     LIBRARY,
+    LIBRARY_FIGURES,
+    MAX_LIBRARY_LINES,
     clue_site,
     family,
-    library_sites,
     located_clues,
     stored_site,
 )
@@ -137,21 +138,27 @@ class Locator:
         return unique(places) + tuple(at for at in inside[:1] if at not in places)
 
     def _grown_in_libraries(self, figure: Figure, suspects: list[Suspect]) -> list[Location]:
-        """A baseline keeps library lines for counts. For a cost, only a new line's are known."""
-        share = partial(share_of, names=figure.sites or (figure.name,))
-        kept = any(share(each.figures) for each in library_sites(self.result.sites))
-        lines = [at for s in suspects if s.new or kept for at in library_lines(s.site, figure)]
-        if not kept:
-            return lines
+        """Where the baseline keeps no library's line for a cost, only a new line's are known."""
+        names = figure.sites or (figure.name,)
+        share = partial(share_of, names=names)
         stored = [
             each for each in self.baseline.sites if each.op == LIBRARY and share(each.figures)
         ]
+        is_count = any(name in LIBRARY_FIGURES or "::" in name for name in names)
+        kept = is_count or bool(stored)
+        lines = [at for s in suspects if s.new or kept for at in library_lines(s.site, figure)]
+        if not kept:
+            return lines
         excess: dict[Location, Number] = defaultdict(int)
         for line in (line for site in self.result.sites for line in site.inside):
             excess[line.at] += share(line.figures)
         merged = [Site(at, LIBRARY, "", 0, {}) for at, amount in excess.items() if amount]
-        for index, old in match(merged, stored).items():
-            excess[merged[index].at] -= self._scale(figure) * share(old.figures)
+        before = {n: share(old.figures) for n, old in match(merged, stored).items()}
+        # A line that the baseline had no room for may have cost as much as the least that it has.
+        is_full = not is_count and len(stored) >= MAX_LIBRARY_LINES
+        unknown = min(share(each.figures) for each in stored) if is_full else 0
+        for index, each in enumerate(merged):
+            excess[each.at] -= self._scale(figure) * before.get(index, unknown)
         return sorted((at for at in lines if excess[at] > 0), key=lambda at: -excess[at])
 
     def _scale(self, figure: Figure) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -31,6 +32,7 @@ from torchgate.model.snapshot import (
     Site,
     Timing,
 )
+from torchgate.model.units import rounded
 
 # Tensors and buffers are freed on other threads, at no fixed step.
 _VOLATILE = ("Destroy", "Release")
@@ -39,6 +41,9 @@ MAX_FUNCTIONS = 300
 # The op of a stored site that is a library's line, and the figures that such a site keeps.
 LIBRARY = "library"
 LIBRARY_FIGURES = ("host_syncs", "transfers_to_device", "collectives", "unfused_attention")
+# Of each of these costs, it keeps the share of so many lines.
+LIBRARY_COSTS = ("step_time", "flops", "ops", "bytes_moved", "peak_memory")
+MAX_LIBRARY_LINES = 12
 
 
 def build_of(result: Result) -> Build:
@@ -179,14 +184,18 @@ def _known_by(at: Location) -> tuple[str, str]:
 
 
 def library_sites(sites: Iterable[Site]) -> list[StoredSite]:
-    """The libraries' lines that sync, fall back or the like, to tell which one an upgrade adds."""
-    totals: dict[Location, dict[str, Number]] = {}
+    """The libraries' lines that sync, fall back or cost most, to tell what an upgrade changes."""
+    totals: dict[str, dict[Location, Number]] = defaultdict(lambda: defaultdict(int))
     for line in (line for site in sites for line in site.inside):
         for name, amount in line.figures.items():
-            if name in LIBRARY_FIGURES or "::" in name:
-                own = totals.setdefault(line.at, {})
-                own[name] = own.get(name, 0) + amount
-    return [stored_site(Site(at, LIBRARY, "", 0, figures)) for at, figures in totals.items()]
+            totals[name][line.at] += amount
+    kept: dict[Location, dict[str, Number]] = defaultdict(dict)
+    for name, lines in totals.items():
+        is_count = name in LIBRARY_FIGURES or "::" in name
+        most = None if is_count else MAX_LIBRARY_LINES * (family(name) in LIBRARY_COSTS)
+        for at in sorted(lines, key=lambda each: -lines[each])[:most]:
+            kept[at][name] = rounded(name, lines[at])
+    return [stored_site(Site(at, LIBRARY, "", 0, figures)) for at, figures in kept.items()]
 
 
 def floor_of(timing: Timing) -> tuple[float, float | None]:
