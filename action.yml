@@ -172,7 +172,7 @@ runs:
         TORCHGATE_JOB_TOTAL: ${{ strategy.job-total }}
       run: '"$CHECKER" -I -m torchgate action prepare'
 
-    - name: Restore the compiled code
+    - name: Restore the compiled code and the results
       if: inputs.cache == 'true' && (inputs.mode == 'check' || inputs.mode == 'measure')
       continue-on-error: true
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
@@ -214,8 +214,8 @@ runs:
         unset GITHUB_TOKEN GH_TOKEN INPUT_GITHUB_TOKEN
         exec "$CHECKER" -I -m torchgate action measure
 
-    - name: Save the compiled code
-      if: inputs.cache == 'true' && steps.measure.outputs.compiled == 'true'
+    - name: Save the compiled code and the results
+      if: inputs.cache == 'true' && steps.measure.outputs.snapshot != ''
       continue-on-error: true
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:

@@ -170,3 +170,36 @@ def test_a_refused_token_is_not_shown(find):
     with pytest.raises(GitError, match="git ls-remote failed") as refusal:
         find("topic", "main", token="wrong-token-value")
     assert "wrong-token-value" not in str(refusal.value)
+
+
+def test_a_cached_base_confirms_an_unchanged_result_and_decides_nothing_else(project, tmp_path):
+    log, size = tmp_path / "runs", tmp_path / "size"
+    project.workloads(f"""
+        import os
+        @workload(timing=False)
+        def step():
+            print(os.getcwd(), file=open({str(log)!r}, "a"))
+            x = torch.ones(int(open({str(size)!r}).read()), 256)
+            return lambda: x @ x.T
+    """)
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+
+    def measures_the_base(expect):
+        log.write_text("")
+        project.check("--against", "main", env=env, expect=expect)
+        return bool(set(log.read_text().split()) - {str(project.root)})
+
+    size.write_text("512")
+    project.torchgate("update", env=env, expect=0)
+    project.commit()
+    # A clean checkout's result is kept, as on a push to the main branch.
+    project.check(env=env, expect=0)
+    project.write("notes.txt", "a harmless change")
+    assert not measures_the_base(expect=0)
+    for kept in (tmp_path / "cache/torchgate/bases").iterdir():
+        kept.write_text("{")
+    assert measures_the_base(expect=0) and not measures_the_base(expect=0)
+    # Beside the kept base, this change would look like an improvement.
+    size.write_text("256")
+    project.edit("workloads/suite.py", "x @ x.T", "(x @ x.T, x @ x.T)")
+    assert measures_the_base(expect=1)

@@ -29,7 +29,6 @@ from torchgate.github.origin import Origin
 from torchgate.measure.repo.git import GitError, Repository
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.report import EXIT_CODES, FAILING, REPORT_VERSION, Finding, Report
-from torchgate.model.targets import is_virtual
 from torchgate.report import markdown, text
 from torchgate.virtual.building import cache_folder
 
@@ -143,8 +142,7 @@ def measure(step: Step) -> None:
         step.stop(error)
         return
     failed = step.inputs["mode"] == "measure" and run.show_failures(snapshot)
-    compiled = any(is_virtual(each.target) for each in snapshot.workloads)
-    step.output(snapshot=path, exit_code=3 if failed else 0, compiled=str(compiled).lower())
+    step.output(snapshot=path, exit_code=3 if failed else 0)
 
 
 @command.command()

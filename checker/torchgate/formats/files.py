@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from pathlib import Path
 
 from torchgate.model.errors import FileError
@@ -25,7 +26,7 @@ def read(path: Path, limit: int) -> bytes:
 
 def write(path: Path, text: str) -> None:
     """Readers see the old content or the new, never a part."""
-    temporary = path.parent / f".{os.getpid()}.tmp"
+    temporary = path.parent / f".{threading.get_native_id()}.tmp"
     try:
         if path.is_char_device() or path.is_fifo():
             path.write_text(text, encoding="utf-8")

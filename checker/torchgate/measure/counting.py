@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from torchgate.measure.base.base_suite import BaseSuite
+from torchgate.measure.base.cache import ResultCache, shows_no_change
 from torchgate.measure.options import Options
 from torchgate.measure.workers import parallel, passes
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.measure.workers.reads import Reads
 from torchgate.model.baseline import Baseline, Key
+from torchgate.model.policy import Policy
 from torchgate.model.snapshot import Base, Failure, Result
 from torchgate.model.targets import runs_on_the_cpu
 from torchgate.model.workload import Workload
@@ -30,6 +33,8 @@ class Counting:
     progress: Progress
     workloads: Mapping[Key, Workload]
     reads: Mapping[Key, Reads]
+    policy: Policy
+    cache: ResultCache | None
     # The user's modules that each workload imported.
     modules: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     started: list[Key] = field(default_factory=list)
@@ -49,12 +54,15 @@ class Counting:
         keys = [key for key in shared if key in heads]
         for key in keys if self.base else ():
             self.base.find(key, self.workloads[key])  # type: ignore[union-attr]
-        for key, base in self._each(keys, count, self._base, _should_retry_base_alone):
+        bases = self._each(
+            keys, count, lambda key: self._base(heads[key]), _should_retry_base_alone
+        )
+        for key, base in bases:
             yield key, _with_base(heads[key], base)
         for key in [key for key in self.workloads if key not in shared]:
             result = self._head(key, timed(key))
             paired = self.base and not result.error
-            yield key, _with_base(result, self._base(key)) if paired else result
+            yield key, _with_base(result, self._base(result)) if paired else result
 
     def _each(
         self, keys: Sequence[Key], count: int, work: Callable[[Key], T], redo: Callable[[T], bool]
@@ -95,12 +103,23 @@ class Counting:
         self.modules[key] = listener.modules
         return result
 
-    def _base(self, key: Key) -> Base:
+    def _base(self, head: Result) -> Base:
         assert self.base
-        accepted = self.baselines[key].accepted if key in self.baselines else ()
-        with self.progress.doing(f"{key[1]} ({key[0]}), on the base") as now:
+        key, commit, baseline = head.key, self.base.commit, self.baselines.get(head.key)
+        workload, label = self.workloads[key], f"{key[1]} ({key[0]}), on the base"
+        accepted = baseline.accepted if baseline else ()
+        with self.progress.doing(label) as now:
             listener = passes.Listener(doing=now, reads=self.reads.get(key))
-            return self.base.measure(key, self.workloads[key], self.scratch, accepted, listener)
+            measure = partial(self.base.measure, key, workload, self.scratch, accepted, listener)
+            if self.cache and (known := self.cache.get(commit, workload, head)):
+                base = measure(known)
+                if base.result and shows_no_change(replace(head, base=base), baseline, self.policy):
+                    self.progress.say(f"{label}: as an earlier run measured it")
+                    return base
+            base = measure()
+        if self.cache and base.result and not base.borrowed:
+            self.cache.put(commit, workload, head, base.result)
+        return base
 
 
 def _with_base(result: Result, base: Base) -> Result:

@@ -14,6 +14,7 @@ from pathlib import Path
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.measure import suite
 from torchgate.measure.base import base_suite
+from torchgate.measure.base.cache import ResultCache
 from torchgate.measure.blame.proving import Blame
 from torchgate.measure.options import Options
 from torchgate.measure.repo import diff_marks, statements
@@ -108,6 +109,10 @@ def measure(
             reads=cache.reads if cache else {},
         )
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
+        # A commit says nothing of a build or of another Python, and --watch has a cache of its own.
+        if not (cache or options.base_setup or options.against_python or head.torch_is_own):
+            scheduler.cache = ResultCache(head.sandboxes.cache / "bases")
+        is_clean = bool(repository and commit and not repository.edited_files(commit))
         if own - kept.keys() and (options.against or options.against_python):
             folder = Path(tempfile.mkdtemp(dir=scratch))
             scheduler.base = base_suite.prepare(head, options, store, folder, cleanup, progress)
@@ -143,6 +148,9 @@ def measure(
         scheduler.on_result = save_now_and_then
         try:
             scheduler.run({key: each for key, each in wanted.items() if key not in kept})
+            for key, result in scheduler.results.items():
+                if scheduler.cache and is_clean:
+                    scheduler.cache.put(commit, wanted[key], result, result)
             if options.blame and repository:
                 folder = (options.root / store.folder).resolve()
                 blame = Blame(

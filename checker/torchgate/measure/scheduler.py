@@ -10,6 +10,7 @@ from functools import partial
 
 from torchgate.judge.workload import base_can_excuse
 from torchgate.measure.base.base_suite import BaseSuite, failed
+from torchgate.measure.base.cache import ResultCache
 from torchgate.measure.counting import Counting
 from torchgate.measure.options import Options
 from torchgate.measure.timing import callgrind, pairing
@@ -49,6 +50,7 @@ class Scheduler:
     # With --watch: where to note the files that each workload reads.
     reads: Mapping[Key, Reads] = field(default_factory=dict)
     family: int = 1
+    cache: ResultCache | None = None
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
     # The user's modules that each workload imported.
@@ -89,6 +91,8 @@ class Scheduler:
             self.progress,
             workloads,
             self.reads,
+            self.policy,
+            self.cache,
         )
         self.modules = counting.modules
         for key, result in counting.run(self._is_stored):

@@ -19,7 +19,7 @@ from torchgate.measure.workers.process import WorkerError
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Acceptance, Key
 from torchgate.model.errors import InputError
-from torchgate.model.snapshot import Base, Failure, StoredFigures
+from torchgate.model.snapshot import Base, Failure, Result, StoredFigures
 from torchgate.model.workload import Workload
 
 
@@ -47,8 +47,12 @@ class BaseSuite:
         scratch: str,
         accepted: tuple[Acceptance, ...],
         listener: passes.Listener,
+        known: Result | None = None,
     ) -> Base:
-        """Count and trace the base's workload of this name. `accepted` is the head's list."""
+        """Measure the base's workload of this name, unless its result is `known`.
+
+        `accepted` is the head's list.
+        """
         label = self.commit[:12] or self.options.against_python
         other = self.find(key, workload)
         if other is None:
@@ -57,7 +61,9 @@ class BaseSuite:
             return failed(Base(label), other)
         options = replace(self.options, timing=False)
         with self.watch() as opened:
-            result = passes.measure(self.launcher, other, key[0], options, scratch, listener)
+            result = known or passes.measure(
+                self.launcher, other, key[0], options, scratch, listener
+            )
         if result.error:
             return failed(Base(label), result.error)
         self.counterparts[key] = other
