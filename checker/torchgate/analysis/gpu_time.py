@@ -108,7 +108,7 @@ class Pricer:
                 self._launch(search, op.stack, first)
 
     def _logged(self, record: CudaCall, entry: Op | Direct, cause: Cause) -> None:
-        kind, graph, stream, size, detail, call, _ = record
+        kind, graph, stream, size, detail, call, times = record
         rates, events = self.costs.rates, self.graphs[graph] if graph else self.events
         stack = entry.stack
         if kind == _Logged.KERNEL and isinstance(entry, Direct) and not call.startswith("nccl"):
@@ -126,10 +126,9 @@ class Pricer:
                 events.append(Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream))
         elif kind in (_Logged.COPY, _Logged.FILL):
             name, moved = ("memcpy", 2 * size) if kind == _Logged.COPY else ("memset", size)
-            self._busy(_host("launch", host.LAUNCH), stack, record)
-            self._launch(
-                self.costs.of(Sweep(name, "elementwise", 0, Traffic(moved))), stack, record
-            )
+            cost = self.costs.of(Sweep(name, "elementwise", 0, Traffic(moved)))
+            self._busy(_host("launch", times * host.LAUNCH), stack, record)
+            self._launch(replace(cost, seconds=times * cost.seconds), stack, record)
         elif kind == _Logged.SYNC:
             stream = stream if "Stream" in call else ALL_STREAMS
             events.append(

@@ -27,7 +27,7 @@ class CudaCall(NamedTuple):
     size: int
     detail: int
     function: str
-    # Of an op's kernels, equal ones that follow each other are one record.
+    # An op's equal kernels, copies or fills are one record, if no other kind comes between.
     times: int = 1
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -23,6 +22,7 @@ from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.signatures import leaves
 
 _KERNEL = int(Kind.KERNEL)
+_WORK = frozenset(map(int, (Kind.KERNEL, Kind.COPY, Kind.FILL)))
 _LEFT_OUT = frozenset(map(int, (Kind.ALLOCATE, Kind.FREE, Kind.RESERVE)))
 
 
@@ -32,8 +32,10 @@ class GpuRecorder(Recorder):
     def start(self) -> None:
         super().start()
         self.capturing = gpu().capturing
-        # What the op that is under way has logged so far.
-        self.pending: list[CudaCall] = []
+        # What the op that is under way has logged so far. One op can launch millions of kernels, so
+        # equal records are only counted, until one of another kind moves `order` on.
+        self.pending: dict[tuple[int, Record], int] = {}
+        self.order = 0
         # How many ops have launched kernels, and by address the last of those to use each storage.
         self.clock = 0
         self.last_used: dict[int, int] = {}
@@ -48,20 +50,20 @@ class GpuRecorder(Recorder):
         super().before_compiled_call(call)
 
     def on_cuda_calls(self, calls: CudaCalls) -> None:
-        kept = (each for each in calls.with_captured if each[0] not in _LEFT_OUT)
-        for record, equal in groupby(kept):
-            times = sum(1 for _ in equal)
+        for record in calls.with_captured:
+            if record[0] in _LEFT_OUT:
+                continue
             if not record[6]:
                 self._flush(calls.stack)
-                own = (_call(record),) * times
-                self.add(Direct(calls.stack, own, calls.in_generated_code, self.given))
-            elif record[0] == _KERNEL:
-                self.pending.append(_call(record, times))
-            else:
-                self.pending += [_call(record)] * times
+                self.add(Direct(calls.stack, (_call(record),), calls.in_generated_code, self.given))
+                continue
+            if record[0] not in _WORK:
+                self.order += 1
+            key = self.order, record
+            self.pending[key] = self.pending.get(key, 0) + 1
 
     def after_op(self, op: Op) -> None:
-        own, self.pending = tuple(self.pending), []
+        own = self._take()
         if (graph := self.capturing.value) or self.observer.step.steady:
             launches = any(e.kind == _KERNEL and not e.function.startswith("nccl") for e in own)
             self.record(op, self.calls.of(op), graph, own, self._ages(op) if launches else ())
@@ -79,9 +81,12 @@ class GpuRecorder(Recorder):
     def _flush(self, stack: Stack) -> None:
         """These are the calls of an op that no dispatch mode saw."""
         if self.pending:
-            single = (CudaCall(*e[:-1]) for e in self.pending for _ in range(e.times))
+            single = (CudaCall(*e[:-1]) for e in self._take() for _ in range(e.times))
             self.add(Direct(stack, tuple(single), given=self.given))
-            self.pending = []
+
+    def _take(self) -> tuple[CudaCall, ...]:
+        pending, self.pending = self.pending, {}
+        return tuple([_call(record, times) for (_, record), times in pending.items()])
 
     def _triton(self, launch: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         given = leaves([arguments, keywords], torch.Tensor)
