@@ -9,13 +9,14 @@ from pathlib import Path
 
 from torchgate.judge import check, merge
 from torchgate.measure import suite
-from torchgate.measure.base import base_suite, building, ignored_data
+from torchgate.measure.base import base_suite
+from torchgate.measure.base.building import trial_launcher
 from torchgate.measure.options import Options
 from torchgate.measure.repo import diff_marks, git
 from torchgate.measure.repo.git import GitError, Repository
 from torchgate.measure.run import open_launcher
 from torchgate.measure.scheduler import Scheduler
-from torchgate.measure.workers.launcher import Checkout, Launcher
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import InputError, TorchgateError
 from torchgate.model.policy import Policy
@@ -42,9 +43,7 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
             cleanup.enter_context(repository.worktree(commit, Path(scratch, name)))
             for name, commit in (("good", good), ("candidate", bad))
         )
-        if options.base_setup:
-            building.build(options, old.root, progress)
-        launcher = cleanup.enter_context(_launcher(home, old, repository))
+        launcher = cleanup.enter_context(trial_launcher(home, old, repository, options, progress))
         trial = _Trial(
             home,
             repository,
@@ -64,14 +63,6 @@ def bisect(good: str, bad: str, options: Options, policy: Policy, progress: Prog
         return _search(trial, good, bad, found, replace(options, timing=timed))
 
 
-def _launcher(home: Launcher, tree: Repository, repository: Repository) -> Launcher:
-    """For a worktree that has been built."""
-    ignored_data.link_into_base(repository, tree.top)
-    # Links that were made for an earlier commit are still there.
-    checkout = Checkout(tree.root, tree.top, repository.top, src_first=True, has_links=True)
-    return Launcher(home.python, checkout, home)
-
-
 @dataclass
 class _Trial:
     home: Launcher
@@ -87,10 +78,9 @@ class _Trial:
         options = replace(options, root=self.tree.root)
         with ExitStack() as cleanup:
             try:
-                if options.base_setup:
-                    ignored_data.take_back(self.repository, self.tree)
-                    building.build(options, self.tree.root, self.progress)
-                launcher = cleanup.enter_context(_launcher(self.home, self.tree, self.repository))
+                launcher = cleanup.enter_context(
+                    trial_launcher(self.home, self.tree, self.repository, options, self.progress)
+                )
                 found = suite.discover(launcher, options, Progress())
             except InputError as error:
                 return str(error)

@@ -1,4 +1,4 @@
-"""Runs the command that builds another commit's worktree."""
+"""Makes another commit's worktree ready to run."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from torchgate.measure.base import ignored_data
 from torchgate.measure.options import Options
+from torchgate.measure.repo.git import Repository
 from torchgate.measure.workers.environ import without_secrets
+from torchgate.measure.workers.launcher import Checkout, Launcher
 from torchgate.measure.workers.process import TAIL, Worker, WorkerError
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import InputError
@@ -20,6 +23,19 @@ SLOWDOWN = 20
 
 class SetupError(InputError):
     exit_code = 3
+
+
+def trial_launcher(
+    home: Launcher, tree: Repository, repository: Repository, options: Options, progress: Progress
+) -> Launcher:
+    """For a worktree that holds one version after another, as blame's and bisect's do."""
+    if options.base_setup:
+        ignored_data.take_back(repository, tree)
+        build(options, tree.root, progress)
+    ignored_data.link_into_base(repository, tree.top)
+    # Links that were made for an earlier version may still be there.
+    checkout = Checkout(tree.root, tree.top, repository.top, src_first=True, has_links=True)
+    return Launcher(home.python, checkout, home)
 
 
 def build(options: Options, folder: Path, progress: Progress) -> None:

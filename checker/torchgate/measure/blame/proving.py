@@ -13,14 +13,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from torchgate.judge import workload as judge
-from torchgate.measure.base import building, ignored_data
+from torchgate.measure.base import ignored_data
 from torchgate.measure.base.base_suite import BaseSuite
+from torchgate.measure.base.building import trial_launcher
 from torchgate.measure.blame.hunks import Change, Hunk
 from torchgate.measure.blame.search import Hunks, OutOfTime, Search
 from torchgate.measure.options import Options
 from torchgate.measure.repo.git import Repository
 from torchgate.measure.workers import passes
-from torchgate.measure.workers.launcher import Checkout, Launcher
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline
 from torchgate.model.errors import InputError
@@ -149,14 +150,9 @@ class Blame:
         linecache.checkcache()
         options = replace(self.options, root=self.tree.root, timing=False)
         try:
-            if options.base_setup:
-                building.build(options, self.tree.root, self.progress)
-            ignored_data.link_into_base(self.repository, self.tree.top)
-            own = self.head.checkout
-            checkout = Checkout(
-                self.tree.root, self.tree.top, self.repository.top, own.src_first, True
-            )
-            with Launcher(self.head.python, checkout, self.head) as launcher:
+            with trial_launcher(
+                self.head, self.tree, self.repository, options, self.progress
+            ) as launcher:
                 mixed = BaseSuite(launcher, options).find(result.key, workload)
                 if not isinstance(mixed, Workload):
                     return None
