@@ -41,7 +41,7 @@ class Attention(FigureRule):
     reach = Reach.ANYWHERE
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
-        """Only in place of faster calls, since a model that was never fused may grow."""
+        """Slow calls fail only where they replace faster ones, so an unfused model may grow."""
         for change in super().changes(sides):
             faster = sides.rise("fused_attention")
             if change.figure.name != "unfused_attention":
@@ -53,7 +53,7 @@ class Attention(FigureRule):
         return op_changes.describe(evidence)
 
     def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
-        """Not what only cpu leaves unfused, where it stands in for an accelerator."""
+        """Leave out the calls that cpu cannot fuse and an accelerator can."""
         figure, own = self.figures[0], (s.own or s.figures for s in result.sites if not s.depth)
         calls = result.cost.get(figure.name, 0) - sum(s.get("unfused_on_cpu_only", 0) for s in own)
         if calls > 0.01:

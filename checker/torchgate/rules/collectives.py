@@ -41,7 +41,7 @@ class Collectives(FigureRule):
             kind = max(kinds, key=sides.rise, default="").partition(".")[2]
             headline = f"more {change.figure.label} ({kind})" if kind else ""
             if name == "collectives" and all(steps) and steps[0] != steps[1]:
-                # One that comes only now and then does not divide evenly into both.
+                # A rare collective averages differently over different numbers of steps.
                 change = replace(change, tolerated=max(change.tolerated, 1 / min(steps) + 0.01))
             yield replace(change, figure=replace(change.figure, sites=sites, headline=headline))
 

@@ -41,7 +41,7 @@ class Dtype(FigureRule):
     reach = Reach.ANYWHERE
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
-        """The worst of the widths, so that a gain at one cannot hide a loss at another."""
+        """Judge each width and keep the worst, so a gain at one cannot hide a loss at another."""
         if found := list(self._by_width(sides)):
             beyond = [change for change in found if change.size > change.tolerated] or found
             yield max(beyond, key=lambda change: (change.worse, change.size))
@@ -60,7 +60,7 @@ class Dtype(FigureRule):
             before, after = (
                 sum(side.get(n, 0) for n in wide) for side in (sides.before, sides.after)
             )
-            # What exceeds the share that these dtypes had, if their amount moved the same way.
+            # The FLOPs beyond these dtypes' old share, counted only if their amount agrees.
             gain = after - before / totals[0] * totals[1]
             if gain * (after - before) > 0:
                 names = " and ".join(name.removeprefix("flops.") for name in wide)

@@ -34,7 +34,7 @@ _UNSEEN_CALL = {
 
 
 def _in_its_steps(result: Result, calls: Sequence[Number]) -> dict[str, Number]:
-    """A recording may miss a rare op's lines, but its steps stand out from the others."""
+    """Compare the steps that have the op with the rest, since a recording may lack its lines."""
     found: dict[str, Number] = {}
     for name in _BYTES if result.origin == "record" and 0 in calls else ():
         series = list(zip(calls, result.steady.counts.get(name, ()), strict=False))
@@ -44,7 +44,7 @@ def _in_its_steps(result: Result, calls: Sequence[Number]) -> dict[str, Number]:
 
 
 def _stored_per_call(baseline: Baseline, names: Sequence[str], figure: str) -> Number:
-    """The least on any of the op's lines, since a line may transfer for other reasons too."""
+    """Return the least that a call moved on any line, since a line may have other transfers."""
     sites = (site.figures for site in baseline.sites)
     return min(
         (own.get(figure, 0) / own[op] for own in sites for op in names if own.get(op)), default=0
@@ -52,7 +52,7 @@ def _stored_per_call(baseline: Baseline, names: Sequence[str], figure: str) -> N
 
 
 def _on_its_lines(result: Result, names: Sequence[str]) -> dict[str, Number]:
-    """A snapshot that has no overheads still tells what the op's lines transferred."""
+    """For a snapshot without `overheads`, add up the transfers on the op's lines."""
     own = [s.figures for s in result.sites if not s.depth and s.figures.keys() & set(names)]
     transfers = ("transfers_to_device", *_BYTES) if own else ()
     return {name: sum(figures.get(name, 0) for figures in own) for name in transfers}
@@ -99,7 +99,7 @@ class Fallback(FigureRule):
         seen |= graph_splits.overhead(result, known, change.after)
         for name, total in seen.items():
             if name in _BYTES:
-                # The calls that were there already pay for their own.
+                # Take off what the baseline's calls of this op already moved.
                 old = change.before * _stored_per_call(sides.old, known, name)
                 traffic[name] = min(total, max(total - old, traffic[name]))
             elif name in traffic:

@@ -32,7 +32,7 @@ class Growth(FigureRule):
     warns_in_update = True
 
     def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
-        """Not larger operands, which every decoder with a cache has."""
+        """Leave out growing operands, which every decoder with a cache has."""
         for figure in self.figures[:2]:
             if (rate := result.cost.get(figure.name, 0)) > figure.tolerance.absolute:
                 words = figure.headline.partition(":")[0]

@@ -66,7 +66,7 @@ class Period(_PhaseRule):
                 continue
             old, new = pair.old, pair.new
             more = 1 / new.period - 1 / old.period
-            # What it has lost in size makes up for that.
+            # A phase that runs more often adds no work if it is smaller by as much.
             rises = {
                 name: min(old.cost.get(name, 0) * more, own - per_step(old).get(name, 0))
                 for name, own in per_step(new).items()
@@ -129,7 +129,7 @@ class Phase(_PhaseRule):
     def _change(
         self, pair: Pair, weights: Weights, sides: BeforeAfter, moved: list[dict[str, float]]
     ) -> PhaseChange | None:
-        """`moved` holds work that is gone from elsewhere, for one step. It is used up here."""
+        """`moved` is work per step that left the step or another phase. A rise is taken from it."""
         old, new = pair.old, pair.new
         if new is None:
             return None if pair.may_be_missed else self._gone(pair, weights, sides)

@@ -13,9 +13,9 @@ from torchgate.model.units import KIB
 from torchgate.rules.figure import BeforeAfter
 from torchgate.rules.prices import negligible
 
-# So many syncs in one phase are few.
+# Up to this many more syncs in one phase never fail.
 FEW_SYNCS = 16
-# How far a phase's own figure may rise. The first that does gives the headline.
+# How far each figure of a phase may rise. The first that rises further gives the headline.
 TOLERANCES = {
     "time": Tolerance(0.05),
     "flops": Tolerance(0.05),
@@ -88,7 +88,7 @@ class Weights:
         old, new = sides.old.phases, sides.new.phases
         self.pairs = list(pairs(old, new)) if old and new else []
         self.is_timed = "time" in self.before and "time" in self.after
-        # Seconds say more than the counts that make them up.
+        # With an estimate, time is judged in place of ops and bytes.
         left_out = ("ops", "bytes_moved") if self.is_timed else ()
         self.figures = [
             n for n in TOLERANCES if n in self.before and n in self.after and n not in left_out
@@ -112,7 +112,7 @@ class Weights:
         return max(self.after[name] / before - 1, 0) if before and name != "host_syncs" else 0
 
     def gone(self) -> dict[str, float]:
-        """For one step: the work that phases no longer do, which others may have taken over."""
+        """Return the work per step that phases no longer do. Another phase may have taken it."""
         total = dict.fromkeys(self.figures, 0.0)
         for pair in self.pairs:
             if pair.old and not (pair.may_be_missed or (pair.new and pair.new.partial)):

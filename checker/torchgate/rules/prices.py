@@ -15,16 +15,16 @@ from torchgate.rules.figure import BeforeAfter, Change
 STEP_TIME = "step_time"
 # The policy's name for the share of a step under which a rise is only a note.
 NEGLIGIBLE = "negligible_cost"
-# The figures that seconds decide. These have a part of `exposed_time` to themselves,
+# Seconds decide the figures in these three groups. Each here has its own part of `exposed_time`.
 _OWN = {
     **dict.fromkeys(("host_syncs", "bytes_from_device"), "syncs"),
     **dict.fromkeys(("transfers_to_device", "bytes_to_device"), "uploads"),
     **dict.fromkeys(("pageable_copies", "blocking_copies"), "uploads"),
     **dict.fromkeys(("collectives", "collective_bytes"), "collectives"),
 }
-# these take whatever else the step has lost,
+# These are charged the step's rise, less the waits that the first group explains.
 _WORK = ("flops", "wide_flops", "unfused_attention", "non_flash_attention")
-# and these take that too, but for what a matmul's precision or alignment has lost.
+# These are charged the same, less what a matmul's precision or alignment has added.
 _SIZE = (
     *("kernels", "dispatched_ops", "traced_ops", "optimizer_ops", "converted_elements"),
     *("bytes_moved", "compiled_bytes", "compiled_kernels", "external_calls"),
@@ -62,9 +62,9 @@ def price_of(change: Change, sides: BeforeAfter) -> Price | None:
     if name in _ALWAYS_FAILING:
         return Price(name, _exposed(sides, _ALWAYS_FAILING[name]))
     if name in _OWN:
-        # One wait may only have taken another's place.
+        # One kind of wait may have replaced another, so charge no more than all waits grew by.
         own, every = _exposed(sides, _OWN[name]), _exposed(sides, *sorted(set(_OWN.values())))
-        # More than a value to log is read for work on the host, which may take any time.
+        # A download larger than a logged value feeds work on the host, whose time is unknown.
         is_known = name != "bytes_from_device" or change.size <= _MOST_LOGGED * sides.new.steps
         return Price(_OWN[name], min(own, max(every, 0)) if change.worse else own, is_known)
     if name not in (*_WORK, *_SIZE, _PYTHON):
@@ -100,7 +100,7 @@ def is_too_small(name: str, saved: float, step: Number, settings: Settings) -> b
 
 
 def excusable(change: Change, price: Price, sides: BeforeAfter) -> float:
-    """Of its price. A count that rises by a tenth explains at most a tenth more of a step."""
+    """Return the seconds that a rise can explain: a tenth more of a count, a tenth of a step."""
     if price.source != _WORK_SOURCE or not change.before:
         return price.seconds
     return min(price.seconds, sides.before[STEP_TIME] * change.size / change.before)

@@ -22,7 +22,7 @@ def samples(timing: Timing, stored: StoredTiming) -> list[float]:
 
 
 def was_stored_quietly(stored: StoredTiming) -> bool:
-    """Otherwise a lower time may only mean that there is less load now."""
+    """If the stored time was taken under load, a lower one may only mean less load now."""
     return stored.waiting <= WAITING_SLACK
 
 

@@ -13,8 +13,8 @@ from torchgate.rules.prices import NEGLIGIBLE, STEP_TIME, negligible
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
 
 MAX_KERNELS = 4
-# So many seconds pass if they are mostly the host's, as for the few ops that a refactor adds.
-RESPELLING = 100e-6
+# A smaller rise passes if it is mostly host time, such as the few ops that a refactor adds.
+MIN_HOST_RISE_SECONDS = 100e-6
 _PARTS = ("step_time", "device_time", "host_time")
 _FIGURE = Figure(
     STEP_TIME,
@@ -72,11 +72,15 @@ class StepTime(FigureRule):
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
         """Time that may only have moved into a kernel without a model is no improvement."""
         is_default = not sides.settings.tolerance(STEP_TIME, self.id)
-        respelt = min(max(2 * sides.rise("host_time"), 0), RESPELLING) * is_default
+        host_allowance = (
+            min(max(2 * sides.rise("host_time"), 0), MIN_HOST_RISE_SECONDS) * is_default
+        )
         for change in super().changes(sides):
             if change.worse or sides.rise("device_time.unmodelled") <= 0:
                 figure = replace(change.figure, advice=_advice(sides))
-                yield replace(change, figure=figure, tolerated=max(change.tolerated, respelt))
+                yield replace(
+                    change, figure=figure, tolerated=max(change.tolerated, host_allowance)
+                )
 
     def headline(self, change: Change, result: Result) -> str:
         if not change.before:
@@ -106,7 +110,7 @@ class StepTime(FigureRule):
 
 
 def _advice(sides: BeforeAfter) -> str:
-    """Of the cause that has half of the rise, if one has."""
+    """Return the advice for the cause of at least half the rise. Empty means the rule's own."""
     half = sides.rise(STEP_TIME) / 2
     for cause, (_, advice) in _CAUSES.items():
         if sides.rise(f"exposed_time.{cause}") > half:

@@ -58,7 +58,7 @@ def adds_time(paired: Outcome, stored: Outcome | None) -> bool:
     pairs = paired.comparison
     if pairs.lower is not None and pairs.lower > NOISE:
         return True
-    # Undecided pairs that lean the same way do not show that the base had it.
+    # If undecided pairs also lean towards slower, the base may not have the slowdown.
     return bool(stored and paired.state == "unclear" and pairs.ratio**2 > stored.comparison.ratio)
 
 

@@ -18,5 +18,5 @@ class Warmup(FigureRule):
     kind = Kind.SIZE
 
     def changes(self, sides: BeforeAfter) -> Iterator[Change]:
-        """Fewer are not worth an update of the baseline."""
+        """Report only a rise. Fewer warm-up compiles are not worth an update of the baseline."""
         return (change for change in super().changes(sides) if change.worse)

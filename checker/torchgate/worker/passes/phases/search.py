@@ -40,7 +40,7 @@ def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
     run = find()
     seed()
     timing.silence()
-    if workload.chip and workload.chip.tpu:  # It is read all at once, where no meter can stop it.
+    if workload.chip and workload.chip.tpu:  # No meter can stop a TPU's checkpoint halfway.
         resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_CHECKPOINT, MAX_CHECKPOINT))
     with conditions.of(workload, spare_memory=True), ExitStack() as cleanup:
         cleanup.enter_context(torch.compiler.set_stance("force_eager"))
@@ -120,7 +120,7 @@ class _Search:
         self.triggers.finish_learning(steps)
 
     def _fire(self) -> Plan[None]:
-        """One whose phase does not come at once gets the steps by which it may be late."""
+        """Run a step with the armed triggers, and further steps while a phase may still begin."""
         armed = list(self.triggers.armed)
         new = [each for each in armed if not each.is_tried]
         for _ in range(1 + max(each.delay for each in armed)):
@@ -134,7 +134,7 @@ class _Search:
         self.triggers.disarm()
 
     def _run_on(self) -> Plan[None]:
-        """For a power of two, so that the number of steps does not change with every edit."""
+        """Run to a number of steps that is a power of two, so that small edits do not change it."""
         seconds = self.pace.uncounted(
             as_phase(self.step_cost), self.step_cost.get("python_calls", 0)
         )
@@ -151,7 +151,7 @@ class _Search:
         return self.left >= 0
 
     def _trigger(self, stretch: Stretch) -> Trigger | None:
-        """Its trigger, unless it also ran without that, and so came with it by chance."""
+        """Return the stretch's trigger, or None if the stretch also ran when that had not fired."""
         if (own := stretch.trigger) is None:
             return None
         alike = [e for e in self.triggers.known if e.period == own.period or _share_a_test(e, own)]
@@ -165,7 +165,7 @@ class _Search:
         return own if follows else None
 
     def _period(self, stretch: Stretch) -> float:
-        """0 if it has none. Without a trigger, it must have come at even intervals."""
+        """Return 0 for a stretch that has no trigger and did not come at even intervals."""
         if not stretch.steps:
             return 0
         if trigger := self._trigger(stretch):
@@ -174,7 +174,7 @@ class _Search:
         gaps = [b - a for a, b in pairwise(steps)]
         if not gaps or max(gaps) - min(gaps) > 1:
             return 0
-        # The loop's start stands in for a third time.
+        # Two runs are enough if the first came one interval after the loop's start.
         is_confirmed = gaps[1:] or abs(steps[0] - gaps[0]) <= 1
         has_stopped = self.tracer.step - steps[-1] > max(gaps) + 1
         return round(sum(gaps) / len(gaps)) if is_confirmed and not has_stopped else 0
@@ -210,7 +210,7 @@ class _Search:
                 yield frames.location(stretch.start, "ran at no fixed period:")
 
     def _unreached(self) -> Iterator[Location]:
-        """A function's step has ended by the time that it is heard of, so its lines tell."""
+        """A function has returned before its step ends, so its conditions locate its loop."""
         places = self.stack or [
             (each.condition.file, each.condition.line, "")
             for each in self.triggers.known
@@ -226,7 +226,7 @@ class _Search:
 
 
 def _is_notable(stretch: Stretch) -> bool:
-    """Not so a new epoch's first batch, or a few ops on a progress bar's numbers."""
+    """A new epoch's first batch, or a few ops on a progress bar's numbers, is no phase."""
     cost = stretch.cost
     is_small = cost["ops"] <= FEW_OPS and cost["bytes_moved"] <= FEW_BYTES
     return bool(cost["flops"] or cost["host_syncs"] or not is_small)

@@ -32,7 +32,7 @@ class Stop(BaseException):
 @dataclass(eq=False)
 class Stretch:
     start: Frame
-    # What had just fired for the first time when it first ran.
+    # The trigger that first fired just before this stretch first ran, if any.
     trigger: Trigger | None
     # The step in which it began, for each time that it ran.
     steps: list[int] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Tracer:
         self.ordinary: set[Line] = set()
         self.stretches: dict[Line, Stretch] = {}
         self.running: list[_Running] = []
-        # Those that an exception has left in this step, with its type.
+        # The stretches that an exception ended in this step, each with the exception's text.
         self.raised: dict[Stretch, str] = {}
         # The id of the frame that holds the outermost loop, and that loop's lines.
         self.loop: tuple[int, range] = 0, range(0)
@@ -94,7 +94,7 @@ class Tracer:
         return list(map(_place, stack))
 
     def step_ended(self) -> set[Line]:
-        """Returns its lines, while it learns."""
+        """Returns the step's lines, if the tracer is still learning."""
         if self.is_over:
             raise Stop
         if sys.gettrace() != self.on_call:

@@ -163,7 +163,7 @@ class Triggers:
             self.remainders[condition] = trigger if _is_rare(trigger) else None
 
     def arm_next(self) -> bool:
-        """Those with the shortest period go first, and the epoch, which may end the loop, last."""
+        """Arm the triggers of the shortest period. The epoch's go last, as it may end the loop."""
         waiting = [each for each in self.known if not each.is_tried and each not in self.armed]
         ending = [each for each in waiting if self.epoch and self.epoch in (each, each.parent)]
         waiting = [each for each in waiting if each not in ending] or ending
@@ -176,7 +176,7 @@ class Triggers:
         return bool(self.armed)
 
     def disarm(self) -> None:
-        """One that could not be made to fire is left to come by itself."""
+        """A trigger that could not be made to fire is not armed again."""
         for each in self.armed:
             each.is_tried = True
         self.armed, self.ends_epoch = set(), False
@@ -227,7 +227,7 @@ class Triggers:
             operand.add(scope or Scope(frame), -amount)
 
     def _shift(self, trigger: Remainder, values: Values) -> int | None:
-        """What makes an armed trigger fire, and keeps one that awaits its turn from it."""
+        """Return how far to move a counter, so that only armed triggers fire."""
         if trigger in self.armed:
             has_fired = trigger.fired[-1:] == [self.step]
             is_retested = len(trigger.seen) == 1
