@@ -9,7 +9,7 @@ from harness import ROOT, sources
 PAGE = (ROOT / "docs/development.md").read_text()
 
 
-def test_a_probe_a_rule_and_a_line_for_each_gate_a_new_figure(project):
+def test_an_analysis_a_rule_and_a_line_for_each_gate_a_new_figure(project):
     shutil.copytree(ROOT / "checker", project.root / "checker")
     for file, body in re.findall(r'^```py file="(.+?)"\n(.*?)^```$', PAGE, re.M | re.S):
         project.write(file, body)
@@ -29,4 +29,4 @@ def test_a_probe_a_rule_and_a_line_for_each_gate_a_new_figure(project):
     torchgate("update", expect=0)
     project.edit("workloads/suite.py", "max()", "sort()[0][-1]")
     (finding,) = torchgate("check", "--format", "json", expect=1).findings("a", "regression")
-    assert (finding["rule"], finding["current"]) == ("sort", 8) and "sort()" in sources(finding)[0]
+    assert (finding["rule"], finding["current"]) == ("sort", 1) and "sort()" in sources(finding)[0]
