@@ -178,7 +178,8 @@ def test_a_base_that_uses_what_the_change_edits_excuses_nothing(project, how, ed
     project.workloads(
         f"{reads[how]}\n" + SUITE[SUITE.index("@workload(timing") :].replace("library.", "")
     )
-    project.write("baselines/cpu/counted.yaml", "version: 1\nsteps: 8\ncounters: {host_syncs: 0}")
+    stored = "version: 1\nsteps: 8\ncounters: {host_syncs: 0}\nmethods: {host_syncs: 3}"
+    project.write("baselines/cpu/counted.yaml", stored)
     library(project, syncs=0 if edited else 1, folder="python")
     project.commit()
     library(project, syncs=1, folder="python")

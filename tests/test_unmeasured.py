@@ -254,6 +254,12 @@ def test_an_older_methods_figure_is_judged_against_the_base(base, expected):
     assert told(judge(by_method(1, 100), head)) == expected
 
 
+def test_a_base_that_has_some_of_the_change_cannot_judge_an_older_methods_figure():
+    base = Base("main", by_method(2, 200), commit="c" * 40, borrowed="opened model.py")
+    found = told(judge(by_method(1, 100), by_method(2, 200, base=base)))
+    assert ("inconclusive", "method") in found
+
+
 def test_a_failed_probe_is_never_a_plain_pass():
     failed = result(unavailable={"dump": "no match"}, unmeasured={"collectives": "dump"})
     assert told(judge(result(), failed)) == [("error", "probe")]

@@ -83,9 +83,9 @@ def decide(case: Case, baseline: Baseline) -> Decided:
         for name, each in list(decisions.items())
         if aligned.is_outdated(name, each.rule) and each.status is not Status.TOLERATED
     ]
+    beyond = tuple(e.change for e in outdated if e.status in (Status.FAILED, Status.IMPROVED))
     if not (case.base and case.result.base and case.result.base.commit):
-        beyond = (each for each in outdated if each.status in (Status.FAILED, Status.IMPROVED))
-        return replace(decided, inconclusive=tuple(each.change for each in beyond))
+        return replace(decided, inconclusive=beyond)
     base = summarise(case.base)
     step = align(base, current, case).sides
     added = compare(step)
@@ -97,15 +97,18 @@ def decide(case: Case, baseline: Baseline) -> Decided:
         if decision.status is Status.FAILED and inherited and case.base_can_excuse:
             decisions[name] = replace(decision, status=Status.INHERITED)
     for name, decision in added.items():
-        failed = name in decisions and decisions[name].status is Status.FAILED
-        if decision.status is Status.FAILED and not (failed or _is_intended(name, case, baseline)):
+        fails = name in decisions and decisions[name].status is Status.FAILED
+        if decision.status is Status.FAILED and not (fails or _is_intended(name, case, baseline)):
             decisions[name] = replace(decision, from_base=True)
         elif decision.status is not Status.FAILED and aligned.is_outdated(name, decision.rule):
             decisions[name] = decision
     order = {rule: place for place, rule in enumerate(FIGURE_RULES)}
     ordered = dict(sorted(decisions.items(), key=lambda item: order[item[1].rule]))
     moved = any(each.from_base or name in had for name, each in ordered.items())
-    return replace(decided, decisions=ordered, base=base if moved else None)
+    # A base that has some of the change in it cannot show that a figure has not moved.
+    failed = {name for name, each in ordered.items() if each.status is Status.FAILED}
+    unknown = tuple(e for e in beyond if case.result.base.borrowed and e.figure.name not in failed)
+    return replace(decided, decisions=ordered, base=base if moved else None, inconclusive=unknown)
 
 
 def compare(sides: BeforeAfter) -> dict[str, Decision]:
