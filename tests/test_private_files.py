@@ -152,16 +152,18 @@ def test_temporary_folders_shared_memory_and_caches_are_private(project, home, m
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as temporary,
         tempfile.TemporaryDirectory(dir="/dev/shm") as shared,
+        # A loader's workers make a socket there, whose path must be short.
+        tempfile.TemporaryDirectory(dir="/var/tmp") as chosen,
     ):
-        inner = (home.root / name for name in (".cache/mine", "models", "tmp/out"))
+        inner = home.root / ".cache/mine", home.root / "models", f"{chosen}/out"
         folders = [Project(Path(each)) for each in (temporary, shared, *inner)]
         for each in folders:
             each.write("checkpoint-1/model.bin", LARGE)
             each.write("last.pt", "mine")
         before = list(map(state, folders))
-        named = [temporary, shared, "$HOME/.cache/mine", "$HOME/models", f"{home.root}/tmp/out"]
+        named = [temporary, shared, "$HOME/.cache/mine", "$HOME/models", f"{chosen}/out"]
         prepare(project, ELSEWHERE.format(folders=named))
-        env = {"HOME": str(home.root), "XDG_CACHE_HOME": "", "TMPDIR": str(home.root / "tmp")}
+        env = {"HOME": str(home.root), "XDG_CACHE_HOME": "", "TMPDIR": chosen}
         done = profile(project, machine, env=env, expect=0)
         assert "warning" not in done.err and "unavailable" not in done.out
         assert list(map(state, folders)) == before
