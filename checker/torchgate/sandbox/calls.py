@@ -11,6 +11,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from torchgate.sandbox import libc, syscalls
 
@@ -20,6 +21,8 @@ _UNDER_DESCRIPTOR = re.compile(r"(?:/proc/(\d+|self)|/dev)/fd/(\d+)(?=/)")
 _PATH_MAX, _XATTR_MAX = 4096, 1 << 16
 # A message's address and its length, and the size of one of sendmmsg's messages.
 _MESSAGE, _MESSAGE_SIZE, _MAX_MESSAGES = struct.Struct("QI"), 64, 1024
+# A directory entry up to its length and its type.
+_ENTRY, _DT_LNK = struct.Struct("=16xHB"), 10
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,33 @@ class Call:
         finally:
             os.close(result)
 
+    def list_without_link_types(self) -> int:
+        """Do a `getdents64`, but give a link's type as unknown, so that the caller asks `lstat`."""
+        number, address, size = self.arguments[0] & 0xFFFFFFFF, *self.arguments[1:3]
+        position = Path(f"/proc/{self.thread}/fdinfo/{number}").read_text().split()[1]
+        folder = os.open(f"/proc/{self.thread}/fd/{number}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.lseek(folder, int(position), os.SEEK_SET)
+            buffer = ctypes.create_string_buffer(min(size & 0xFFFFFFFF, _XATTR_MAX))
+            length = libc.call("syscall", self.number, folder, buffer, len(buffer))
+            self.give(folder, number)  # It has the new position.
+        finally:
+            os.close(folder)
+        entries, start = bytearray(buffer.raw[:length]), 0
+        while start < length:
+            step, kind = _ENTRY.unpack_from(entries, start)
+            entries[start + _ENTRY.size - 1] = kind * (kind != _DT_LNK)
+            start += step
+        self._write(address, entries)
+        return length
+
+    def text(self, position: int) -> str:
+        return os.fsdecode(self._read(self.arguments[position], _PATH_MAX).partition(b"\0")[0])
+
+    def folder_listed(self) -> str:
+        """Empty for any call but `getdents64`."""
+        return self._absolute("", 0) if self.syscall.name == "getdents64" else ""
+
     def give(self, descriptor: int, number: int | None = None, flags: int = os.O_CLOEXEC) -> int:
         """Copy a descriptor into the caller, in place of its own with this `number` if given."""
         request = (
@@ -130,8 +160,7 @@ class Call:
             flags = int.from_bytes(self._read(self.arguments[2], 8), "little")
         elif call.name == "creat":
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        text = b"" if operand.path is None else self._read(self.arguments[operand.path], _PATH_MAX)
-        if path := os.fsdecode(text.partition(b"\0")[0]):
+        if operand.path is not None and (path := self.text(operand.path)):
             stays = os.O_NOFOLLOW | os.O_EXCL if action == "open" else syscalls.AT_SYMLINK_NOFOLLOW
             follows = call.follows_link and action in ("open", "inspect", "modify")
             path = self._absolute(path, operand.folder)
@@ -163,8 +192,11 @@ class Call:
         """Up to the last byte that differs, since other data may follow the buffer."""
         differing = int.from_bytes(old, "little") ^ int.from_bytes(new[: len(old)], "little")
         if differing:
-            with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
-                os.pwrite(memory.fileno(), new[: (differing.bit_length() + 7) // 8], address)
+            self._write(address, new[: (differing.bit_length() + 7) // 8])
+
+    def _write(self, address: int, data: bytes | bytearray) -> None:
+        with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), data, address)
 
 
 def family(address: bytes) -> int:

@@ -73,12 +73,21 @@ class LinkTree:
 
     def review(self, call: Call) -> int | None:
         if not (accesses := call.accesses):
-            return None
+            listed = call.folder_listed()
+            return call.list_without_link_types() if inside(listed, self.folder) else None
         first = accesses[0]
         if first.by_descriptor:  # If it was opened on an original, the change is dropped.
             return None if not first.path.startswith("/") or self.may_write(first.path) else 0
         paths, differs = zip(*map(self._locate, accesses), strict=True)
-        if not any(differs) or len(paths) < len(call.syscall.operands):
+        if len(paths) < len(call.syscall.operands):
+            return None
+        is_real = not inside(paths[-1], self.folder) and self.may_write(paths[-1])
+        if is_real and call.syscall.name.startswith("symlink"):
+            os.symlink(call.text(0).removeprefix(self.folder), paths[0])
+            return 0
+        if is_real and accesses[-1].action == "rename" and inside(paths[0], self.folder):
+            self._make_real(paths[0])
+        if not any(differs):
             return None
         # Opening a pipe would block the supervisor.
         if call.syscall.can_delegate and not (first.action == "open" and Path(paths[0]).is_fifo()):
@@ -91,14 +100,17 @@ class LinkTree:
         """The path that the access must reach, and whether the kernel would reach another."""
         path, is_own = access.path, inside(access.path, self.folder)
         if not access.writes:
-            if access.follows_link if is_own else self.may_write(os.path.normpath(path)):
+            if not is_own and self.may_write(os.path.normpath(path)):
                 return path, False
-            return (found := self._follow(path, access)), found != path.rstrip("/")
+            found = self._follow(path, access)
+            if is_own and access.follows_link:
+                return found, os.path.realpath(found) != os.path.realpath(path)
+            return found, found != path.rstrip("/")
         if not is_own and self.may_write(os.path.normpath(path)):
             path = access.real_path()
             if self.may_write(path) and not inside(path, self.folder):
                 return path, False
-        if "__pycache__" in path and not inside(path, self.folder):
+        if "__pycache__" in path and access.action != "remove" and not inside(path, self.folder):
             raise self.refusals.of_write(path)
         found = self._follow(path, access)
         is_device = found.startswith(("/dev/", "/proc/")) and not inside(found, self.folder)
@@ -136,6 +148,17 @@ class LinkTree:
                 current = self.folder if target.startswith("/") else current
         real = current.removeprefix(self.folder) or "/"
         return real if self._is_let_through(real, access) else current
+
+    def _make_real(self, path: str) -> None:
+        """What is moved to a real folder must hold no link to an original or into the tree."""
+        if os.path.islink(path) and (target := os.readlink(path)).startswith(_MARK):
+            self._replace(path, target[2:])
+        if os.path.islink(path) and inside(target := os.readlink(path), self.folder):
+            os.unlink(path)
+            os.symlink(target.removeprefix(self.folder), path)
+        elif os.path.isdir(path) and not os.path.islink(path):
+            for name in os.listdir(path):
+                self._make_real(os.path.join(path, name))
 
     def _is_let_through(self, real: str, access: Access) -> bool:
         """A writable folder may hold a link that leads out of it."""

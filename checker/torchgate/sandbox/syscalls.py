@@ -105,6 +105,7 @@ SYSCALLS = (
     Syscall("rename", 82, None, (*_path("remove"), Operand("rename", 1))),
     Syscall("renameat", 264, 38, _RENAME_AT),
     Syscall("renameat2", 316, 276, _RENAME_AT, flags=4),
+    Syscall("getdents64", 217, 61, (Operand("inspect", None, 0),)),
     # Binding a Unix socket makes a file.
     Syscall("bind", 49, 200, can_delegate=False),
     Syscall("connect", 42, 203),
