@@ -264,13 +264,15 @@ def test_the_base_gets_ignored_data_but_no_code_or_build_products(project, machi
     reads = """
 assert os.path.getsize("data.bin") == 3 << 20 and open("cache/tokens.txt").read() == "1 2"
 assert all(os.path.exists(name) == (SIDE == "head") for name in ("cache/made.py", "kernel.so"))
+assert len(list(pathlib.Path(".").rglob("*.jpg"))) == 1100
 open("cache/tokens.txt", "w").write("lost")
 """
     prepare(project, f"SIDE = 'base'{reads}")
     project.write(".gitignore", "data.bin\ncache/\n*.so\n__pycache__\n")
     project.write("workloads/w.py", "import torchgate\ntorchgate.script('train.py', timing=False)")
     project.commit()
-    for name in ("cache/tokens.txt", "cache/made.py", "kernel.so"):
+    images = (f"cache/cats/{n}.jpg" for n in range(1100))
+    for name in ("cache/tokens.txt", "cache/made.py", "kernel.so", *images):
         project.write(name, "1 2")
     project.edit("train.py", "'base'", "'head'")
     project.run(*command(machine, "update"), expect=0)
@@ -291,3 +293,40 @@ for name in ("embeddings.pt", "checkpoints/weights.pt"):
     profile(project, machine, env={"XDG_CACHE_HOME": str(home.root)}, expect=0)
     kept = [path.name for path in home.root.rglob("*.pt")]
     assert kept == ["weights.pt"]
+
+
+TREES = """
+outside = pathlib.Path({outside!r})
+assert len(list(pathlib.Path("data").rglob("*.jpg"))) == 1100
+assert subprocess.getoutput("find data out -type f | wc -l") == "1102"
+(outside / "index").write_text("made up")
+assert [each.name for each in outside.rglob("*.jpg")] == ["a.jpg"]
+shutil.copytree("out", "copy", symlinks=True)
+assert not os.path.islink("copy/checkpoint/model.bin")
+shutil.copytree("package", "snapshot")
+shutil.rmtree("package")
+shutil.rmtree(outside / "images")
+(outside / "run").mkdir()
+(outside / "run/loss").write_text("1")
+os.symlink(outside / "run", "latest")
+assert open("latest/loss").read() == "1"
+if not os.listdir("kept"):
+    os.symlink(os.path.abspath("log.txt"), "kept/log")
+    os.replace("data.bin", "kept/data.bin")
+    os.replace("out", "kept/out")
+"""
+
+
+@pytest.mark.parametrize("machine", BOTH)
+def test_large_files_and_folders_are_listed_copied_and_moved_as_they_are(project, home, machine):
+    home.write("images/a.jpg", "mine")
+    for name in ("package/__pycache__/a.pyc", *(f"data/cats/{n}.jpg" for n in range(1100))):
+        project.write(name, "mine")
+    before = prepare(project, TREES.format(outside=str(home.root)))
+    done = profile(project, machine, "--writes", "kept/", "--phase-budget", "0", expect=0)
+    assert "warning" not in done.err and list(home.files()) == ["images/a.jpg"]
+    assert {p: own for p, own in state(project).items() if "kept" not in p.parts} == before
+    assert (project.root / "kept/log").readlink() == project.root / "log.txt"
+    for name in ("data.bin", "out/checkpoint/model.bin"):
+        moved = project.root / "kept" / name
+        assert moved.resolve() == moved and moved.read_bytes() == LARGE

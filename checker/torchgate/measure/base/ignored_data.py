@@ -5,15 +5,18 @@ Code and build products stay out, since the base must not run any of the head's.
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from torchgate.measure.repo.git import Repository
 from torchgate.sandbox.access import is_environment
-from torchgate.sandbox.link_tree import MAX_BYTES, MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from torchgate.sandbox.link_tree import MAX_BYTES, MAX_FILE_BYTES
 
 _CODE = re.compile(
     r".*\.(py[cdiowx]?|pxd|ipynb|sh|so(\.\d+)*|[oa]|dylib|dll|whl|egg|egg-link|pt2"
@@ -30,12 +33,42 @@ _MARKERS = ("CMakeCache.txt", "build.ninja", ".rustc_info.json")
 
 
 def link_into_base(repository: Repository, worktree: Path) -> bool:
-    """Small files are copied. Returns whether anything is a link. What the worktree has stays."""
-    lender = _Lender(repository.top)
-    for name in repository.ignored():
-        if not any(map(_BUILT.fullmatch, Path(name).parts[:-1])):
-            lender.add(repository.top / name, worktree / name, worktree)
-    return lender.has_links
+    """Small files are copied. Returns whether anything is a link. What the worktree has stays.
+
+    No folder becomes a link, since `rglob` and `os.walk` would not enter it.
+    """
+    copied, has_links = 0, False
+    # A folder that the base has as a link would lead back into the user's files.
+    is_inside = cache(lambda folder: folder.resolve().is_relative_to(worktree))
+    for source in _data(repository, worktree):
+        target = worktree / source.relative_to(repository.top)
+        if os.path.lexists(target) or not is_inside(target.parent):
+            continue
+        with suppress(OSError):  # It is unreadable, or the base has a file where its folder was.
+            size = max(source.stat().st_size, 16 << 10)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir() and not source.is_symlink():
+                target.mkdir()
+            elif source.is_file() and size <= min(MAX_FILE_BYTES, MAX_BYTES - copied):
+                shutil.copy2(source, target)
+                copied += size
+            else:
+                target.symlink_to(source)
+                has_links = True
+    return has_links
+
+
+def digest(repository: Repository) -> str:
+    """Of the files' names and sizes, and of the content of the first small ones."""
+    found, room = hashlib.sha256(), MAX_BYTES
+    for path in _data(repository):
+        with suppress(OSError):
+            size = path.stat().st_size if path.is_file() else -1
+            found.update(os.fsencode(f"{path.relative_to(repository.top)} {size}\0"))
+            if 0 < size <= min(MAX_FILE_BYTES, room):
+                found.update(path.read_bytes())
+                room -= max(size, 16 << 10)
+    return found.hexdigest()
 
 
 def take_back(repository: Repository, worktree: Repository) -> None:
@@ -46,57 +79,31 @@ def take_back(repository: Repository, worktree: Repository) -> None:
                 link.unlink()
 
 
-class _Lender:
-    def __init__(self, top: Path) -> None:
-        self.top = top
-        self.copied = 0
-        self.has_links = False
+def _data(repository: Repository, without: Path | None = None) -> Iterator[Path]:
+    """Each folder comes before what it holds. The user's own links are not followed."""
+    names = (Path(each) for each in reversed(repository.ignored()))
+    top = repository.top
+    waiting = [top / each for each in names if not any(map(_BUILT.fullmatch, each.parts[:-1]))]
+    while waiting:
+        path = waiting.pop()
+        if _is_data(path, top) and not (without and without.is_relative_to(path)):
+            yield path
+            if path.is_dir() and not path.is_symlink():
+                with suppress(OSError):
+                    waiting += sorted(path.iterdir(), reverse=True)
 
-    def add(self, source: Path, target: Path, worktree: Path) -> None:
-        if not self._is_data(source) or worktree.is_relative_to(source):
-            return
-        # A folder that the base has as a link would lead back into the user's files.
-        if not target.parent.resolve().is_relative_to(worktree):
-            return
-        with suppress(OSError):  # It is unreadable, or the base has a file where its folder was.
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if source.is_dir() and not source.is_symlink():
-                names = os.listdir(source)
-                if (
-                    target.exists()
-                    or len(names) <= MAX_FOLDER_ENTRIES
-                    or not self._is_all_data(source)
-                ):
-                    target.mkdir(exist_ok=True)
-                    for name in names:
-                        self.add(source / name, target / name, worktree)
-                    return
-            if not os.path.lexists(target):
-                self._copy_or_link(source, target)
 
-    def _copy_or_link(self, source: Path, target: Path) -> None:
-        size = max(source.stat().st_size, 16 << 10)
-        if source.is_file() and size <= min(MAX_FILE_BYTES, MAX_BYTES - self.copied):
-            shutil.copy2(source, target)
-            self.copied += size
-        else:
-            target.symlink_to(source)
-            self.has_links = True
-
-    def _is_data(self, path: Path) -> bool:
-        if not path.is_dir():
-            return not (_CODE.fullmatch(path.name) or _is_program(path))
-        if _BUILT.fullmatch(path.name) or is_environment(str(path)):
-            return False
-        if path.is_symlink() and path.resolve().is_relative_to(self.top):
-            return self._is_all_data(path)
-        return not any(os.path.exists(path / marker) for marker in _MARKERS)
-
-    def _is_all_data(self, folder: Path) -> bool:
+def _is_data(path: Path, top: Path) -> bool:
+    if not path.is_dir():
+        return not (_CODE.fullmatch(path.name) or _is_program(path))
+    if _BUILT.fullmatch(path.name) or is_environment(str(path)):
+        return False
+    if path.is_symlink() and path.resolve().is_relative_to(top):
         return not any(
             any(map(_CODE.fullmatch, names)) or any(map(_BUILT.fullmatch, folders))
-            for _, folders, names in os.walk(folder)
+            for _, folders, names in os.walk(path)
         )
+    return not any(os.path.exists(path / marker) for marker in _MARKERS)
 
 
 def _is_program(path: Path) -> bool:
