@@ -199,6 +199,11 @@ def test_a_cached_base_confirms_an_unchanged_result_and_decides_nothing_else(pro
     for kept in (tmp_path / "cache/torchgate/bases").iterdir():
         kept.write_text("{")
     assert measures_the_base(expect=0) and not measures_the_base(expect=0)
+    env["DEBUG"] = "1"
+    assert measures_the_base(expect=0)
+    project.write(".git/info/exclude", "local.yaml")
+    project.write("local.yaml", "debug: true")
+    assert measures_the_base(expect=0)
     # Beside the kept base, this change would look like an improvement.
     size.write_text("256")
     project.edit("workloads/suite.py", "x @ x.T", "(x @ x.T, x @ x.T)")
