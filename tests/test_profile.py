@@ -249,12 +249,19 @@ class Block(torch.nn.Module):
         x = self.b(self.a(x))
         return self.d(self.c(x)).sin()
 
+class Method(torch.nn.Module):
+    def inner(self, x):
+        return (x @ x).sin()
+    def forward(self, x, reentrant):
+        y = checkpoint(self.inner, x, use_reentrant=reentrant)
+        return y
+
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.block = Block()
+        self.block, self.method = Block(), Method()
     def forward(self, x, reentrant):
-        return checkpoint(self.block, x, use_reentrant=reentrant)
+        return checkpoint(self.block, self.method(x, reentrant), use_reentrant=reentrant)
 
 @workload(timing=False, params={"reentrant": [False, True]})
 def train(reentrant):
@@ -273,8 +280,9 @@ def test_recomputed_work_is_charged_to_its_own_module_and_line(project):
     for result in results:
         modules = {name: own.get("flops.f32") for name, own in result["modules"].items()}
         assert {name: n for name, n in modules.items() if n} == {
-            f"block.{each} (Linear)": layer for each in "abcd"
+            "method (Method)": layer,
+            **{f"block.{each} (Linear)": layer for each in "abcd"},
         }
         lines = {e["at"]["source"][:12]: e["figures"].get("flops.f32") for e in result["sites"]}
         assert lines["x = self.b(s"] == lines["return self."] == 2 * layer
-        assert lines["return check"] == 4 * layer
+        assert lines["return check"] == 5 * layer

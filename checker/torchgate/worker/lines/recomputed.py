@@ -10,8 +10,11 @@ from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames, modules
 from torchgate.worker.torch_api.names import RUN_BACKWARD
 
+# By the user's lines of a forward op: the modules that they have run in.
+Modules = dict[Stack, set[str]]
 
-def stack_of(frame: FrameType, forward: Stack) -> Stack | None:
+
+def stack_of(frame: FrameType, forward: Stack, seen: Modules) -> Stack | None:
     """None for an ordinary backward op. `forward` is the stack of the running node's forward op."""
     inner = frames.user_stack(frame, until=RUN_BACKWARD.name)
     in_module = frames.details(inner)[1] not in ("", modules.OPTIMIZER)
@@ -20,7 +23,15 @@ def stack_of(frame: FrameType, forward: Stack) -> Stack | None:
     file, lines = _outermost_function(frame)
     depths = (n + 1 for n, each in enumerate(forward) if each[0] == file and each[1] in lines)
     callers = forward[max(depths, default=0) :]
-    return frames.detailed((*inner, *callers)[: frames.MAX_DEPTH], *frames.details(inner))
+    own, (library, module) = (*inner, *callers)[: frames.MAX_DEPTH], frames.details(inner)
+    # A method that is recomputed has no module's call above it.
+    near = frames.details(forward)[1]
+    around = (each for each in seen.get(own, ()) if _path(near).startswith(_path(each)))
+    return frames.detailed(own, library, module or max(around, key=_path, default=""))
+
+
+def _path(label: str) -> str:
+    return "".join(f"{part}." for part in label.rpartition(" (")[0].split(".") if part)
 
 
 def _outermost_function(frame: FrameType | None) -> tuple[str, set[int | None]]:

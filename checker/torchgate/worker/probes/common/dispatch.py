@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import cache
@@ -49,6 +50,7 @@ class Dispatch(Probe):
         self.shares_a_log = native.is_loaded()
         self.forward: dict[tuple[Mode, int], Place] = {}
         self.places: dict[Place, Place] = {}
+        self.modules: recomputed.Modules = defaultdict(set)
         # Looked up here, so that their absence fails the probe and not the workload.
         self.current_node = names.CURRENT_NODE.get()
         self.next_node_number = names.NEXT_NODE_NUMBER.get()
@@ -175,7 +177,7 @@ class Dispatch(Probe):
         # A frame that held itself would be a cycle, and keep the op's tensors alive.
         node, frame = self.current_node(), sys._getframe(1)
         if node is not None and (found := self.forward.get((mode, names.node_number(node)))):
-            again = recomputed.stack_of(frame, found[0])
+            again = recomputed.stack_of(frame, found[0], self.modules)
             return found if again is None else self._remember(mode, (again, found[1]))
         stack = frames.user_stack(frame)
         if threading.get_ident() != self.thread and not stack:
@@ -188,6 +190,8 @@ class Dispatch(Probe):
         """For the backward op of the node that this op has made, if it made one."""
         if len(self.forward) >= MAX_NODES:
             self.forward.clear()
+        if place not in self.places:
+            self.modules[(*place[0],)].add(frames.details(place[0])[1])
         place = self.places.setdefault(place, place)
         self.forward.setdefault((mode, self.next_node_number() - 1), place)
         return place
