@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from torchgate.model.phases import SEARCH, when
+from torchgate.model.phases import when
 from torchgate.model.report import Finding
 from torchgate.model.summary import stored_phases
 from torchgate.model.units import amount, plural
@@ -28,9 +28,8 @@ class NotReached(ResultRule):
     def _findings(self, case: Case) -> Iterator[Finding]:
         result, old = case.result, case.baseline.phases if case.baseline else None
         note = partial(Finding, result.name, result.target, self.id, "note")
-        may_have_some = result.phases.found if result.phases else result.loop
-        if case.baseline and old is None and may_have_some and SEARCH not in result.unmeasured:
-            advice = "Run `torchgate update` to gate it, unless phase_budget is 0."
+        if case.baseline and old is None and result.phases and result.phases.found:
+            advice = "Run `torchgate update` to gate it."
             yield note("the baseline holds no periodic work, so none is judged", advice=advice)
         if result.phases is None:
             return
