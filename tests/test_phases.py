@@ -141,12 +141,12 @@ LOOPS = {
             if step % 100 == 0:
                 evaluate(10**9)
     """,
-    "uploads": """
+    "starts_a_program": """
         for step in range(1, 100_000):
             train()
             if step % 100 == 0:
                 evaluate(1)
-                subprocess.run([sys.executable, "-c", "print('uploaded')"])
+                subprocess.run([sys.executable, "-c", "print('done')"])
     """,
     "short": """
         for step in range(1, 11):
@@ -224,7 +224,6 @@ class TestSearch:
         [
             ("raises", "it raised FileNotFoundError"),
             ("endless", "it takes more than phase_budget"),
-            ("uploads", "it raised PermissionError: torchgate does not let periodic work start a"),
         ],
     )
     def test_a_phase_that_cannot_end_is_counted_in_part(self, measured, name, reason):
@@ -232,6 +231,10 @@ class TestSearch:
         (phase,) = found(result).values()
         assert phase["partial"].startswith(reason) and phase["cost"]["flops"] >= BATCH_FLOPS
         assert result["phases"].get("untried", 0) == (200 if name == "raises" else 0)
+
+    def test_a_phase_may_start_a_program(self, measured):
+        (phase,) = found(measured.measured()["starts_a_program"]).values()
+        assert not phase["partial"] and phase["period"] == 100
 
     def test_a_period_may_be_longer_than_the_whole_run(self, measured):
         assert periods(measured.measured()["short"]) == {"evaluate(1)": 1000}

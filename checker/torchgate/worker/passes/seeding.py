@@ -53,7 +53,7 @@ def _replace_entropy() -> None:
         random.seed(_entropy.getrandbits(64))
 
     patches.PYTHON_SEED.replace(None, seeded)
-    random.seed = vars(random)["_inst"].seed
+    random.seed = random.random.__self__.seed  # type: ignore[attr-defined]
     patches.URANDOM.replace(None, read)
     patches.TORCH_SEED.replace(None, seed_torch)
     patches.NUMPY_ENTROPY.wrap_on_import(ExitStack(), draw_bits)
