@@ -28,6 +28,8 @@ using Tensors = c10::SmallVector<const at::Tensor *, 8>;
 
 // Computing with more floats that were made up would only take time.
 constexpr int FEW_FLOATS = 256;
+// Python gives values to so many of the ops inside one op, and then only to that op's own results.
+constexpr int MOST_NESTED = 256;
 // Sizes within a factor of 2 are located so many times as often as one size is.
 constexpr uint32_t ALIKE_SIZES = 10;
 
@@ -41,7 +43,7 @@ auto &registrations = *new std::vector<c10::RegistrationHandleRAII>;
 std::atomic<bool> has_new_ops{true};
 pthread_t main_thread;
 
-thread_local int paused;
+thread_local int paused, nested_asked;
 // Of the kernels and copies that this thread has queued, those whose results have been seen to.
 thread_local uint64_t settled;
 
@@ -115,6 +117,7 @@ class Hook : public c10::OperatorKernel {
     gpu_call_python();
     if (has_new_ops) hook_new_ops();
     settled = gpu_queued;
+    nested_asked = 0;
     gpu_op = lasting_name;
     try {
       run(op, keys, stack, arguments.vec(), false);
@@ -183,6 +186,7 @@ class Hook : public c10::OperatorKernel {
         if (tensor->is_cuda()) set_contents(address_of(*tensor), UNKNOWN);
       return true;
     }
+    if (caller != PROGRAM && !reads && !copies && ++nested_asked > MOST_NESTED) return false;
     c10::IValue answer = ask_python(schema, arguments, results, caller);
     if (answer.isTuple()) stack->back() = answer.toTupleRef().elements()[0];
     return !answer.isBool() || answer.toBool();
