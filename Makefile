@@ -12,6 +12,7 @@ update: .venv/installed
 	$(BIN)/torchgate update --prune
 
 test: .venv/installed .venv-current/installed .venv-cuda/installed .tools/installed
+	$(BIN)/python -m compileall -q --invalidation-mode checked-hash checker
 	PATH="$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed .tools/bin/actionlint

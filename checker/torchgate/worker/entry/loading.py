@@ -10,6 +10,8 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +26,18 @@ from torchgate.worker.torch_api import names
 _poisoned = False
 
 
+@contextmanager
+def _frozen_afterwards() -> Iterator[None]:
+    """Imports leave little garbage, and searching for it takes a fifth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_frozen_afterwards()
 def preload(request: Preload) -> bool:
     global _poisoned
     os.environ |= request.variables
@@ -45,10 +59,10 @@ def preload(request: Preload) -> bool:
     _poisoned = forks_are_poisoned()
     own = checkout.has_modules_in(request.top)
     environment.mark_preloaded()
-    gc.freeze()
     return own
 
 
+@_frozen_afterwards()
 def preload_libraries(request: PreloadLibraries) -> bool:
     from torchgate.worker.backends import forks_are_poisoned
 
@@ -62,7 +76,6 @@ def preload_libraries(request: PreloadLibraries) -> bool:
     tempfile.tempdir = None
     # Many libraries ask whether there is a GPU, which harms nothing where there is none.
     _poisoned |= forks_are_poisoned() and not sys.modules["torch"].accelerator.is_available()
-    gc.freeze()
     return checkout.own_modules() == own and _can_fork(threads)
 
 
