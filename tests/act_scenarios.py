@@ -48,7 +48,7 @@ STAND_INS = {
     "restore": FOLDER
     + 'for kept in "$STORE"/../cache/"$KEY"*; do [ ! -d "$kept" ] || { mkdir -p "$P" && cp -R "$kept"/. "$P" && echo "restored $KEY"; }; done',
     "save": FOLDER
-    + 'mkdir -p "$STORE/../cache" && mv "$P" "$STORE/../cache/$KEY" && echo "saved $KEY"',
+    + 'mkdir -p "$STORE/../cache" && rm -rf "$STORE/../cache/$KEY" && mv "$P" "$STORE/../cache/$KEY" && echo "saved $KEY"',
 }
 CHECKOUT = 'git init -q . && git remote add origin "file://$ORIGIN" && git fetch -q --depth=1 origin merge && git checkout -q FETCH_HEAD'
 

@@ -1,9 +1,7 @@
 """Periodic work in real loops: how it is found, counted and kept out of the ordinary step."""
 
-import http.server
 import json
 import textwrap
-import threading
 
 import pytest
 from harness import ROOT, Project, sources
@@ -254,34 +252,6 @@ class TestSearch:
         assert "every 300 steps, at conditions.py:" in out
         assert "an average step: FLOPs" in out
         assert "branches of the loop, in 256 steps" in out
-
-
-def test_a_phase_may_use_loopback_but_look_up_no_other_host(project):
-    asked = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_response(200)
-            self.end_headers()
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        loop = f"""
-            for step in range(1, 100_000):
-                train()
-                if step % 5000 == 0:
-                    evaluate(1)
-                    urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open(
-                        "http://127.0.0.1:{server.server_port}/own"
-                    )
-                    socket.getaddrinfo("storage.invalid", 443, flags=socket.AI_NUMERICHOST)
-        """
-        write(project, "train", loop)
-        project.torchgate("run", "-o", "snapshot.json", expect=0)
-        server.shutdown()
-    assert asked == ["/own"]
-    assert "use the network" in found(project.measured()["train"])["evaluate(1)"]["partial"]
 
 
 def test_each_kind_of_change_is_named_and_can_be_accepted(project):

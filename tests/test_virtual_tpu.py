@@ -208,16 +208,14 @@ def test_a_launched_script_is_one_replica_of_256_and_is_gated(project):
 def test_it_opens_no_socket_and_a_missing_plugin_names_the_fix(project):
     project.workloads(
         """
-        import pathlib, torch_xla
+        import psutil, torch_xla
         @workload(virtual="v5p-8", steps=1)
         def add(device):
             import torch_xla.debug.profiler as xp
             server = xp.start_server(9012)
             assert torch_xla._internal.tpu.get_tpu_env()["ACCELERATOR_TYPE"] == "v5p-8"
             def step():
-                for table in ("tcp", "tcp6", "udp", "udp6"):
-                    path = pathlib.Path("/proc/net", table)
-                    assert not path.exists() or len(path.read_text().splitlines()) == 1
+                assert psutil.Process().net_connections("inet") == []
                 return torch.ones(8, device=device) + 1, server
             return step
         """
