@@ -50,7 +50,7 @@ def findings(shared_project):
     for name, text in SCRIPTS.items():
         start = "\n        import sys, torch\n        follows = 'True' in sys.argv[1]"
         shared_project.write(f"with_{name}.py", start + text)
-        options = f"name={name!r}, virtual='a100', steps=3, params={{'follows': [False, True]}}"
+        options = f"name={name!r}, virtual='a100', steps=3, phase_budget=0, params={{'follows': [False, True]}}"
         declared += f"torchgate.script('with_{name}.py', {options})\n"
     shared_project.write("workloads/scripts.py", declared)
     found = json.loads(shared_project.torchgate("profile", "--format", "json", expect=0).out)

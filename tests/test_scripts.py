@@ -50,13 +50,13 @@ while True:
 SUITE = """
 from functools import partial
 import torchgate
-script = partial(torchgate.script, timing=False)
+script = partial(torchgate.script, timing=False, phase_budget=0)
 torchgate.script("python plain.py --workers 1 --log-every 4")
 script("plain.py --accumulate {n}", name="accumulated", params={"n": [2]})
 script("plain.py --accumulate 2", name="by_call", step="plain:train_step")
 script("plain.py", name="fake", shapes_only=True)
 script("plain.py --device xla --workers 1", name="plain", device="xla")
-script("plain.py --device xla --no-sync", name="unsynced", device="xla", phase_budget=0)
+script("plain.py --device xla --no-sync", name="unsynced", device="xla")
 script("two.py")
 script("wrapped.py")
 script("-m package.two", name="module")
@@ -177,7 +177,7 @@ def test_trainer_accelerate_and_lightning_repeat_exactly(project):
             torchgate.script(f"{name}.py", timing=False, steps=4)
         torchgate.script("lit.py", timing=False, steps=4)
         for name in ("trainer", "accelerated"):
-            torchgate.script(f"{name}.py", timing=False, steps=4, device="xla")
+            torchgate.script(f"{name}.py", timing=False, steps=4, device="xla", phase_budget=0)
         """,
     )
     project.torchgate("update", expect=0)

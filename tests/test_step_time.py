@@ -120,13 +120,13 @@ def test_the_trace_has_every_kernel_and_the_page_draws_before_and_after(gate):
 def test_an_op_with_thousands_of_launches_fails_and_has_a_short_timeline(project):
     setup = """
         embed = torch.nn.Conv3d(3, 1152, (2, 16, 16), (2, 16, 16), device=device).bfloat16()
-        x = torch.ones(16, 3, 2, 16, 16, dtype=torch.bfloat16, device=device)
+        x = torch.ones(64, 3, 2, 16, 16, dtype=torch.bfloat16, device=device)
         => with torch.no_grad(): """
     linear = "F.linear(x.flatten(1), embed.weight.flatten(1), embed.bias)"
-    workloads(project, {"embed": setup + linear}, options="virtual='h100', steps=2")
+    workloads(project, {"embed": setup + linear}, options="virtual='h100', warmup=1, steps=1")
     project.torchgate("update", expect=0)
     project.edit("workloads/suite.py", linear, "embed(x)")
     finding = project.check(expect=1).findings("embed", "regression")[0]
-    assert finding["seconds"] > 16 * 1152 * 3e-6 and sources(finding)[0].endswith("embed(x)")
+    assert finding["seconds"] > 64 * 1152 * 3e-6 and sources(finding)[0].endswith("embed(x)")
     trace = project.torchgate("profile", "--format", "trace", expect=0).out
     assert trace.count("memset") < 20
