@@ -8,6 +8,7 @@ counters:
   bytes_from_device: 0
   bytes_to_device: 0
   cache_flushes: 0
+  compiles: 0
   cudnn_searches: 0
   dynamo_recompiles: 0
   graph_breaks: 0
@@ -77,7 +78,7 @@ cost:
   unfused_attention: 0
   unfused_ops: 0
 phases: {}
-methods: {compiled_ops: 2, dispatched_ops: 2, flops: 3}
+methods: {compiled_ops: 2, device_time: 2, dispatched_ops: 2, flops: 4, host_time: 2, python_calls: 2, step_time: 2}
 ops: {_foreach_add_: 1, _fused_adamw_: 1, _log_softmax: 1, _log_softmax_backward_data: 1, _scaled_dot_product_flash_attention: 16, _scaled_dot_product_flash_attention_backward: 16, _to_copy: 358, add: 112, addmm: 49, clone: 65, embedding: 1, embedding_dense_backward: 1, mm: 146, native_dropout: 48, native_dropout_backward: 48, native_layer_norm: 32, native_layer_norm_backward: 32, nll_loss_backward: 1, nll_loss_forward: 1, ones_like: 1, relu: 16, select_backward: 48, sum: 65, threshold_backward: 16}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a1832369580d2a2b43bb3b8f9dbe1b3cc060d9fecf4ce8b841

@@ -47,13 +47,13 @@ cost:
   traced_flops: 0
   traced_ops: 2
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/detection.py e1da478b7e926a8382ad2c4e9364ea7f7950e882745a8323
 graphs:
 - 2151715349c4
 sites:
-- torchvision/ops/boxes.py:nms library host_syncs=8 transfers_to_device=8 torchvision::nms=8 code=8aab33
+- torchvision/ops/boxes.py:nms library host_syncs=8 ops=1 transfers_to_device=8 torchvision::nms=8 code=8aab33
 - workloads/detection.py:step torchvision::nms bytes_from_device=10240 bytes_to_device=3008 executions=8 host_syncs=8 ops=2 output_bytes=376 python_calls=14 result_bytes=632 transfers_to_device=8 torchvision::nms=8 code=7b94e6 shape=79ee58
 timing:
 - {machine: AMD EPYC 25/1, python: 3.11.7, torch: 2.9.0+cu128, median: 438 us, iqr: 29 us, low: 92.5%, reference: 197 us}

@@ -42,7 +42,7 @@ cost:
   traced_flops: 4096
   traced_ops: 1
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/compiled.py 0be5478b6a8382adb8144bc3c2bde2d2e882285a8323
 graphs:

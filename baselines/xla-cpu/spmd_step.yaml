@@ -55,7 +55,7 @@ cost:
   traced_flops: 16384
   traced_ops: 18
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/spmd.py 443c478b883773b96a83d08d2be1e66cb96903118829609bcdb79cc9e882f57e10f7599f005114a18323
 graphs:

@@ -57,7 +57,7 @@ cost:
   traced_flops: 1294336
   traced_ops: 39
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a1832382ad56f9ec199cc82552f9cd
 graphs:

@@ -78,7 +78,7 @@ cost:
   traced_flops: 8306688
   traced_ops: 416
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
 graphs:

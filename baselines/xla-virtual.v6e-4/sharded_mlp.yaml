@@ -81,7 +81,7 @@ cost:
   traced_flops: 343597383680
   traced_ops: 23
 phases: {}
-methods: {compiled_ops: 2, traced_flops: 2, traced_ops: 2}
+methods: {compiled_ops: 2, device_time: 2, host_time: 2, python_calls: 2, step_time: 2, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/virtual_tpu.py 66c5478b883773b96a83ff8126b6e66c69cbe73ddb22557edbd73121a22f1174e882c193007b599f0051f57e14a18323
 timeline:
