@@ -5,6 +5,7 @@ Each is recorded with `update`, and its `check` is then measured. Their data is 
 
 import argparse
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -15,6 +16,8 @@ import numpy
 import yaml
 from common import Project, cpu_seconds, project
 from PIL import Image
+
+from torchgate.virtual.building import cache_folder
 
 GIB = 2**30
 TRAINER = """
@@ -131,6 +134,12 @@ def make_data(scratch: Project, checkout: str, command: str, python: str) -> Non
     scratch.write("torchgate.yml", POLICY)
 
 
+def cpu_of(scratch: Project, *arguments: str) -> str:
+    before = cpu_seconds()
+    scratch.torchgate(*arguments, allowed=(0,))
+    return f"{cpu_seconds() - before:.0f} CPU s"
+
+
 def measure(name: str, given: argparse.Namespace) -> str:
     checkout, command, options = PROGRAMS[name]
     with project() as scratch:
@@ -145,7 +154,17 @@ def measure(name: str, given: argparse.Namespace) -> str:
         if given.keep:
             shutil.copytree(scratch.root, given.keep)
         torchgate = sys.executable, "-m", "torchgate"
-        scratch.run(*torchgate, "update", "--python", given.python)
+        python = "--python", given.python
+        if given.profile:
+            shutil.rmtree(cache_folder(os.environ) / "triton", ignore_errors=True)
+            runs = [cpu_of(scratch, "profile", *python) for _ in range(given.profile)]
+            return f"| {name} | {', '.join(runs)} |"
+        scratch.torchgate("update", *python, allowed=(0,))
+        if given.against:
+            scratch.commit()
+            alone = cpu_of(scratch, "check", *python)
+            scratch.write("notes.txt", "a harmless change")
+            return f"| {name} | {alone}, {cpu_of(scratch, 'check', '--against', 'HEAD', *python)} |"
         if given.estimate:
             stored = yaml.safe_load(next(scratch.root.glob("baselines/*/job.yaml")).read_text())
             return f"| {name} | {stored['cost']} |"
@@ -171,6 +190,8 @@ if __name__ == "__main__":
     parser.add_argument("--python", default=sys.executable, help="has requirements/benchmarks.txt")
     parser.add_argument("-k", default="", help="only the programs with this in their names")
     parser.add_argument("--estimate", action="store_true", help="print the costs, with no check")
+    parser.add_argument("--profile", type=int, help="time so many profiles, the first one cold")
+    parser.add_argument("--against", action="store_true", help="time a check with a kept base")
     parser.add_argument("--keep", type=Path, help="copy the one program's project here")
     arguments = parser.parse_args()
     print(
