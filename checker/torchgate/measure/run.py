@@ -23,7 +23,8 @@ from torchgate.measure.repo.git import Repository
 from torchgate.measure.scheduler import Scheduler
 from torchgate.measure.watch.cache import Cache
 from torchgate.measure.workers import environ
-from torchgate.measure.workers.launcher import Checkout, Launcher, Python
+from torchgate.measure.workers.fork_chain import Checkout, Python
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Key
 from torchgate.model.errors import TorchgateError

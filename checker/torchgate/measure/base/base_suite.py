@@ -14,7 +14,8 @@ from torchgate.measure.repo.git import Repository
 from torchgate.measure.suite import relative_paths, workload_files
 from torchgate.measure.timing import pairing
 from torchgate.measure.workers import passes
-from torchgate.measure.workers.launcher import Checkout, Launcher
+from torchgate.measure.workers.fork_chain import Checkout
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Acceptance, Key

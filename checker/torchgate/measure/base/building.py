@@ -10,7 +10,8 @@ from torchgate.measure.base import ignored_data
 from torchgate.measure.options import Options
 from torchgate.measure.repo.git import Repository
 from torchgate.measure.workers.environ import without_secrets
-from torchgate.measure.workers.launcher import Checkout, Launcher
+from torchgate.measure.workers.fork_chain import Checkout
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import TAIL, Worker, WorkerError
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.errors import InputError

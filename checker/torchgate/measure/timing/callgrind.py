@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from torchgate.measure.workers.launcher import Launcher, Python
+from torchgate.measure.workers.fork_chain import Python
+from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.model.messages import CountInstructions
 from torchgate.model.snapshot import Failure, Instructions
