@@ -200,7 +200,7 @@ MADE_UP = {
         assert chosen.flatten().bincount().tolist() == [512] * 8 and (chosen[:, 0] != chosen[:, 1]).all()
         """,
     "compiled experts": """
-        route = torch.compile(lambda a: (a * 2)[:, :8].argmax(-1))
+        route = torch.compile(lambda a: (a * 2)[:, :8].argmax(-1), options={"coordinate_descent_tuning": True})
         => assert route(x).bincount().tolist() == [256] * 8
         """,
     "next token": "=> assert 10 < torch.multinomial(x[:1].softmax(-1), 1).item() < 2000",

@@ -48,10 +48,8 @@ def _lower(stage: Callable[..., Any], module: Any, metadata: dict[str, Any]) -> 
     return ""
 
 
-def _compile_candidate(compile: Callable[..., Any], tuner: Any, *rest: Any, **keywords: Any) -> Any:
-    """All candidates seem to take the same time, so the first wins and stands in for the others."""
-    if not _SIMPLE.match(tuner.inductor_meta.get("kernel_name", "")):
-        return compile(tuner, *rest, **keywords)
-    if tuner not in _first_candidates:
-        _first_candidates[tuner] = compile(tuner, *rest, **keywords)
-    return _first_candidates[tuner]
+def _compile_candidate(compile: Callable[..., Any], tuner: Any, config: Any, **options: Any) -> Any:
+    """All candidates seem to take the same time, so the first wins. The others load its code."""
+    if _SIMPLE.match(tuner.inductor_meta.get("kernel_name", "")):
+        config = _first_candidates.setdefault(tuner, config)
+    return compile(tuner, config, **options)
