@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PJRT_DEVICE ?= CPU
 
-.PHONY: check update test lint schemas
+.PHONY: check update install test lint schemas
 
 check: .venv/installed
 	$(BIN)/torchgate check
@@ -11,7 +11,9 @@ check: .venv/installed
 update: .venv/installed
 	$(BIN)/torchgate update --prune
 
-test: .venv/installed .venv-current/installed .venv-cuda/installed .tools/installed
+install: .venv/installed .venv-current/installed .venv-cuda/installed .tools/installed
+
+test: install
 	$(BIN)/python -m compileall -q --invalidation-mode checked-hash checker
 	PATH="$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadgroup
 

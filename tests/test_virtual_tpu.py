@@ -208,9 +208,10 @@ def test_a_launched_script_is_one_replica_of_256_and_is_gated(project):
 def test_it_opens_no_socket_and_a_missing_plugin_names_the_fix(project):
     project.workloads(
         """
-        import psutil, torch_xla
+        import torch_xla
         @workload(virtual="v5p-8", steps=1)
         def add(device):
+            import psutil
             import torch_xla.debug.profiler as xp
             server = xp.start_server(9012)
             assert torch_xla._internal.tpu.get_tpu_env()["ACCELERATOR_TYPE"] == "v5p-8"
