@@ -112,10 +112,11 @@ def measure(
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         # A commit says nothing of a build or of another Python, and --watch has a cache of its own.
         is_built = options.base_setup or options.against_python or head.torch_is_own
+        is_clean = False
         if repository and not (cache or is_built):
             folder = head.sandboxes.cache / "bases"
             scheduler.cache = ResultCache(folder, repository, head.python.environ)
-        is_clean = bool(repository and commit and not repository.edited_files(commit))
+            is_clean = bool(commit) and not repository.edited_files(commit)
         if own - kept.keys() and (options.against or options.against_python):
             folder = Path(tempfile.mkdtemp(dir=scratch))
             scheduler.base = base_suite.prepare(head, options, store, folder, cleanup, progress)
