@@ -198,7 +198,7 @@ def test_torch_tpus_compile_count_is_read_where_it_is_offered(project):
         from torchgate.model.snapshot import Result
         from torchgate.worker.backends import backend_class
         from torchgate.worker.passes.observer import Observer
-        from torchgate.worker.probes.probe import Pass
+        from torchgate.model.messages import Pass
         def watch():
             with Observer(backend_class("tpu")("cpu"), Pass.COUNT) as observer:
                 observer.start(), observer.begin(), observer.end()

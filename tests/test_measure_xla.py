@@ -216,8 +216,8 @@ def test_watching_ops_changes_no_graph(project):
         import tempfile
         from torchgate.worker.backends import backend_for
         from torchgate.worker.passes.observer import Observer
-        from torchgate.worker.probes.probe import Pass
-        observer = Observer(backend_for("xla"), Pass.OPS, scratch=tempfile.mkdtemp(dir="."))
+        from torchgate.model.messages import Pass
+        observer = Observer(backend_for("xla"), Pass.TRACE, scratch=tempfile.mkdtemp(dir="."))
         for mode in (contextlib.nullcontext(), observer):
             met.clear_all()
             with mode:

@@ -1,17 +1,22 @@
-"""What an analysis is: a function from a trace to figures, which also gives each line its share."""
+"""What an analysis is: a function from a segment to figures, which also gives lines their share."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Protocol
+from dataclasses import dataclass, field, replace
 
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Clue, Collective, Fit, Location, Note, Overhead, Timeline
-from torchgate.trace.entries import Trace
+from torchgate.model.passes import combined
+from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead, Result, Timeline, Window
+from torchgate.model.units import rounded
+from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack
+from torchgate.trace.trace import Segment
+
+
+class Unavailable(Exception):
+    """The trace lacks what an analysis needs. The message is the reason."""
 
 
 @dataclass
@@ -20,6 +25,7 @@ class Measured:
 
     totals: dict[str, Number] = field(default_factory=dict)
     cost: dict[str, Number] = field(default_factory=dict)
+    steady: Window = field(default_factory=Window)
     ops: dict[str, Number] = field(default_factory=dict)
     graphs: tuple[str, ...] = ()
     memory: tuple[Number, ...] = ()
@@ -30,32 +36,11 @@ class Measured:
     collectives: tuple[Collective, ...] = ()
     timeline: Timeline | None = None
 
-
-class Naming(IntEnum):
-    """A line is named after its op of the highest kind, and among those after the largest."""
-
-    NOTHING = 0
-    SET_UP = 1
-    BYTES = 2
-    FLOPS = 3
-    SYNC = 4
-    FALLBACK = 5
-
-
-class Lines(Protocol):
-    """Adds figures up by stack, and has the text of the lines."""
-
-    def add(self, stack: Stack, figure: str, amount: Number) -> None: ...
-
-    def add_per_step(self, stack: Stack, figure: str, amount: Number) -> None: ...
-
-    def name(
-        self, stack: Stack, op: str, kind: Naming, size: Number = 0, shape: str = ""
-    ) -> None: ...
-
-    def relate(self, stack: Stack, figure: str, location: Location) -> None: ...
-
-    def locations(self, stack: Stack, most: int) -> tuple[Location, ...]: ...
+    def added_to(self, result: Result, revisions: Mapping[str, int]) -> Result:
+        cost = {name: rounded(name, value) for name, value in self.cost.items()}
+        methods = {name: number for name, number in revisions.items() if number > 1}
+        own = replace(Result("", "", methods=methods), **vars(self))
+        return combined(result, replace(own, cost=cost))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +49,16 @@ class Analysis:
     # Each figure that it gives, with its method's revision. Raise that whenever unchanged code
     # can get another value.
     figures: Mapping[str, int]
-    measure: Callable[[Trace, Lines], Measured]
+    measure: Callable[[Segment, LineCosts], Measured]
+    # The names of the probes that write what it reads. If one has failed, so has it.
+    needs: tuple[str, ...] = ("ops",)
 
 
 class Sums:
-    """Figures over all the steady steps, in total and by line."""
+    """Figures over all of a segment's steps, in total and by line."""
 
-    def __init__(self, trace: Trace, lines: Lines, figures: Iterable[str]) -> None:
-        self.steps, self.lines = len(trace.steps), lines
+    def __init__(self, segment: Segment, lines: LineCosts, figures: Iterable[str]) -> None:
+        self.steps, self.lines = len(segment.steps), lines
         self.totals = Counter(dict.fromkeys(figures, 0))
 
     def add(self, stack: Stack, figure: str, amount: int) -> None:

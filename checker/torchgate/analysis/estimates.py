@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from torchgate.analysis.base import Lines, Measured
+from torchgate.analysis.base import Measured
 from torchgate.estimate import REVISION, timeline
 from torchgate.estimate.events import Event, Kind
 from torchgate.estimate.streams import Ending
 from torchgate.model.snapshot import Span, Timeline
-from torchgate.trace.stacks import Stack
+from torchgate.trace.lines import LineCosts
+from torchgate.trace.stacks import Locate, Stack
 
 FIGURES = dict.fromkeys(timeline.FIGURES, REVISION)
 # Spans shorter than one such part of the step are joined, in a snapshot and in a whole timeline.
@@ -21,13 +22,17 @@ FINEST = 10**7
 
 
 def estimated(
-    steps: Sequence[Sequence[Event]], lines: Lines, peak_flops: float, whole_timeline: bool
+    steps: Sequence[Sequence[Event]],
+    lines: LineCosts,
+    locate: Locate,
+    peak_flops: float,
+    whole_timeline: bool,
 ) -> Measured:
     """The events' places are stacks."""
 
     @cache
     def line(stack: Stack) -> str:
-        return "".join(f"{at.file}:{at.line}" for at in lines.locations(stack[:1], 1))
+        return "".join(f"{at.file}:{at.line}" for at in map(locate, stack[:1]))
 
     found = timeline.estimate(steps)
     places: dict[tuple[str, Any], float] = found.places

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from torchgate.analysis.base import Analysis, Lines, Measured, Naming, Sums
+from torchgate.analysis.base import Analysis, Measured, Sums, Unavailable
 from torchgate.model.snapshot import Note
 from torchgate.trace import op_names
-from torchgate.trace.entries import Trace
+from torchgate.trace.lines import LineCosts, Naming
 from torchgate.trace.stacks import Stack
+from torchgate.trace.trace import Segment
 
 MAX_NOTES = 5
 
 
-def _flops(trace: Trace, lines: Lines) -> Measured:
-    if trace.formula_error:
-        raise trace.formula_error
-    sums = Sums(trace, lines, ["flops"])
+def require_formulas(segment: Segment) -> None:
+    if segment.trace.formula_error:
+        raise Unavailable(segment.trace.formula_error)
+
+
+def _flops(segment: Segment, lines: LineCosts) -> Measured:
+    require_formulas(segment)
+    sums = Sums(segment, lines, ["flops"])
     uncounted: dict[str, Stack] = {}
-    for (call, stack, *_), times in trace.executed.items():
-        if not call.touches(trace.device):
+    for (call, stack, *_), times in segment.as_written():
+        if not call.touches(segment.device):
             continue
         if call.flops:
             # By the type that is multiplied. What the product is added to may have another.
@@ -27,17 +32,18 @@ def _flops(trace: Trace, lines: Lines) -> Measured:
             lines.name(stack, call.name, Naming.FLOPS, call.flops)
         elif call.flops is None and op_names.may_be_heavy(call.name):
             uncounted.setdefault(call.name, stack)
+    locations = segment.trace.locations
     notes = (
-        Note("not-counted", f"the FLOPs of {name} are not counted", "", lines.locations(stack, 1))
+        Note("not-counted", f"the FLOPs of {name} are not counted", "", locations(stack, 1))
         for name, stack in uncounted.items()
     )
     return Measured(cost=sums.per_step(), notes=tuple(notes)[:MAX_NOTES])
 
 
-def _traced(trace: Trace, lines: Lines) -> Measured:
+def _traced(segment: Segment, lines: LineCosts) -> Measured:
     """On a lazy device the graphs give the FLOPs. What they have beyond these was done twice."""
-    return Measured(cost={"traced_flops": _flops(trace, lines).cost["flops"]})
+    return Measured(cost={"traced_flops": _flops(segment, lines).cost["flops"]})
 
 
-FLOPS = Analysis("flops", {"flops": 4}, _flops)
+FLOPS = Analysis("flops", {"flops": 4}, _flops, ("ops", "inductor"))
 TRACED_FLOPS = Analysis("flops", {"traced_flops": 3}, _traced)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
+from torchgate.analysis import estimates
+from torchgate.analysis.base import Analysis, Measured
+from torchgate.analysis.flops import require_formulas
 from torchgate.analysis.kernel_shapes import kernels_of
 from torchgate.analysis.python_time import with_python
 from torchgate.analysis.traffic import bytes_moved
@@ -17,9 +20,12 @@ from torchgate.estimate.gpu import transfers
 from torchgate.estimate.gpu.costs import Costs
 from torchgate.estimate.gpu.kernels import Kernel, Pattern, Sweep, Traffic
 from torchgate.model.chips import Chip
+from torchgate.model.workload import Workload
 from torchgate.trace.calls import Call
-from torchgate.trace.entries import CompiledCall, CudaCall, Direct, Entry, Op, Trace
+from torchgate.trace.entries import CompiledCall, CudaCall, Direct, Entry, Op
+from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack
+from torchgate.trace.trace import Segment, graph_of
 from torchgate.virtual.cuda import records
 
 _Logged = records.Kind
@@ -29,6 +35,10 @@ _PATTERNS: dict[str, Pattern] = {"poi": "generated", "for": "generated", "tem": 
 _LIBRARIES = ("cublas", "cudnn", "cufft")
 # cuDNN's search runs about so many plans, each a few times.
 _SEARCH_RUNS = 30
+# What these do depends on the entries before them.
+_ORDERING = (_Logged.REPLAY, _Logged.EVENT, _Logged.WAIT, _Logged.SYNC)
+# The markers inside CUDA graphs are numbered from here.
+_CAPTURED = 1 << 48
 
 
 @cache
@@ -36,13 +46,59 @@ def _host(name: str, seconds: float, cause: Cause = "") -> Cost:
     return Cost(name, seconds, cause=cause)
 
 
-def steps_of(trace: Trace, chip: Chip, ranks: int) -> list[list[Event]]:
-    if trace.formula_error:
-        raise trace.formula_error
-    pricer = Pricer(chip, ranks)
-    pricer.events_of(trace.earlier)
-    steps = map(pricer.events_of, trace.steps)
-    return [with_python(each, trace.python_calls) if trace.python_calls else each for each in steps]
+def analysis(workload: Workload) -> Analysis:
+    def measure(segment: Segment, lines: LineCosts) -> Measured:
+        chip = workload.chip
+        assert chip
+        steps = steps_of(segment, chip, workload.ranks or 1, lines.python_calls)
+        locate = segment.trace.locate
+        return estimates.estimated(steps, lines, locate, chip.flops, workload.whole_timeline)
+
+    return Analysis("estimate", estimates.FIGURES, measure, ("ops", "inductor"))
+
+
+def steps_of(
+    segment: Segment, chip: Chip, ranks: int, python_calls: Mapping[Stack, int]
+) -> list[list[Event]]:
+    """Steps that all take the same are given once."""
+    require_formulas(segment)
+    trace, pricer = segment.trace, Pricer(chip, ranks)
+    if any(segment.replays()):
+        earlier = map(trace.entries.__getitem__, trace.order[: segment.steps[0].start])
+        pricer.events_of(filter(_may_be_replayed, earlier))
+    own = {n: _priced(trace.entries[n]) for counted in segment.by_step for n in counted}
+    # Equal entries become one object, which makes steps quick to compare.
+    distinct: dict[Entry | None, Entry | None] = {}
+    own = {number: distinct.setdefault(entry, entry) for number, entry in own.items()}
+    steps = [
+        list(filter(None, map(own.__getitem__, trace.order[step.start : step.stop])))
+        for step in segment.steps
+    ]
+    steps = steps[:1] if steps.count(steps[0]) == len(steps) else steps
+    markers = {
+        id(each): sum(call.kind == _Logged.EVENT for call in each.cuda)
+        for each in distinct
+        if isinstance(each, Op | Direct)
+    }
+    pricer.recorded = 0
+    pricer.markers = sum(markers.get(id(each), 0) for step in steps for each in step)
+    events = map(pricer.events_of, steps)
+    return [with_python(each, python_calls) if python_calls else each for each in events]
+
+
+def _may_be_replayed(entry: Entry) -> bool:
+    return (
+        bool(graph_of(entry)) if isinstance(entry, Op | Direct) else isinstance(entry, CompiledCall)
+    )
+
+
+def _priced(entry: Entry) -> Entry | None:
+    """The entry without what has no bearing on its time, or None if it takes none."""
+    if isinstance(entry, Op):
+        return (
+            entry._replace(origins=(), recipe=0) if entry.cuda or not entry.call.is_free else None
+        )
+    return entry if isinstance(entry, Direct | CompiledCall) else None
 
 
 class Pricer:
@@ -53,24 +109,35 @@ class Pricer:
         self.events: list[Event] = []
         self.graphs: dict[int, list[Event]] = defaultdict(list)
         self.generated: deque[tuple[int, tuple[Stack, ...]]] = deque()
-        self.known: dict[Op, list[Event]] = {}
+        # By an op's id, with the op so that the id stays its own.
+        self.known: dict[int, tuple[Op, list[Event]]] = {}
+        # How many of CUDA's events have been recorded so far, and are in all the steps.
+        self.recorded = self.markers = 0
 
     def events_of(self, entries: Iterable[Entry]) -> list[Event]:
         self.events = events = []
         for entry in entries:
-            if isinstance(entry, CompiledCall):
+            if known := self.known.get(id(entry)):
+                events += known[1]
+            elif isinstance(entry, CompiledCall):
                 self.generated = deque(entry.kernels)
                 self._busy(_host("compiled call", host.COMPILED_CALL), entry.stack)
             elif isinstance(entry, Direct):
                 self._in_order(entry)
-            elif (known := self.known.get(entry)) is not None:
-                events += known
-            else:
+            elif isinstance(entry, Op):
                 start = len(events)
                 self._op(entry)
-                if not any(each.graph or each.kind == _Logged.REPLAY for each in entry.cuda):
-                    self.known[entry] = events[start:]
+                if not any(each.graph or each.kind in _ORDERING for each in entry.cuda):
+                    self.known[id(entry)] = entry, events[start:]
         return events
+
+    def _marker(self, record: CudaCall) -> int:
+        """The steps repeat, so a wait for an event before the first is for one in the last."""
+        self.recorded += record.kind == _Logged.EVENT
+        back = 1 if record.kind == _Logged.EVENT else record.detail
+        if record.graph:
+            return _CAPTURED + self.recorded - back
+        return (self.recorded - back) % self.markers + 1 if 0 < back <= self.markers else -back
 
     def _op(self, op: Op) -> None:
         start = len(self.events)
@@ -112,9 +179,10 @@ class Pricer:
         rates, events = self.costs.rates, self.graphs[graph] if graph else self.events
         stack = entry.stack
         if kind == _Logged.KERNEL and isinstance(entry, Direct) and not call.startswith("nccl"):
-            kernel, stack = self._outside_ops(call, size, entry)
-            self._busy(_host("launch", host.LAUNCH), stack, record)
-            self._launch(self.costs.of(kernel), stack, record)
+            for _ in range(times):
+                kernel, stack = self._outside_ops(call, size, entry)
+                self._busy(_host("launch", host.LAUNCH), stack, record)
+                self._launch(self.costs.of(kernel), stack, record)
         elif kind == _Logged.COLLECTIVE:
             self._busy(_host(call, host.LAUNCH + host.LIBRARY_CALL, "collectives"), stack, record)
             self._launch(transfers.collective(call, size, detail, self.ranks, rates), stack, record)
@@ -131,17 +199,15 @@ class Pricer:
             self._launch(replace(cost, seconds=times * cost.seconds), stack, record)
         elif kind == _Logged.SYNC:
             stream = stream if "Stream" in call else ALL_STREAMS
-            events.append(
-                Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream, detail)
-            )
+            wait = _host("wait", host.WAKE_UP, cause)
+            events.append(Event(Kind.SYNC, wait, stack, stream, self._marker(record)))
         elif kind in (_Logged.EVENT, _Logged.WAIT):
             self._busy(_host("event", host.MARKER), stack, record)
             marking = Kind.RECORD if kind == _Logged.EVENT else Kind.WAIT
-            events.append(Event(marking, stream=stream, marker=detail))
+            events.append(Event(marking, stream=stream, marker=self._marker(record)))
         elif kind == _Logged.RELEASE:
-            events.append(
-                Event(Kind.SYNC, _host("cudaFree", host.RELEASE, "allocator"), stack, ALL_STREAMS)
-            )
+            release = _host("cudaFree", times * host.RELEASE, "allocator")
+            events.append(Event(Kind.SYNC, release, stack, ALL_STREAMS))
         elif kind == _Logged.REPLAY:
             self._busy(_host("graph launch", host.GRAPH_LAUNCH), stack)
             # The graph's first stream is now the one that replays it.

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from torchgate.analysis.base import Analysis, Lines, Measured, Sums
+from torchgate.analysis.base import Analysis, Measured, Sums
 from torchgate.trace import op_names
 from torchgate.trace.calls import Call, Tensor, tensors
-from torchgate.trace.entries import CompiledCall, Trace
+from torchgate.trace.entries import CompiledCall
+from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack
+from torchgate.trace.trace import Segment
 
 KERNEL = "generated_kernel"
 
@@ -32,9 +34,9 @@ def bytes_moved(call: Call) -> int:
     return _total(first) + others + written
 
 
-def generated_kernels(trace: Trace) -> Iterator[tuple[list[tuple[Stack, int]], int]]:
+def generated_kernels(segment: Segment) -> Iterator[tuple[list[tuple[Stack, int]], int]]:
     """For each of Inductor's kernels: its lines with even shares of its bytes, and its runs."""
-    for entry, times in trace.counted.items():
+    for entry, times in segment.counted:
         for moved, stacks in entry.kernels if isinstance(entry, CompiledCall) else ():
             yield [(stack, (moved + n) // len(stacks)) for n, stack in enumerate(stacks)], times
 
@@ -43,13 +45,13 @@ def _total(found: Iterable[Tensor]) -> int:
     return sum(each.extent for each in found)
 
 
-def _traffic(trace: Trace, lines: Lines) -> Measured:
-    sums, calls = Sums(trace, lines, ["bytes_moved"]), Counter[str]()
-    for (call, stack, *_), times in trace.executed.items():
-        if call.does_work and call.touches(trace.device):
+def _traffic(segment: Segment, lines: LineCosts) -> Measured:
+    sums, calls = Sums(segment, lines, ["bytes_moved"]), Counter[str]()
+    for (call, stack, *_), times in segment.executed:
+        if call.does_work and call.touches(segment.device):
             calls[call.short_name] += times
             sums.add(stack, "bytes_moved", times * bytes_moved(call))
-    for shares, times in generated_kernels(trace):
+    for shares, times in generated_kernels(segment):
         calls[KERNEL] += times
         for stack, moved in shares:
             sums.add(stack, "bytes_moved", times * moved)
@@ -57,4 +59,4 @@ def _traffic(trace: Trace, lines: Lines) -> Measured:
     return Measured(cost=sums.per_step(), ops=dict(ops))
 
 
-TRAFFIC = Analysis("traffic", {"bytes_moved": 1}, _traffic)
+TRAFFIC = Analysis("traffic", {"bytes_moved": 1}, _traffic, ("ops", "inductor"))

@@ -2,4 +2,4 @@
 
 # The revision of the figures in seconds. Raise it with any change to a cost or a rate: a baseline's
 # estimates from another revision then do not fail unchanged code.
-REVISION = 2
+REVISION = 3

@@ -10,6 +10,20 @@ from torchgate.model.workload import LAUNCH
 from torchgate.rules.figure import BeforeAfter
 from torchgate.rules.rule import Case, FigureRule
 
+# A revision of `compiled_ops` is one of how torch.compile is measured. It outdates these figures
+# too in a step that uses torch.compile, and nothing in any other.
+_UNDER_COMPILE = frozenset(
+    {"flops", "dispatched_ops", "host_syncs", "converted_elements", "slow_warnings", "saved_bytes"}
+    | {
+        "memory_growth",
+        "op_growth",
+        "byte_growth",
+        "peak_memory",
+        "device_memory",
+        "reserved_memory",
+    }
+)
+
 
 @dataclass(frozen=True)
 class Aligned:
@@ -26,6 +40,10 @@ def align(old: Baseline, new: Baseline, case: Case) -> Aligned:
     """A figure that `new` has only by an older method than `old`'s counts as not measured."""
     before, after = figures_of(old, case.renames), figures_of(new, case.renames)
     outdated = frozenset(name for name, n in new.methods.items() if old.methods.get(name, 1) < n)
+    if "compiled_ops" in outdated:
+        outdated = (
+            outdated | _UNDER_COMPILE if before.get("compiled_ops") else outdated - {"compiled_ops"}
+        )
     stale = {name for name, n in old.methods.items() if new.methods.get(name, 1) < n}
     after = {name: value for name, value in after.items() if family(name) not in stale}
     sides = BeforeAfter(old, new, before, after, case.result, case.settings, case.renames)

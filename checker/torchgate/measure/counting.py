@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from torchgate.measure.base.base_suite import BaseSuite
-from torchgate.measure.base.cache import ResultCache, shows_no_change
+from torchgate.measure.base.cache import TraceCache, shows_no_change
 from torchgate.measure.options import Options
 from torchgate.measure.workers import parallel, passes
 from torchgate.measure.workers.launcher import Launcher
@@ -34,13 +34,12 @@ class Counting:
     workloads: Mapping[Key, Workload]
     reads: Mapping[Key, Reads]
     policy: Policy
-    cache: ResultCache | None
+    cache: TraceCache | None
     # The user's modules that each workload imported.
     modules: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     started: list[Key] = field(default_factory=list)
 
-    def run(self, timed: Callable[[Key], bool]) -> Iterator[tuple[Key, Result]]:
-        """A workload that runs alone is also timed if `timed`, while its code is compiled."""
+    def run(self) -> Iterator[tuple[Key, Result]]:
         count = self.options.jobs or parallel.default()
         shared = [key for key in self.workloads if self._can_share(key)]
         shared = shared if count > 1 and len(shared) > 1 else []
@@ -60,7 +59,7 @@ class Counting:
         for key, base in bases:
             yield key, _with_base(heads[key], base)
         for key in [key for key in self.workloads if key not in shared]:
-            result = self._head(key, timed(key))
+            result = self._head(key)
             paired = self.base and not result.error
             yield key, _with_base(result, self._base(result)) if paired else result
 
@@ -87,20 +86,23 @@ class Counting:
         """Scripts that may really write could write the same files."""
         return "writes" if self.workloads[key].writes else key
 
-    def _head(self, key: Key, timed: bool = False) -> Result:
+    def _head(self, key: Key) -> Result:
         workload, label = self.workloads[key], f"{key[1]} ({key[0]})"
         if key not in self.started:
             self.started.append(key)
             self.progress.say(f"[{len(self.started)}/{len(self.workloads)}] {label}")
-        options = replace(self.options, timing=self.options.timing and timed)
         with self.progress.doing(label) as now:
             listener = passes.Listener(
                 self.progress.echo(workload.name), now, reads=self.reads.get(key)
             )
-            result = passes.measure(self.head, workload, key[0], options, self.scratch, listener)
+            result = passes.measure(
+                self.head, workload, key[0], self.options, self.scratch, listener
+            )
         if at := result.loop:
             self.progress.say(f"{label}: measured the loop at {at.file}:{at.line}")
         self.modules[key] = listener.modules
+        if self.cache and self.cache.head_commit and listener.recorded:
+            self.cache.put(self.cache.head_commit, workload, result, *listener.recorded)
         return result
 
     def _base(self, head: Result) -> Base:
@@ -117,8 +119,8 @@ class Counting:
                     self.progress.say(f"{label}: as an earlier run measured it")
                     return base
             base = measure()
-        if self.cache and base.result and not base.borrowed:
-            self.cache.put(commit, workload, head, base.result)
+        if self.cache and listener.recorded and not base.borrowed:
+            self.cache.put(commit, workload, head, *listener.recorded)
         return base
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from torchgate.formats.store import Conflicts, Store, refuse_conflicts
 from torchgate.measure import suite
 from torchgate.measure.base import base_suite
-from torchgate.measure.base.cache import ResultCache
+from torchgate.measure.base.cache import TraceCache
 from torchgate.measure.blame.proving import Blame
 from torchgate.measure.options import Options
 from torchgate.measure.repo import diff_marks, statements
@@ -112,11 +112,10 @@ def measure(
         scheduler.family = max(1, sum(found.workloads[key].timing for key in selected))
         # A commit says nothing of a build or of another Python, and --watch has a cache of its own.
         is_built = options.base_setup or options.against_python or head.torch_is_own
-        is_clean = False
         if repository and not (cache or is_built):
             folder = head.sandboxes.cache / "bases"
-            scheduler.cache = ResultCache(folder, repository, head.python.environ)
-            is_clean = bool(commit) and not repository.edited_files(commit)
+            clean = commit if commit and not repository.edited_files(commit) else ""
+            scheduler.cache = TraceCache(folder, repository, head.python.environ, clean)
         if own - kept.keys() and (options.against or options.against_python):
             folder = Path(tempfile.mkdtemp(dir=scratch))
             scheduler.base = base_suite.prepare(head, options, store, folder, cleanup, progress)
@@ -152,9 +151,6 @@ def measure(
         scheduler.on_result = save_now_and_then
         try:
             scheduler.run({key: each for key, each in wanted.items() if key not in kept})
-            for key, result in scheduler.results.items():
-                if scheduler.cache and is_clean:
-                    scheduler.cache.put(commit, wanted[key], result, result)
             if options.blame and repository:
                 folder = (options.root / store.folder).resolve()
                 blame = Blame(

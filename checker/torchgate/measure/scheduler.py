@@ -10,13 +10,13 @@ from functools import partial
 
 from torchgate.judge.workload import base_can_excuse
 from torchgate.measure.base.base_suite import BaseSuite, failed
-from torchgate.measure.base.cache import ResultCache
+from torchgate.measure.base.cache import TraceCache
 from torchgate.measure.counting import Counting
 from torchgate.measure.options import Options
 from torchgate.measure.timing import callgrind, pairing
 from torchgate.measure.timing.budget import Budget, sampling_time
 from torchgate.measure.timing.pairing import TimedWorkload, TimingError
-from torchgate.measure.workers import passes
+from torchgate.measure.workers import passes, rounds
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.measure.workers.progress import Progress
@@ -50,7 +50,7 @@ class Scheduler:
     # With --watch: where to note the files that each workload reads.
     reads: Mapping[Key, Reads] = field(default_factory=dict)
     family: int = 1
-    cache: ResultCache | None = None
+    cache: TraceCache | None = None
     on_result: Callable[[], None] = lambda: None
     results: dict[Key, Result] = field(default_factory=dict)
     # The user's modules that each workload imported.
@@ -95,12 +95,10 @@ class Scheduler:
             self.cache,
         )
         self.modules = counting.modules
-        for key, result in counting.run(self._is_stored):
+        for key, result in counting.run():
             base = result.base and replace(result.base, family=self.family)
             self.results[key] = replace(result, base=base)
             self.unfinished.remove((key, "counts"))
-            if result.timing:
-                self.unfinished.discard((key, "timing"))
             self.on_result()
         timed = {
             key: each for key, each in workloads.items() if each.timing and self.options.timing
@@ -116,16 +114,16 @@ class Scheduler:
         return bool(stored or self.to_store or not self.base)
 
     def _time(self, workloads: Mapping[Key, Workload]) -> None:
-        """The first round of those that were not timed where they were counted."""
+        """The first round of each."""
         for key, workload in workloads.items():
             result = self.results[key]
-            if self._is_stored(key) and not (result.timing or result.error):
+            if self._is_stored(key) and not result.error:
                 self._one_round(key, workload)
             self.unfinished.discard((key, "timing"))
 
     def _one_round(self, key: Key, workload: Workload) -> None:
         with self.progress.doing(f"{key[1]} ({key[0]})", "timing"):
-            self.results[key] = passes.with_another_round(
+            self.results[key] = rounds.with_another_round(
                 self.head, workload, self.results[key], self.options
             )
 
@@ -178,7 +176,7 @@ class Scheduler:
         except TimingError as error:
             del self.counterparts[key]
             if error.name == "head" or error.failure.kind == "tpu-stayed-busy":
-                self.results[key] = replace(result, error=passes.while_timing(error.failure))
+                self.results[key] = replace(result, error=rounds.while_timing(error.failure))
             else:
                 self._lose_base(key, error.failure)
             return 0

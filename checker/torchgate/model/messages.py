@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Fit, Note, Phases, Result, Round
+from torchgate.model.snapshot import Result, Round
 from torchgate.model.workload import Workload
 
 Reply = TypeVar("Reply")
@@ -16,6 +17,7 @@ WatchedLines = tuple[tuple[str, int, int], ...]
 Variables = tuple[tuple[str, str | None], ...]
 # In the scratch folder. Workers add a line of JSON for each of those statements that runs.
 EXECUTED_FILE = "executed-lines"
+TRACE_FILE = "trace"
 
 
 class Request(Generic[Reply]):
@@ -24,25 +26,33 @@ class Request(Generic[Reply]):
         return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
 
 
+class Pass(str, Enum):
+    """Why the steps are being watched."""
+
+    # Only reads what torch counts anyway.
+    COUNT = "count"
+    # Follows the graphs of an XLA step that uses torch.compile.
+    GRAPHS = "graphs"
+    # Follows every op, and counts too unless that has been done.
+    TRACE = "trace"
+    RECORD = "record"
+    EXPECT = "expect"
+
+
 @dataclass(frozen=True)
 class Hints:
-    """What the counting pass found, and so what is worth following when tracing."""
+    """What a pass that only counted has found. XLA and TorchTPU need such a pass."""
 
+    counted: bool = False
+    # Whether to turn torch.compile off, since the device's own compiler would hide the ops.
     compiled: bool = False
     # The counts and fallback ops that moved.
     moved: tuple[str, ...] = ()
     compiling_steps: tuple[int, ...] = ()
     shapes_only: bool = False
-    # The number of the first step whose ops are followed, or -1 to follow the set-up too.
-    first_traced: int = -1
-    # Whether the steady steps all did the same, so that one stands for all.
-    steps_are_alike: bool = False
-    # How many steady steps the traced one then stands for, in the lines' counts.
+    # How many equal steady steps one traced step stands for, in the lines' counts.
     repeats: int = 1
-    # Whether the process that counted can trace its next step, which saves a second set-up.
-    can_trace_at_once: bool = False
-    # Whether it ran out of a virtual chip's memory and went on, as to find its batch size.
-    meets_memory_limit: bool = False
+    python_calls: Number = 0
 
 
 @dataclass(frozen=True)
@@ -52,36 +62,25 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Counted:
+class Recording:
+    """What a pass has found apart from its trace. It is also sent after each step, as progress."""
+
     result: Result
-    hints: Hints
-    # The figures that each tracing pass would add.
-    traceable: tuple[tuple[str, ...], ...]
-    # The file in which the costs by line are handed on to the next pass.
-    lines: str
+    # Whether the watched steps are over. The search for phases may still be to come.
+    is_counted: bool = False
+    hints: Hints = Hints()
+    # The passes that should follow, each with the figures that its probes would add.
+    to_follow: tuple[tuple[Pass, tuple[str, ...]], ...] = ()
     # The user's modules that it imported.
-    modules: tuple[str, ...]
+    modules: tuple[str, ...] = ()
     # Slow imports of torch's that it made, which one process can do ahead for all that time it.
-    ahead: tuple[str, ...]
+    ahead: tuple[str, ...] = ()
     # The file of each imported module that is not in the checkout.
-    installed: dict[str, str]
-    # Whether any of the user's modules has a condition such as `step % 50 == 0`.
-    tests_remainders: bool = False
-
-
-@dataclass(frozen=True)
-class Traced:
-    result: Result
-    lines: str
-
-
-@dataclass(frozen=True)
-class Searched:
-    phases: Phases
+    installed: dict[str, str] = field(default_factory=dict)
+    # Whether it is a script, or tests a condition such as `step % 50 == 0`.
+    may_have_phases: bool = False
     # The steps, counted from 0, in which a phase falls when the loop is left alone.
-    busy_steps: tuple[int, ...]
-    # Of the phase that holds the most on a virtual GPU.
-    fit: Fit | None
+    busy_steps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -204,40 +203,18 @@ class OpenDevice(Request[str]):
 
 
 @dataclass(frozen=True)
-class Count(Request[Counted]):
-    """For a script, a `LookAhead` must follow the reply."""
+class Record(Request[Recording]):
+    """Start the workload and watch its steps. The trace goes to `TRACE_FILE` in `folder`."""
 
     workload: Workload
     target: str
-    scratch: str
-    # Whether it will be traced too.
-    traced: bool = False
-
-
-@dataclass(frozen=True)
-class LookAhead(Request[tuple[Note, ...]]):
-    """Let a script that has been counted run on for so long, to see if another loop follows."""
-
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Trace(Request[Traced]):
-    """`number` counts the tracing passes. Each has a process of its own."""
-
-    workload: Workload
-    hints: Hints
-    scratch: str
-    number: int
-    lines: str
-
-
-@dataclass(frozen=True)
-class SearchPhases(Request[Searched]):
-    """`step` holds the costs of an ordinary step, which say how many more are affordable."""
-
-    workload: Workload
-    step: dict[str, Number]
+    folder: str
+    purpose: Pass
+    hints: Hints = Hints()
+    # "if-clean" leaves the phases out if the loop ends or raises before the search is done.
+    search: Literal["no", "if-clean", "always"] = "no"
+    # For so many seconds a script may then run on, to see if another loop follows.
+    look_ahead: float = 0
 
 
 @dataclass(frozen=True)

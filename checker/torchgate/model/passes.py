@@ -1,4 +1,4 @@
-"""Joins what two passes over one workload measured."""
+"""Joins what two passes over one workload measured, and narrows a result to fewer steps."""
 
 from __future__ import annotations
 
@@ -31,8 +31,21 @@ def combined(first: Result, second: Result) -> Result:
     )
 
 
+def narrowed(result: Result, steady: range) -> Result:
+    """For an eager device. The steady steps before `steady` join the warm-up."""
+    skipped, later = steady.start - result.warmup.steps, result.steady.counts
+    early = {n: each + later.get(n, ())[:skipped] for n, each in result.warmup.counts.items()}
+    counts = {name: each[skipped : skipped + len(steady)] for name, each in later.items()}
+    return replace(
+        result,
+        warmup=replace(result.warmup, steps=steady.start, counts=early),
+        steady=replace(result.steady, steps=len(steady), counts=counts),
+    )
+
+
 def _fit(first: Fit | None, second: Fit | None) -> Fit | None:
     """On a TPU only tracing finds the lines."""
     if first and second:
-        return replace(first, largest=first.largest or second.largest)
+        higher = max(first, second, key=lambda fit: fit.needed)
+        return replace(higher, largest=higher.largest or second.largest)
     return first or second

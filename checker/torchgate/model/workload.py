@@ -16,6 +16,8 @@ MAX_RANKS = 100_000
 DEFAULT_FOLDER = "workloads"
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_PHASE_BUDGET = 60.0
+# A pass that follows counting, and the search for phases, each get so many times the timeout.
+TRACE_SLOWDOWN = 4
 # In an XLA script's `methods`: the revision of how it is launched, on which every figure depends.
 LAUNCH, LAUNCH_REVISION = "replicas", 2
 

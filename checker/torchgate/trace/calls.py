@@ -64,7 +64,7 @@ class Call:
 
     # Without its overload.
     name: str
-    # Tensors, numbers, strings and tuples of those. Any other value is None.
+    # Tensors, whole numbers, strings and tuples of those. Any other value is None.
     args: tuple[Any, ...]
     # All of the arguments, by the names in its schema.
     named: Mapping[str, Any]
@@ -82,6 +82,8 @@ class Call:
     allows_tf32: bool = False
     # Whether it takes a narrow float and gives a wider one, which is where an upcast starts.
     widens: bool = False
+    # Whether it hands over a tensor that was filled from Python's numbers, one at a time.
+    converts: bool = False
 
     @property
     def short_name(self) -> str:

@@ -1,20 +1,15 @@
-"""A trace: for each steady step, its ops, its compiled calls and what it asked of a GPU."""
+"""What a trace is made of: ops, calls of CUDA, compiled graphs, allocations and counted events."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torchgate.trace.calls import Call
 from torchgate.trace.stacks import Stack
-from torchgate.virtual.cuda.records import Kind
 
-# A storage's age is not told apart beyond so many ops.
-MAX_AGE = 8
+# The tally that holds torch's own peak of allocated bytes, since the tally before it.
+ALLOCATOR_PEAK = "allocator_peak"
 
 
 class CudaCall(NamedTuple):
@@ -27,8 +22,15 @@ class CudaCall(NamedTuple):
     size: int
     detail: int
     function: str
-    # An op's equal kernels, copies or fills are one record, if no other kind comes between.
+    # Equal kernels, copies, fills or releases are one record, if no other kind comes between.
     times: int = 1
+
+
+class Origin(NamedTuple):
+    """The op that made a tensor. A view has the origin of its base."""
+
+    op: str
+    stack: Stack
 
 
 class Op(NamedTuple):
@@ -36,14 +38,16 @@ class Op(NamedTuple):
     stack: Stack
     backward: bool = False
     in_other_thread: bool = False
+    grad_enabled: bool = False
     # Whether it was called under torch.compile, by Inductor's code, or by a graph that a backend
     # such as aot_eager runs one op at a time.
     compiled: bool = False
     in_generated_code: bool = False
     in_captured_graph: bool = False
-    # The op that made its first input, and the lines that made any operand which widens the rest.
-    maker: str | None = None
-    wide_from: tuple[Stack, ...] = ()
+    # For each input, if it is known.
+    origins: tuple[Origin | None, ...] = ()
+    # If its result depends on no input of the step: a hash of the ops and arguments that made it.
+    recipe: int = 0
     # On a virtual GPU: the CUDA graph that captured it, and its calls of CUDA.
     graph: int = 0
     cuda: tuple[CudaCall, ...] = ()
@@ -62,63 +66,35 @@ class Direct(NamedTuple):
     given: int = 0
 
 
-class CompiledCall(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class CompiledCall:
     """A graph of Inductor's begins to run."""
 
     stack: Stack
     # For each generated kernel, in order: its bytes, and the lines that were fused into it.
     kernels: tuple[tuple[int, tuple[Stack, ...]], ...]
+    # The ops that Inductor was given, with this call's shapes.
+    ops: tuple[Op, ...] = ()
 
 
-Entry = Op | Direct | CompiledCall
+class Allocation(NamedTuple):
+    """It has the stack that asked for the memory, also when that is freed."""
+
+    stack: Stack
+    # Negative when it is freed.
+    size: int
+    # Whether torch's allocator took it from the driver, rather than a tensor from the allocator.
+    is_reserved: bool = False
 
 
-@dataclass
-class Trace:
-    """Its properties must not be read until it is whole."""
+class Tally(NamedTuple):
+    """Something that a probe has counted, such as a host sync or a warning."""
 
-    device: str
-    steps: list[list[Entry]] = field(default_factory=list)
-    # From before those, all that a CUDA graph may have captured.
-    earlier: list[Entry] = field(default_factory=list)
-    # One step's Python calls, in the order in which their lines first ran.
-    python_calls: dict[Stack, int] = field(default_factory=dict)
-    # What a FLOP formula raised. Its call was recorded without FLOPs.
-    formula_error: Exception | None = None
+    stack: Stack
+    figure: str
+    amount: int = 1
+    # The name of the call, or the text of a clue.
+    text: str = ""
 
-    @cached_property
-    def counted(self) -> Counter[Entry]:
-        """How often each entry occurs in the steady steps."""
-        return Counter(chain.from_iterable(self.steps))
 
-    @cached_property
-    def dispatched(self) -> Counter[Op]:
-        return Counter({each: n for each, n in self.counted.items() if isinstance(each, Op)})
-
-    @cached_property
-    def executed(self) -> Counter[Op]:
-        """The dispatched ops, and those that CUDA graphs ran again."""
-        found = self.dispatched.copy()
-        for replay, graph, times in self.replays():
-            for op, n in self.captured[graph].items():
-                if op.call.touches(self.device):
-                    own = op._replace(
-                        in_generated_code=replay.in_generated_code, in_captured_graph=False
-                    )
-                    found[own] += n * times
-        return found
-
-    def replays(self) -> Iterator[tuple[Direct, int, int]]:
-        """Each replay of a CUDA graph, with the graph's number and how often it occurs."""
-        for entry, times in self.counted.items():
-            if isinstance(entry, Direct):
-                yield from ((entry, e.detail, times) for e in entry.cuda if e.kind == Kind.REPLAY)
-
-    @cached_property
-    def captured(self) -> dict[int, Counter[Op]]:
-        """By CUDA graph."""
-        found: dict[int, Counter[Op]] = defaultdict(Counter)
-        for entry, times in (Counter(self.earlier) + self.counted).items():
-            if isinstance(entry, Op) and entry.graph:
-                found[entry.graph][entry] = times
-        return found
+Entry = Op | Direct | CompiledCall | Allocation | Tally

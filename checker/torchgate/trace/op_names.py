@@ -166,6 +166,8 @@ HEAVY = re.compile(
 )
 # These match that, but only rearrange weights or work on one element at a time.
 LIGHT = re.compile(r"reorder|flatten_weight|pack(?!.*_mm)|_search|_thnn_fused|upsample|combination")
+# In a compiled graph, these only launch a Triton kernel or keep a generator's state.
+_WRAPPERS = ("triton_kernel_wrapper", "graphsafe_run")
 # Any other op of torch's in these is light. Of a custom op, nothing is known.
 _OWN_NAMESPACES = (
     *("aten", "prim", "prims", "profiler", "inductor", "inductor_prims", "xla", "fsdp"),
@@ -174,11 +176,16 @@ _OWN_NAMESPACES = (
 
 
 @cache
+def is_torchs_own(name: str) -> bool:
+    return name.partition("::")[0] in _OWN_NAMESPACES or name.startswith(COLLECTIVE_NAMESPACES)
+
+
+@cache
 def may_be_heavy(name: str) -> bool:
     """An op without a namespace, such as `cond`, runs others that no dispatch mode sees."""
-    if name.partition("::")[0] in _OWN_NAMESPACES:
+    if is_torchs_own(name):
         return bool(HEAVY.search(name)) and not LIGHT.search(name)
-    return not name.startswith(COLLECTIVE_NAMESPACES)
+    return not name.startswith(_WRAPPERS)
 
 
 @cache

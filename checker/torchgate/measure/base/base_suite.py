@@ -60,10 +60,9 @@ class BaseSuite:
             return Base(label, problem="lacks this workload")
         if isinstance(other, Failure):
             return failed(Base(label), other)
-        options = replace(self.options, timing=False)
         with self.watch() as opened:
             result = known or passes.measure(
-                self.launcher, other, key[0], options, scratch, listener
+                self.launcher, other, key[0], self.options, scratch, listener
             )
         if result.error:
             return failed(Base(label), result.error)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from torchgate.measure.options import Options
 from torchgate.measure.timing.budget import MIN_PAIR_SECONDS, pair_seconds, sampling_time
-from torchgate.measure.workers import passes
+from torchgate.measure.workers import rounds
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.model.messages import Block, Interleave, Stop
@@ -77,7 +77,7 @@ def _alternate(order: list[TimedWorkload], options: Options) -> tuple[Samples, f
     samples: Samples = {}
     for each in order:
         with _blame(each):
-            taken = passes.one_round(each.launcher, each.workload, options)
+            taken = rounds.one_round(each.launcher, each.workload, options)
         samples[each.name] = list(taken.samples)
     return samples, sum(map(sampling_time, samples.values()))
 

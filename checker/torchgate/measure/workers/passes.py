@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import linecache
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from pathlib import Path
+from typing import Literal
 
-from torchgate.measure.options import ROUND_SECONDS, Options
-from torchgate.measure.workers import phases
+from torchgate.analysis import results
+from torchgate.analysis.results import TRACE
+from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
-from torchgate.model.messages import Count, Counted, LookAhead, Sample, Trace
-from torchgate.model.passes import combined
+from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
+from torchgate.model.passes import combined, narrowed
 from torchgate.model.phases import SEARCH, with_ordinary_steps
-from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import Failure, Location, Result, Round
-from torchgate.model.targets import is_host, runs_on_the_cpu
-from torchgate.model.workload import LAUNCH, LAUNCH_REVISION, Workload
+from torchgate.model.snapshot import Failure, Location, Phases, Result
+from torchgate.model.targets import TPU_DEVICES, is_host, runs_on_the_cpu
+from torchgate.model.workload import LAUNCH, LAUNCH_REVISION, TRACE_SLOWDOWN, Workload
+from torchgate.trace import files
+from torchgate.trace.trace import Trace
 
-# Tracing runs Python for every op, and may run the step once more with torch.compile off.
-TRACE_SLOWDOWN = 4
 LOOK_AHEAD_SECONDS = 1.0
-# The script may go on to anything, such as a long evaluation.
-LOOK_AHEAD_TIMEOUT = 5.0
-_TRACE = "trace"
+# With so many steady steps, the search takes over as soon as it has learnt the loop.
+SEARCH_STEPS = 2
 
 
 def blank(launcher: Launcher, workload: Workload, target: str) -> Result:
@@ -48,6 +49,8 @@ class Listener:
     # The file of each module that came from outside the checkout.
     installed: dict[str, str] = field(default_factory=dict)
     reads: Reads | None = None
+    # What its result was analysed from.
+    recorded: tuple[Result, Trace] | None = None
 
 
 def measure(
@@ -58,96 +61,187 @@ def measure(
     scratch: str,
     listener: Listener,
 ) -> Result:
-    """Steady steps that turn out to hold a phase are measured again without it."""
-    result, counted = _steps(launcher, workload, target, options, scratch, listener)
-    if counted is None or workload.pytest or not workload.phase_budget:
-        return result
-    if not options.trace:
-        return replace(result, unmeasured=result.unmeasured | {SEARCH: _TRACE})
-    listener.doing("looking for periodic work")
-    timeout = TRACE_SLOWDOWN * workload.timeout
-    whole, busy = phases.with_phases(result, launcher, workload, counted, timeout)
-    if (ordinary := with_ordinary_steps(workload, busy)) == workload:
-        return whole
-    again = _steps(launcher, ordinary, target, replace(options, timing=False), scratch, listener)[0]
-    return replace(again, phases=whole.phases, fit=whole.fit, timing=whole.timing)
-
-
-def _steps(
-    launcher: Launcher,
-    workload: Workload,
-    target: str,
-    options: Options,
-    scratch: str,
-    listener: Listener,
-) -> tuple[Result, Counted | None]:
     empty = blank(launcher, workload, target)
-
-    def count(worker: Worker) -> tuple[Counted, Result]:
-        request = Count(workload, target, scratch, options.trace)
-        counted = worker.call(request, workload.timeout, listener.echo)
-        result = replace(counted.result, at=empty.at, origin=empty.origin)
-        if workload.script and workload.device == "xla":
-            result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
-        if workload.script:
-            result = _with_later_loops(result, worker, workload)
-        # Noting its reads slows a process down.
-        if workload.timing and options.timing and not (workload.script or listener.reads):
-            listener.doing("timing")  # The same process has the step's graphs compiled already.
-            first = _sample(worker, workload, launcher.code, options)
-            result = replace(result, timing=timing_of([first]))
-        return counted, result
-
-    listener.doing("counting")
     try:
         if not (is_host(target) or workload.chip):
             launcher.platform(workload.device, workload.env)
-        counted, result = launcher.run(workload, count, reads=listener.reads)
+        result, trace = _Starts(launcher, target, options, scratch, listener).record(workload)
+    except _Ended as ended:
+        seen = results.so_far(ended.so_far, ended.trace, workload)
+        empty = replace(empty, warmup=seen.warmup, steady=seen.steady, sites=seen.sites)
+        return replace(empty, error=_explained(ended.failure, workload))
     except WorkerError as error:
-        if error.failure.kind == "chip-full":
-            workload = replace(workload, unlimited_memory=True)
-            return _steps(launcher, workload, target, options, scratch, listener)
-        if seen := error.so_far:
-            empty = replace(empty, warmup=seen.warmup, steady=seen.steady, sites=seen.sites)
-        return replace(empty, error=_explained(error.failure, workload)), None
-    listener.modules, listener.installed = counted.modules, counted.installed
-    if listener.reads:
-        listener.reads.add(
-            str(launcher.checkout.root / each)
-            for each in counted.modules
-            if not launcher.checkout.other
-        )
-        listener.reads.add_libraries(counted.installed.values())
-    launcher.ahead[workload.name, workload.device] = tuple(
-        f"import {module}" for module in counted.ahead
-    )
-    if not options.trace:
-        every = [name for names in counted.traceable for name in names]
-        result = _untraced(result, every, "--no-trace was given")
-        return replace(result, skipped=(*result.skipped, _TRACE)), counted
-    lines, timeout = counted.lines, TRACE_SLOWDOWN * workload.timeout
-    for number, figures in enumerate(counted.traceable):
-        listener.doing(f"tracing, pass {number + 1} of {len(counted.traceable)}")
-        request = Trace(workload, counted.hints, scratch, number, lines)
+        return replace(empty, error=error.failure)
+    result = replace(result, at=empty.at, origin=empty.origin)
+    if workload.script and workload.device == "xla":
+        result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
+    listener.recorded = result, trace
+    return results.analysed(result, trace, workload)
+
+
+@dataclass
+class _Ended(Exception):
+    """A start that failed, with what it had seen by then."""
+
+    failure: Failure
+    so_far: Result
+    trace: Trace
+
+
+@dataclass
+class _Starts:
+    launcher: Launcher
+    target: str
+    options: Options
+    scratch: str
+    listener: Listener
+
+    def record(self, workload: Workload) -> tuple[Result, Trace]:
+        """Steady steps that turn out to hold a phase are narrowed to a run without one."""
+        searches = bool(self.options.trace and workload.phase_budget) and not workload.pytest
+        # The search runs the code that saves, so all of its writes must be private.
+        in_place = searches and workload.is_sandboxed and not workload.writes
         try:
-            traced = launcher.run(workload, partial(Worker.call, request=request, timeout=timeout))
-            result, lines = combined(result, traced.result), traced.lines
-        except WorkerError as error:
-            if listener.echo:
-                listener.echo(error.failure.detail)
-            reason = f"under tracing, the workload {error.failure.message}"
-            result = _untraced(result, figures, reason)
-    return result, counted
+            first, trace = self._steps(workload, in_place)
+        except _Ended as ended:
+            if ended.failure.kind != "chip-full":
+                raise
+            return self.record(replace(workload, unlimited_memory=True))
+        result, busy = first.result, first.busy_steps
+        if not searches:
+            lost = {SEARCH: TRACE} if workload.phase_budget and not workload.pytest else {}
+            return replace(result, unmeasured=result.unmeasured | lost), trace
+        if result.phases is None:
+            result, busy = self._search(workload, first)
+        ordinary = with_ordinary_steps(workload, busy)
+        steady = range(ordinary.watched_warmup, ordinary.watched_warmup + ordinary.steps)
+        if ordinary == workload:
+            return result, trace
+        if workload.device not in TPU_DEVICES and steady.stop <= trace.steady.stop:
+            return narrowed(result, steady), replace(trace, steady=steady)
+        again, own = self._steps(ordinary, in_place=False)
+        return replace(
+            again.result, phases=results.with_phases(result, trace, workload).phases
+        ), own
+
+    def _steps(self, workload: Workload, in_place: bool) -> tuple[Recording, Trace]:
+        """With `in_place`, the pass that traces also searches for phases."""
+        search: Literal["no", "if-clean"] = "if-clean" if in_place else "no"
+        traced_failure = None
+        if self.options.trace and workload.device not in TPU_DEVICES:
+            try:
+                return self._first(workload, Pass.TRACE, search)
+            except _Ended as ended:
+                # Tracing in Python may be the cause, and any tracing takes time.
+                causes = ("timed-out",) if workload.chip else ("timed-out", "raised", "crashed")
+                if ended.failure.kind not in causes:
+                    raise
+                traced_failure = ended
+        try:
+            first, trace = self._first(workload, Pass.COUNT, "no")
+        except _Ended as ended:
+            raise (
+                traced_failure if traced_failure and traced_failure.trace.steady else ended
+            ) from None
+        result, busy = first.result, first.busy_steps
+        for purpose, figures in first.to_follow:
+            if not self.options.trace:
+                result = _untraced(result, figures, "--no-trace was given")
+                result = replace(result, skipped=(TRACE,))
+                continue
+            self.listener.doing("tracing")
+            try:
+                own = search if purpose is Pass.TRACE else "no"
+                later, whole = self._start(workload, purpose, first.hints, own)
+            except _Ended as ended:
+                if self.listener.echo:
+                    self.listener.echo(ended.failure.detail)
+                reason = f"under tracing, the workload {ended.failure.message}"
+                result = _untraced(result, figures, reason)
+            else:
+                whole.lines.include(trace.lines)
+                trace, busy = (
+                    replace(whole, sources=trace.sources | whole.sources),
+                    later.busy_steps,
+                )
+                result = replace(combined(result, later.result), phases=later.result.phases)
+        return replace(first, result=result, busy_steps=busy), trace
+
+    def _first(
+        self, workload: Workload, purpose: Pass, search: Literal["no", "if-clean"]
+    ) -> tuple[Recording, Trace]:
+        listener, checkout = self.listener, self.launcher.checkout
+        listener.doing("tracing" if purpose is Pass.TRACE else "counting")
+        first, trace = self._start(workload, purpose, Hints(), search)
+        listener.modules, listener.installed = first.modules, first.installed
+        if listener.reads:
+            listener.reads.add(str(checkout.root / e) for e in first.modules if not checkout.other)
+            listener.reads.add_libraries(first.installed.values())
+        imports = tuple(f"import {module}" for module in first.ahead)
+        self.launcher.ahead[workload.name, workload.device] = imports
+        return first, trace
+
+    def _search(self, workload: Workload, first: Recording) -> tuple[Result, tuple[int, ...]]:
+        """In a start of its own. Also returns the steps in which a phase falls."""
+        result = first.result
+        if not first.may_have_phases:
+            return replace(result, phases=Phases()), ()
+        self.listener.doing("looking for periodic work")
+        own = replace(workload, writes=(), steps=min(workload.steps, SEARCH_STEPS))
+        try:
+            found, trace = self._start(own, Pass.TRACE, first.hints, "always")
+        except _Ended as ended:
+            failure = ended.failure
+            reason = f"as it ran on, the workload {failure.message}. {failure.advice}".rstrip(". ")
+            # This machine cannot keep its writes private, or hold its checkpoint.
+            is_refused = failure.kind in ("permission-denied", "unprotected", "host-full")
+            # Only this pass runs such a function in the sandbox.
+            is_refused |= bool(failure.subject) and not workload.is_sandboxed
+            unavailable, unmeasured = {SEARCH: reason}, {SEARCH: SEARCH}
+            lost = Result("", "", unavailable=unavailable, unmeasured=unmeasured)
+            return combined(result, replace(lost, skipped=(SEARCH,) * is_refused)), ()
+        whole = results.analysed(found.result, trace, own)
+        fit = max(filter(None, (whole.fit, result.fit)), key=lambda e: e.needed, default=None)
+        return replace(result, phases=whole.phases or Phases(), fit=fit), found.busy_steps
+
+    def _start(
+        self,
+        workload: Workload,
+        purpose: Pass,
+        hints: Hints,
+        search: Literal["no", "if-clean", "always"],
+    ) -> tuple[Recording, Trace]:
+        """A script runs no further than it must if it really writes, or holds a chip."""
+        may_run_on = not (hints.counted or workload.writes) and runs_on_the_cpu(self.target)
+        timeout = workload.timeout * (TRACE_SLOWDOWN if hints.counted else 1)
+        echo, reads = (None, None) if hints.counted else (self.listener.echo, self.listener.reads)
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:
+            ahead = LOOK_AHEAD_SECONDS * may_run_on
+            request = Record(workload, self.target, folder, purpose, hints, search, ahead)
+
+            def call(worker: Worker) -> Recording:
+                try:
+                    return worker.call(request, timeout, echo)
+                except WorkerError as error:
+                    seen: Recording | None = error.so_far
+                    if seen and seen.is_counted and (search != "always" or seen.result.phases):
+                        return seen
+                    raise
+
+            try:
+                found = self.launcher.run(workload, call, reads=reads, private=search == "always")
+            except WorkerError as error:
+                so_far = error.so_far.result if error.so_far else Result("", "")
+                raise _Ended(error.failure, so_far, _read(folder)) from None
+            return found, _read(folder)
 
 
-def _with_later_loops(result: Result, worker: Worker, workload: Workload) -> Result:
-    """A script runs no further than it must if it really writes, or holds a chip."""
-    may_run_on = not workload.writes and runs_on_the_cpu(result.target)
+def _read(folder: str) -> Trace:
     try:
-        found = worker.call(LookAhead(LOOK_AHEAD_SECONDS * may_run_on), LOOK_AHEAD_TIMEOUT)
-    except WorkerError:
-        return result
-    return replace(result, notes=(*(n for n in result.notes if n.rule != "loop"), *found))
+        with Path(folder, TRACE_FILE).open("rb") as file:
+            return files.read(file)
+    except (OSError, ValueError):
+        return Trace("")
 
 
 def _explained(failure: Failure, workload: Workload) -> Failure:
@@ -160,39 +254,6 @@ def _explained(failure: Failure, workload: Workload) -> Failure:
 def _untraced(result: Result, figures: Sequence[str], reason: str) -> Result:
     return replace(
         result,
-        unavailable=result.unavailable | {_TRACE: reason},
-        unmeasured=result.unmeasured | dict.fromkeys(figures, _TRACE),
-    )
-
-
-def one_round(launcher: Launcher, workload: Workload, options: Options) -> Round:
-    return launcher.run(
-        workload, lambda worker: _sample(worker, workload, launcher.code, options), timed=True
-    )
-
-
-def _sample(worker: Worker, workload: Workload, code: str, options: Options) -> Round:
-    request = Sample(workload, code, min(ROUND_SECONDS, options.budget), options.budget)
-    try:
-        return worker.call(request, workload.timeout + options.budget)
-    except WorkerError as error:
-        raise WorkerError(while_timing(error.failure)) from None
-
-
-def with_another_round(
-    launcher: Launcher, workload: Workload, result: Result, options: Options
-) -> Result:
-    try:
-        new = one_round(launcher, workload, options)
-    except WorkerError as error:
-        return replace(result, error=error.failure)
-    return replace(
-        result, timing=timing_of([*(result.timing.rounds if result.timing else ()), new])
-    )
-
-
-def while_timing(failure: Failure) -> Failure:
-    advice = "Timing calls the step many times. If it cannot repeat, set timing=False."
-    return replace(
-        failure, message=f"{failure.message} (while timing)", advice=failure.advice or advice
+        unavailable=result.unavailable | {TRACE: reason},
+        unmeasured=result.unmeasured | dict.fromkeys(figures, TRACE),
     )

@@ -20,7 +20,7 @@ import msgspec
 
 from torchgate.measure.workers import host_memory
 from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
-from torchgate.model.snapshot import Failure, FailureKind, Result
+from torchgate.model.snapshot import Failure, FailureKind
 from torchgate.model.units import amount
 from torchgate.sandbox.refusals import Refusal, Refusals, user_frames
 from torchgate.sandbox.supervisor import Supervisor
@@ -54,7 +54,7 @@ def pause(seconds: float) -> None:
 
 
 class WorkerError(Exception):
-    def __init__(self, failure: Failure, so_far: Result | None = None) -> None:
+    def __init__(self, failure: Failure, so_far: Any = None) -> None:
         super().__init__(failure.message)
         self.so_far = so_far
         if failure.kind != "tpu-stayed-busy" and _BUSY.search(failure.message + failure.detail):
@@ -77,8 +77,8 @@ class Worker:
         self._end = end
         self.status: int | None = None
         self.busy = False
-        # What it had counted when it last finished a step.
-        self.so_far: Result | None = None
+        # The latest progress of the request that it is answering, which has the reply's type.
+        self.so_far: Any = None
         self.lock = threading.RLock()
         self.children: set[int] = set()
         # Whether it may hold a TPU's chips, which a killed process releases late.
@@ -143,11 +143,11 @@ class Worker:
         """`echo` gets the start of whatever the worker printed meanwhile."""
         if self.status is not None:
             raise WorkerError(Failure("its parent process had ended"))
-        self.busy = True
+        self.busy, self.so_far = True, None
         try:
             with suppress(OSError):  # The wait finds out why.
                 self.channel.ask(request, pass_on)
-            reply = self._wait(timeout)
+            reply = self._wait(timeout, request.reply_type())
         finally:
             shown, self.shown, printed, self.printed = self.shown, bytearray(), self.printed, 0
             if echo and shown:
@@ -201,7 +201,7 @@ class Worker:
                 self.children.discard(pid)
         return -signal.SIGKILL
 
-    def _wait(self, timeout: float) -> dict[str, Any]:
+    def _wait(self, timeout: float, kind: Any) -> dict[str, Any]:
         deadline = time.monotonic() + timeout
         poll = select.poll()
         poll.register(self.channel.connection, select.POLLIN)
@@ -225,7 +225,9 @@ class Worker:
                     raise self._ended() from None
                 if "progress" not in answer:
                     return answer
-                self.so_far = msgspec.convert(answer["progress"], Result)
+                self.so_far = msgspec.convert(answer["progress"], kind)
+                if answer["seconds"]:
+                    deadline = time.monotonic() + (timeout := answer["seconds"])
         self._close_with_traceback()
         raise self._failure(
             "timed-out", f"timed out after {timeout:g} s", "If it is only slow, raise its timeout."

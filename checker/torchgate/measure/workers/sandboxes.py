@@ -31,6 +31,7 @@ from torchgate.sandbox.link_tree import LinkTree
 from torchgate.sandbox.network import Network, peers_of_runtime
 from torchgate.sandbox.supervisor import Handler, Supervisor
 from torchgate.virtual.building import cache_folder, prune
+from torchgate.virtual.cuda.records import GRAPHS_VARIABLE
 
 _NO_SECCOMP = "does not let torchgate review system calls (seccomp's notifications, Linux 5.9)"
 
@@ -110,7 +111,9 @@ class Sandboxes:
         with self.lock:
             if key not in self.caches:
                 prune(self.own / "triton")
+                prune(self.own / "inductor")
                 self.caches[key] = libraries.caches(self.own, self.scratch, environ)
+                self.caches[key][GRAPHS_VARIABLE] = str(self.own / "inductor")
             variables = self.caches[key] | (variables_for(workload) if workload.script else {})
             if offline:
                 variables |= {k: v for k, v in libraries.OFFLINE.items() if k not in workload.env}

@@ -116,7 +116,7 @@ def _build(found: _Installation, environ: Mapping[str, str], folder: Path) -> No
             Path(work, f"cuda_{name}.h").touch()
         flags = ["-fPIC", "-w", f"-I{work}", f"-I{NATIVE}", *(f"-I{e}" for e in found.includes)]
         torch = [f"-I{found.torch / 'include'}", "-std=c++20"]
-        hooks = pool.submit(run, [*cxx, *flags, *torch, "-O1", "-c", NATIVE / "ops.cc"])
+        hooks = pool.submit(run, [*cxx, *flags, *torch, "-O2", "-c", NATIVE / "ops.cc"])
         exported = run(["nm", "--dynamic", "--defined-only", *found.libraries])
         driver = next(each / "cuda.h" for each in found.includes if (each / "cuda.h").exists())
         declared = re.findall(r"\b(cu[A-Z]\w+)(?:\(|\)?$)", driver.read_text("latin-1"), re.M)

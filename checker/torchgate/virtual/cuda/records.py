@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import struct
-from enum import IntEnum, auto
+from enum import IntEnum, IntFlag, auto
 
 # A storage keeps its values if it has at most so many elements.
 MAX_FLOATS = 1 << 16
@@ -11,11 +10,30 @@ MAX_WHOLE_NUMBERS = 1 << 20
 # The variable that names the folder of the built libraries, and the one that describes the chip.
 FOLDER_VARIABLE = "TORCHGATE_GPU_LIBRARIES"
 CHIP_VARIABLE = "TORCHGATE_GPU"
+# The one that names the folder in which Inductor's graphs are kept between runs.
+GRAPHS_VARIABLE = "TORCHGATE_GPU_GRAPHS"
 DRIVER = "libcuda.so.1"
 HOOKS = "libtorchgate_ops.so"
-# Kind, the graph that captured it or 0, stream, size, detail, and the names of its call and its op.
-RECORD = struct.Struct("IIQQQQQ")
-Record = tuple[int, int, int, int, int, int, int]
+# A storage's age is not told apart beyond so many ops.
+MAX_AGE = 8
+# The place of a thread's ops while it waits for a DataLoader's workers. Place 0 has no stack.
+WAITING_FOR_BATCH = 1
+
+
+class Row(IntEnum):
+    """The first number of a row of the trace. The second is a place.
+
+    A call of CUDA is its kind, graph, stream, size, detail, the address of its name, and a count.
+    """
+
+    # Then its call, whether it is a backward op, in another thread and with gradients on, its
+    # recipe, its graph and its number of inputs. Then for each input the address of its origin's
+    # name, its origin's place and its age. Then its calls of CUDA.
+    OP_ROW = auto()
+    # Then the bytes that a Triton kernel was given, and the calls of CUDA.
+    DIRECT_ROW = auto()
+    # Then the change in bytes, and whether those are reserved.
+    MEMORY_ROW = auto()
 
 
 class Kind(IntEnum):
@@ -30,7 +48,7 @@ class Kind(IntEnum):
     DOWNLOAD = auto()
     COPY = auto()
     FILL = auto()
-    # The host waits. Their detail is the event, if there is one.
+    # A wait's detail says how many events ago its event was recorded, from 1. A sync is the host's.
     SYNC = auto()
     EVENT = auto()
     WAIT = auto()
@@ -39,14 +57,13 @@ class Kind(IntEnum):
     # Their detail is the graph.
     CAPTURE = auto()
     REPLAY = auto()
-    # torch's allocator asks the driver. Their detail is what it then holds in all.
+    # torch's allocator asks the driver, or gives back to it.
     RESERVE = auto()
     RELEASE = auto()
-    # A storage asks torch's allocator. Their detail is the address. An allocation has a call if
-    # the log is read at once, so that it gets its own line.
+    # A storage asks torch's allocator. Their detail is the address.
     ALLOCATE = auto()
     FREE = auto()
-    # The error reached the program.
+    # Those from here on are not in the trace. This error reached the program.
     OUT_OF_MEMORY = auto()
     # This machine gave no address space.
     NO_ADDRESSES = auto()
@@ -74,11 +91,24 @@ class Caller(IntEnum):
     OP_WITH_KERNELS = auto()
 
 
+class Code(IntFlag):
+    """What a Python function is to the count of calls."""
+
+    USERS_CODE = auto()
+    # A call of it does not count. Nor do the calls under it, unless they go through PASSING_CODE.
+    OBSERVERS_CODE = auto()
+    PASSING_CODE = auto()
+    # Nothing that it calls counts, unless that is the user's.
+    VARYING_CODE = auto()
+    REGISTERING_CODE = auto()
+
+
 def header() -> str:
-    groups = {"kind": Kind, "contents": Contents, "caller": Caller}
+    groups = {"kind": Kind, "contents": Contents, "caller": Caller, "row": Row, "code": Code}
     lines = [
         f"enum {name} {{ {', '.join(f'{each.name} = {each.value}' for each in group)} }};"
         for name, group in groups.items()
     ]
-    limits = f"enum {{ MAX_FLOATS = {MAX_FLOATS}, MAX_WHOLE_NUMBERS = {MAX_WHOLE_NUMBERS} }};"
-    return "\n".join([*lines, limits, ""])
+    limits = "MAX_FLOATS", "MAX_WHOLE_NUMBERS", "MAX_AGE", "WAITING_FOR_BATCH"
+    constants = (f"enum {{ {name} = {globals()[name]} }};" for name in limits)
+    return "\n".join([*lines, *constants, ""])

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import torch
 
+from torchgate.model.messages import Pass
 from torchgate.worker.backends.eager import Eager
 from torchgate.worker.errors import VIRTUAL_ADVICE, UserError
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.transfers import SyncsAndCopies
-from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.probe import Probe
 
 
 class Accelerator(Eager):

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from torchgate.model.messages import Hints
+from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import target_of
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
-from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.common.dispatch import follow_threads
+from torchgate.worker.probes.probe import Probe
 
 
 class Backend:
@@ -70,21 +71,20 @@ class Backend:
         """A value that changes whenever work becomes pending."""
         return None
 
-    def take_op_count(self) -> int:
-        """Since the step began or this was last called, where ops are counted without tracing."""
-        return 0
-
     def verify(self) -> None:
         """Raise if what has been measured cannot be trusted."""
 
     def prepare_timing(self) -> None:
         pass
 
-    def prepare_tracing(self, scratch: str) -> None:
-        """Before the workload's file is imported, which may start the runtime."""
+    def prepare(self, purpose: Pass, scratch: str) -> None:
+        """Before the workload's file is imported, which may start the runtime or threads."""
+        if purpose is Pass.TRACE:
+            follow_threads()
 
     def trace_passes(self, hints: Hints) -> Sequence[Pass]:
-        return [Pass.OPS]
+        """Those that follow a pass which has only counted."""
+        return [Pass.TRACE]
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         """Each comes after those that it needs."""

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import torch
 
+from torchgate.model.messages import Pass
 from torchgate.worker.backends.eager import Eager
 from torchgate.worker.probes.eager.host_reads import HostReads
 from torchgate.worker.probes.eager.host_syncs import HostSyncs
 from torchgate.worker.probes.eager.host_tensors import HostTensors, RecordedHostTensors
-from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.probe import Probe
 
 
 class Cpu(Eager):

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from torchgate.model.messages import Hints
+from torchgate.model.messages import Hints, Pass
 from torchgate.worker.backends.accelerator import Accelerator
+from torchgate.worker.backends.eager import Probes
 from torchgate.worker.probes.eager.tpu_compiles import TpuCompiles
-from torchgate.worker.probes.probe import Pass, Probe
 from torchgate.worker.probes.xla.recompiles import Recompiles
 
 
 class TorchTpu(Accelerator):
-    def runs_inductor(self, hints: Hints) -> bool:
-        return False
+    def counting_probes(self) -> Probes:
+        return [*super().counting_probes(), TpuCompiles]
 
-    def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
-        return [*super().probes(purpose, hints), Recompiles if purpose is Pass.OPS else TpuCompiles]
+    def probes(self, purpose: Pass, hints: Hints) -> Probes:
+        own = {Pass.TRACE: [Recompiles], Pass.COUNT: []}.get(purpose, [TpuCompiles])
+        return [*super().probes(purpose, hints), *own]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from torchgate.model.messages import Hints
+from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
-from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
 from torchgate.worker.probes.tpu.lines import ProgramLines
-from torchgate.worker.probes.tpu.step_time import StepTime
+from torchgate.worker.probes.tpu.step_time import PhaseTime, StepTime
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts
 from torchgate.worker.probes.xla.graphs import dump_folder
 from torchgate.worker.simulate import virtual
@@ -27,7 +27,7 @@ class VirtualTpu(Xla):
     def identity(self) -> tuple[str, int]:
         return virtual.chip().label, self.runtime.global_runtime_device_count()
 
-    def prepare_tracing(self, scratch: str) -> None:
+    def dump_graphs(self, scratch: str) -> None:
         dump_folder(scratch)
         # Not through os.environ, where it would count as a switch that the user turned on.
         os.putenv("XLA_HLO_DEBUG", "1")
@@ -36,6 +36,4 @@ class VirtualTpu(Xla):
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
         if purpose is Pass.COUNT:
             return [*shared, Executions, ProgramCosts, Aliases, StepTime]
-        if purpose is Pass.PHASE:
-            return [*shared, Executions, StepTime]
-        return [*shared, Executions, ProgramLines] if purpose is Pass.OPS else shared
+        return [*shared, Executions, ProgramLines, PhaseTime] if purpose is Pass.TRACE else shared

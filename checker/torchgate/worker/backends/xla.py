@@ -12,36 +12,31 @@ from typing import Any
 
 import torch
 
-from torchgate.analysis.flops import TRACED_FLOPS
-from torchgate.analysis.op_counts import TRACED_OPS
-from torchgate.model.messages import Hints
+from torchgate.model.messages import Hints, Pass
 from torchgate.trace import op_names
 from torchgate.virtual.xla import settings
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
 from torchgate.worker.probes.common.compile_calls import CompileCalls
-from torchgate.worker.probes.common.constants import Constants
-from torchgate.worker.probes.common.conversions import Conversions
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
 from torchgate.worker.probes.common.dispatch import LazyDispatch
 from torchgate.worker.probes.common.dynamo import DynamoSignals
+from torchgate.worker.probes.common.op_recorder import OpRecorder
 from torchgate.worker.probes.common.origins import LazyOrigins
 from torchgate.worker.probes.common.python_calls import PythonCalls
-from torchgate.worker.probes.common.recorder import Recorder, analysed
-from torchgate.worker.probes.common.related_lines import RelatedLines
+from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.common.slow_warnings import SlowWarnings
-from torchgate.worker.probes.probe import Pass, Probe
+from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.xla.counter_lines import BlockLines, CounterLines, RecordedLines
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts, GraphCosts
 from torchgate.worker.probes.xla.graphs import Graphs, dump_compiled
 from torchgate.worker.probes.xla.recompiles import Recompiles
-from torchgate.worker.probes.xla.xla_counters import CounterSource, LeanCounters, XlaCounters
+from torchgate.worker.probes.xla.xla_counters import LeanCounters, PhaseCounters, XlaCounters
 from torchgate.worker.process import frameworks
 from torchgate.worker.simulate.tpu import host
 from torchgate.worker.torch_api import names, patches, xla_loaders
 
-_WORK = analysed(TRACED_OPS, CompileCalls), analysed(TRACED_FLOPS)
 _INSTALL = "Install a matching pair: pip install torch==2.9.0 torch_xla==2.9.0"
 
 
@@ -121,30 +116,34 @@ class Xla(Backend):
         lowered = (name for name in names.XLA_COUNTER_NAMES() if name.startswith("xla::"))
         return sum(map(names.XLA_COUNTER_VALUE.value, set(lowered) - op_names.XLA_UPLOADING))
 
-    def prepare_tracing(self, scratch: str) -> None:
+    def prepare(self, purpose: Pass, scratch: str) -> None:
+        super().prepare(purpose, scratch)
+        if purpose is not Pass.COUNT:
+            self.dump_graphs(scratch)
+
+    def dump_graphs(self, scratch: str) -> None:
         dump_compiled(scratch)
         patches.XLA_GRAPH_NAME.replace(None, lambda name: None)
 
     def trace_passes(self, hints: Hints) -> Sequence[Pass]:
-        return [Pass.GRAPHS, Pass.OPS] if hints.compiled else [Pass.OPS]
+        return [Pass.GRAPHS, Pass.TRACE] if hints.compiled else [Pass.TRACE]
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
+        if purpose is Pass.COUNT:
+            return [Recorder, XlaCounters, DynamoSignals, PythonCalls]
         if purpose is Pass.GRAPHS:
-            return [Graphs, GraphCosts, CompiledCosts]
-        if purpose is Pass.OPS:
+            return [Recorder, Graphs, GraphCosts, CompiledCosts]
+        if purpose is Pass.TRACE:
             return [
-                Graphs,
+                *(Recorder, Graphs, PhaseCounters),
                 *(() if hints.compiled else (GraphCosts, CompiledCosts)),
-                *((CounterSource, CounterLines) if hints.moved else ()),
-                *(LazyDispatch, LazyOrigins, Recompiles, Recorder, CompileCalls, *_WORK),
-                *(SlowWarnings, DebugSwitches, Conversions, Constants),
-                RelatedLines,
+                *[CounterLines] * bool(hints.moved),
+                *(LazyDispatch, LazyOrigins, Recompiles, OpRecorder, CompileCalls),
+                *(SlowWarnings, DebugSwitches),
             ]
-        if purpose is Pass.PHASE:
-            return [XlaCounters, LazyDispatch, Recorder, *_WORK]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]
-        return [XlaCounters, DynamoSignals, BlockLines if purpose is Pass.EXPECT else PythonCalls]
+        return [XlaCounters, DynamoSignals, BlockLines]
 
     @classmethod
     def cannot_open(cls, device: str, cause: str) -> UserError:

@@ -10,7 +10,7 @@ from types import TracebackType
 from torchgate.model.counts import FALLBACK_OPS
 from torchgate.model.expectation import Expectation, several
 from torchgate.model.fields import Number
-from torchgate.model.messages import Hints
+from torchgate.model.messages import Hints, Pass
 from torchgate.model.names import HOST_READ_OP, matches_glob, spellings
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import raw_counters
@@ -20,7 +20,6 @@ from torchgate.worker import backends
 from torchgate.worker.lines import frames
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.probes.common.dynamo import DynamoSignals
-from torchgate.worker.probes.probe import Pass
 from torchgate.worker.probes.xla.xla_counters import LAUNCHES, XlaCounters
 
 Patterns = str | Iterable[str]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from torchgate.model.messages import Load, Loaded, OpenDevice, Preload, PreloadLibraries
 from torchgate.worker.entry import registry
-from torchgate.worker.lines import executed, frames
+from torchgate.worker.lines import executed, frames, live_tensors
 from torchgate.worker.passes.seeding import seed
 from torchgate.worker.process import checkout, environment, frameworks, spawned
 from torchgate.worker.torch_api import names
@@ -96,7 +96,7 @@ def load(request: Load) -> Loaded:
     definitions = definitions_in(request.file)
     checkout.verify()
     environment.packages()  # Cached for the forks.
-    gc.freeze()
+    live_tensors.freeze()
     workloads = tuple(replace(each.workload, file=request.file) for each in definitions)
     return Loaded(workloads, _can_fork(threads))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from urllib.parse import quote
 
+from torchgate.model.messages import Pass
 from torchgate.model.samples import timing_of
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Failure, Result, Round, Snapshot
 from torchgate.model.workload import check_count, check_name
@@ -25,7 +26,6 @@ from torchgate.worker.passes import timing
 from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.downsampling import EvenSample
 from torchgate.worker.passes.observer import Observer
-from torchgate.worker.probes.probe import Pass
 from torchgate.worker.probes.xla.counter_lines import CounterLines
 from torchgate.worker.process import environment
 

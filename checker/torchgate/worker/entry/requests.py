@@ -8,29 +8,25 @@ from functools import partial
 from torchgate.model import messages
 from torchgate.model.snapshot import Round
 from torchgate.model.workload import Workload
+from torchgate.worker.backends import backend_of
 from torchgate.worker.entry import loading
-from torchgate.worker.entry.scripts import look_ahead, runner
+from torchgate.worker.entry.scripts import runner
+from torchgate.worker.entry.scripts.loops import Loops
 from torchgate.worker.errors import UserError
-from torchgate.worker.passes import counting, instructions, timing
-from torchgate.worker.passes.phases import search
+from torchgate.worker.passes import instructions, recording, timing
 from torchgate.worker.passes.seeding import seed
 from torchgate.worker.passes.stepping import Runner
 from torchgate.worker.process.channel import Channel
 
 
-def count(request: messages.Count, channel: Channel) -> object:
-    run = _find(request.workload)
-    if request.workload.script:
-        return look_ahead.count(request, channel)
-    return counting.count(request, run, channel.report_progress)[0]
-
-
-def trace(request: messages.Trace) -> messages.Traced:
-    return counting.trace(request, partial(_find, request.workload))
-
-
-def search_phases(request: messages.SearchPhases) -> messages.Searched:
-    return search.search(request, partial(_find, request.workload))
+def record(request: messages.Record, channel: Channel) -> messages.Recording:
+    workload = request.workload
+    backend = backend_of(workload)
+    backend.prepare(request.purpose, request.folder)
+    run, loops = _find(workload), None
+    if workload.script:
+        run = partial(runner.run, workload, loops=(loops := Loops()))
+    return recording.record(request, backend, run, channel.report_progress, loops)
 
 
 def sample(request: messages.Sample) -> Round:

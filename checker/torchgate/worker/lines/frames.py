@@ -6,21 +6,19 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import FrameType
 
 from torchgate.model.paths import inside
 from torchgate.model.snapshot import Location
-from torchgate.model.units import amount
-from torchgate.trace.stacks import Frame, Stack
+from torchgate.trace import stacks
+from torchgate.trace.stacks import MAX_DEPTH, OPTIMIZER, Frame, Stack, detailed
 from torchgate.worker.lines import modules
 from torchgate.worker.torch_api.names import MODULE_CALL, OPTIMIZER_STEP
 
 OWN = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
-MAX_DEPTH = 8
 MAX_SOURCE = 200
 IN_LIBRARY = "in the library at"
 _FRAMEWORKS = {"torch", "torch_xla", "torch_tpu", "functorch", "_pytest", "pluggy"}
@@ -38,19 +36,6 @@ _root = ""
 _tops: tuple[str, ...] = ()
 # A repository, and the private copy of it in which this process runs.
 _original = _copy = ""
-
-
-class Detailed(tuple[Frame, ...]):
-    """A stack that also knows the library's line and the module under the user's own line.
-
-    Equal ones are one object, which keeps them fast as keys.
-    """
-
-    library: Frame | None
-    module: str
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-    __ne__ = object.__ne__
 
 
 def set_project(root: str, *folders: str) -> None:
@@ -118,19 +103,6 @@ def library_path(file: str) -> str:
     return "" if is_hidden else path
 
 
-@cache
-def detailed(own: Stack, library: Frame | None, module: str) -> Stack:
-    if not (library or module):
-        return own
-    stack = Detailed(own)
-    stack.library, stack.module = library, module
-    return stack
-
-
-def details(stack: Stack) -> tuple[Frame | None, str]:
-    return (stack.library, stack.module) if isinstance(stack, Detailed) else (None, "")
-
-
 def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
     found: list[Frame] = []
     library = None
@@ -156,7 +128,7 @@ def user_stack(frame: FrameType | None, until: str = "") -> Stack:
             elif role is _MODULE_CALL:
                 calls.append(frame)
             elif role is _OPTIMIZER_STEP and not in_closure:
-                module = modules.OPTIMIZER
+                module = OPTIMIZER
             elif role is _LIBRARY and not (found or library):
                 library = code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
         frame = frame.f_back
@@ -203,19 +175,9 @@ def library_location(frame: Frame) -> Location:
     )
 
 
+def locate(frame: Frame) -> Location:
+    return library_location(frame) if library_path(frame[0]) else location(frame)
+
+
 def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
-    """So many of the user's lines, and then the library's."""
-    unique = list({frame[:2]: frame for frame in stack}.values())[:most]
-    own = (location(frame, "called from" if n else "") for n, frame in enumerate(unique))
-    return (*own, *map(library_location, filter(None, details(stack)[:1])))
-
-
-def largest(held: Mapping[Stack, int], most: int = 5) -> tuple[Location, ...]:
-    """The lines that hold the most bytes."""
-    by_line: Counter[Frame] = Counter()
-    for stack, size in held.items():
-        by_line.update(dict.fromkeys(stack[:1], size))
-    return tuple(
-        location(frame, f"{amount(size, 'bytes')} allocated at")
-        for frame, size in (+by_line).most_common(most)
-    )
+    return stacks.locations(stack, most, locate)

@@ -9,7 +9,6 @@ from typing import Any
 
 from torchgate.worker.torch_api.names import CHILD_MODULES, WRAPPED_MODULE
 
-OPTIMIZER = "the optimizer"
 # How Dynamo reaches the outermost module, as in L['args'][0] or G['model'].
 _TRACED_ROOT = re.compile(r"^[LG]\['\w+'\](\[\d+\])?")
 

@@ -6,8 +6,8 @@ from types import FrameType
 
 import torch
 
-from torchgate.trace.stacks import Stack
-from torchgate.worker.lines import frames, modules
+from torchgate.trace.stacks import MAX_DEPTH, OPTIMIZER, Stack, detailed, details
+from torchgate.worker.lines import frames
 from torchgate.worker.torch_api.names import RUN_BACKWARD
 
 # By the user's lines of a forward op: the modules that they have run in.
@@ -17,17 +17,17 @@ Modules = dict[Stack, set[str]]
 def stack_of(frame: FrameType, forward: Stack, seen: Modules) -> Stack | None:
     """None for an ordinary backward op. `forward` is the stack of the running node's forward op."""
     inner = frames.user_stack(frame, until=RUN_BACKWARD.name)
-    in_module = frames.details(inner)[1] not in ("", modules.OPTIMIZER)
+    in_module = details(inner)[1] not in ("", OPTIMIZER)
     if not (in_module or (inner and torch.is_grad_enabled())):
         return None
     file, lines = _outermost_function(frame)
     depths = (n + 1 for n, each in enumerate(forward) if each[0] == file and each[1] in lines)
     callers = forward[max(depths, default=0) :]
-    own, (library, module) = (*inner, *callers)[: frames.MAX_DEPTH], frames.details(inner)
+    own, (library, module) = (*inner, *callers)[:MAX_DEPTH], details(inner)
     # A method that is recomputed has no module's call above it.
-    near = frames.details(forward)[1]
+    near = details(forward)[1]
     around = (each for each in seen.get(own, ()) if _path(near).startswith(_path(each)))
-    return frames.detailed(own, library, module or max(around, key=_path, default=""))
+    return detailed(own, library, module or max(around, key=_path, default=""))
 
 
 def _path(label: str) -> str:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import ctypes
+import inspect
 import linecache
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -21,7 +24,18 @@ class Scope:
     """A frame's variables. Up to Python 3.12, each read of `f_locals` undoes earlier writes."""
 
     def __init__(self, frame: FrameType) -> None:
-        self.globals, self.locals = frame.f_globals, frame.f_locals
+        self.frame, self.globals, self.locals = frame, frame.f_globals, frame.f_locals
+
+    def close(self) -> None:
+        """In 3.11 and 3.12 a function's `f_locals` is a copy, which would keep tensors alive.
+
+        It is left alone if the function may have its own use for it, through `locals()`.
+        """
+        code = self.frame.f_code
+        is_copy = code.co_flags & inspect.CO_OPTIMIZED and (3, 11) <= sys.version_info < (3, 13)
+        if is_copy and not {"locals", "vars", "exec"}.intersection(code.co_names):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), 0)
+            self.locals.clear()
 
 
 class Operand:

@@ -7,6 +7,8 @@ import linecache
 from functools import cache
 
 from torchgate.trace.stacks import Frame
+from torchgate.trace.trace import Source
+from torchgate.worker.lines import frames
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 _STORING_METHODS = ("append", "extend", "add", "update", "insert", "setdefault", "put")
@@ -40,8 +42,26 @@ def _statements(file: str) -> list[ast.AST]:
 def _statement_and_scope(frame: Frame) -> tuple[ast.AST, list[ast.stmt]]:
     nodes = _enclosing(*frame[:2])
     scope = next(node for node in reversed(nodes) if isinstance(node, _SCOPES))
+    return nodes[-1], _body(scope)
+
+
+@cache
+def _body(scope: ast.AST) -> list[ast.stmt]:
     body = [node for node in ast.walk(scope) if isinstance(node, ast.stmt) and node is not scope]
-    return nodes[-1], sorted(body, key=lambda node: node.lineno)
+    return sorted(body, key=lambda node: node.lineno)
+
+
+def describe(frame: Frame) -> Source:
+    """With the lines that cost nothing themselves: where its result is kept, and its loop."""
+    if not frames.is_user(frame[0]):
+        return Source(frames.locate(frame), {})
+    related = (
+        ("kept", "kept alive at", stored_at(frame)),
+        ("branch", "under", branch_around(frame)),
+        ("loop", "in the loop at", loop_around(frame)),
+    )
+    found = {how: frames.location(lines[0], note) for how, note, lines in related if lines}
+    return Source(frames.location(frame), found)
 
 
 def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:

@@ -16,12 +16,8 @@ from torchgate.worker.torch_api import compile_caches
 
 @contextmanager
 def of(
-    workload: Workload,
-    timed: bool = False,
-    counts_instructions: bool = False,
-    spare_memory: bool = False,
+    workload: Workload, timed: bool = False, counts_instructions: bool = False
 ) -> Iterator[None]:
-    """With `spare_memory`, a virtual chip gives more than it has, as tracing may need."""
     with ExitStack() as cleanup:
         compile_caches.share_compiler_checks(cleanup, checkout.entered().scratch)
         loggers.keep_offline(cleanup)
@@ -34,9 +30,7 @@ def of(
         if workload.chip and workload.chip.tpu:
             tpu_session.begin(workload, cleanup)
         elif workload.chip:
-            cleanup.enter_context(
-                session.running(workload, workload.unlimited_memory or spare_memory)
-            )
+            cleanup.enter_context(session.running(workload))
         elif workload.ranks and workload.device == "xla":
             xla_replica.set_variables(workload.ranks)
             xla_replica.join(workload.ranks, cleanup)

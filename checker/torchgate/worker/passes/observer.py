@@ -10,17 +10,20 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, TypeVar
 
+from torchgate.analysis.sites import with_sites
 from torchgate.model.counts import IMPLIED, Reading, window
-from torchgate.model.fields import Number
-from torchgate.model.messages import Hints
-from torchgate.model.passes import combined
+from torchgate.model.messages import Hints, Pass
 from torchgate.model.snapshot import Result, Window
-from torchgate.model.units import rounded
+from torchgate.trace.entries import Tally
+from torchgate.trace.lines import LineCosts, Naming
+from torchgate.trace.stacks import Stack
+from torchgate.trace.trace import Source
 from torchgate.worker.backends import Backend
-from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.worker.lines import frames
 from torchgate.worker.passes.downsampling import EvenSample
+from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.events import Event
-from torchgate.worker.probes.probe import P, Pass, Probe, Step
+from torchgate.worker.probes.probe import P, Probe, Step
 from torchgate.worker.torch_api.lookup import Missing
 
 T = TypeVar("T")
@@ -37,7 +40,6 @@ class Observer:
         warmup: int = 0,
         hints: Hints | None = None,
         scratch: str = "",
-        lines: LineCosts | None = None,
         max_readings: int = sys.maxsize,
     ) -> None:
         self.backend = backend
@@ -46,7 +48,7 @@ class Observer:
         self.warmup = warmup
         self.hints = hints or Hints()
         self.scratch = scratch
-        self.lines = lines or LineCosts()
+        self.lines = LineCosts()
         self.step = _OUTSIDE_STEPS
         self.steps = 0
         self.kinds: list[type[Probe]] = []
@@ -100,9 +102,12 @@ class Observer:
     def drop(self, base: type[Probe]) -> None:
         """Go on as if the backend had not listed these probes."""
         for kind in [kind for kind in reversed(self.kinds) if issubclass(kind, base)]:
-            self.kinds.remove(kind)
-            self.running.pop(kind, None)
-            self.cleanups.pop(kind).close()
+            self._drop(kind)
+
+    def _drop(self, kind: type[Probe]) -> None:
+        self.kinds.remove(kind)
+        self.running.pop(kind, None)
+        self.cleanups.pop(kind).close()
 
     def find(self, kind: type[P]) -> P | None:
         return next((each for each in self.running.values() if isinstance(each, kind)), None)
@@ -120,6 +125,14 @@ class Observer:
                 self._fail(type(probe), error)
         return None
 
+    def tally(self, stack: Stack, figure: str, amount: int = 1, text: str = "") -> None:
+        """A program that keeps no trace tallies only its syncs."""
+        if recorder := self.find(Recorder):
+            self.attempt(recorder, recorder.add, Tally(stack, figure, amount, text))
+        else:
+            self.lines.add(stack, figure, amount)
+            self.lines.name(stack, text, Naming.SYNC)
+
     def start(self) -> None:
         self.read()
 
@@ -134,10 +147,10 @@ class Observer:
         self.step = replace(self.step, caller=None)
 
     def before_op(self) -> None:
-        self._each("before_op")
+        self.tell("before_op")
 
     def emit(self, event: Event) -> None:
-        self._each(event.hook, event)
+        self.tell(event.hook, event)
 
     def returned(self) -> None:
         self._each("returned")
@@ -167,7 +180,7 @@ class Observer:
         probes = list(self.running.items())
         wanting = [kind for kind, probe in probes if self.attempt(probe, probe.wants_step)]
         needed = tuple(need for kind in wanting for need in (kind, *kind.needs))
-        self.listening = {kind for kind in self.running if issubclass(kind, needed)}
+        self.listening = {kind for kind in self.running if issubclass(kind, (Recorder, *needed))}
         return bool(wanting)
 
     def read(self) -> None:
@@ -198,38 +211,35 @@ class Observer:
                 self.failures[kind] = f"it gave no {', '.join(sorted(absent))}"
         unmeasured: dict[str, str] = {}
         unavailable: dict[str, str] = {}
-        methods: dict[str, int] = {}
         for kind in self.kinds:
             if cause := self._cause_of_loss(kind):
                 unavailable[cause.name] = self.failures[cause]
                 unmeasured |= dict.fromkeys(kind.figures, cause.name)
             elif own := measured.get(kind):
-                methods |= {name: number for name, number in kind.figures.items() if number > 1}
-                own.cost = _rounded(own.cost)
-                result = combined(result, replace(Result("", ""), **vars(own)))
+                result = own.added_to(result, kind.figures)
+        if self.in_users_program:
+            result = with_sites(result, self.lines, steps, lambda e: Source(frames.locate(e), {}))
         return replace(
             result,
             warmup=self._window(self.early, self.warmup, unmeasured),
             steady=self._window(self.steady, steps, unmeasured),
-            sites=self.lines.sites(steps),
-            modules=self.lines.modules(steps),
             unavailable=unavailable,
             unmeasured=unmeasured,
-            methods=methods,
         )
 
     def so_far(self) -> Result:
-        """The counts of the steps that have ended, with their lines."""
-        steady = max(self.steps - self.warmup, 0)
-        return Result(
-            "",
-            "",
-            warmup=window(self.early.with_last(), self.early.last.fallbacks),
-            steady=window(self.steady.with_last(), self.steady.last.fallbacks)
-            if steady
-            else Window(),
-            sites=self.lines.sites(steady or 1),
+        """The counts of the steps that have ended."""
+        early, steady = (
+            window(each.with_last(), each.last.fallbacks) if each.items else Window()
+            for each in (self.early, self.steady)
         )
+        return Result("", "", warmup=early, steady=steady)
+
+    def end_steps(self) -> None:
+        """Keep only the probes that the search for phases needs."""
+        for kind in [each for each in reversed(self.kinds) if not each.serves_phases]:
+            self._drop(kind)
+        self.tell("end_steps")
 
     def _window(
         self, series: EvenSample[Reading], steps: int, unmeasured: dict[str, str]
@@ -240,6 +250,9 @@ class Observer:
         return replace(found, counts={k: v for k, v in found.counts.items() if k not in unmeasured})
 
     def _each(self, hook: str, *arguments: Any) -> None:
+        self.tell(hook, *arguments, only=self.listening)
+
+    def tell(self, hook: str, *arguments: Any, only: set[type[Probe]] | None = None) -> None:
         if hook not in self.hooks:
             idle, own = getattr(Probe, hook, None), self.running.items()
             self.hooks[hook] = [
@@ -249,7 +262,7 @@ class Observer:
             ]
         for kind, call in self.hooks[hook]:
             try:
-                if kind in self.running and (self.listening is None or kind in self.listening):
+                if kind in self.running and (only is None or kind in only):
                     call(*arguments)
             except Exception as error:
                 self._fail(kind, error)
@@ -265,7 +278,3 @@ class Observer:
         needed = (each for each in self.kinds if issubclass(each, kind.needs))
         causes = filter(None, map(self._cause_of_loss, needed))
         return next(causes, kind if kind in self.failures else None)
-
-
-def _rounded(figures: dict[str, Number]) -> dict[str, Number]:
-    return {name: rounded(name, value) for name, value in figures.items()}

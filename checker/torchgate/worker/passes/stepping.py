@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
+from torchgate.worker.torch_api.patching import calls_the_program
 
 T = TypeVar("T")
 Step = Callable[[], object]
@@ -74,6 +75,7 @@ def follow(plan: Plan[T], step: Step) -> T:
     return progress.outcome
 
 
+@calls_the_program
 def _run(
     step: Step, count: int, sync: Callable[[], None] | None, kept: list[object] | None
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from torchgate.trace import op_names
 from torchgate.trace.stacks import Stack
-from torchgate.virtual.cuda.records import Record
+from torchgate.worker.lines.places import Place
 from torchgate.worker.torch_api import ops
 
 
@@ -19,8 +19,6 @@ class Event:
     hook: ClassVar[str]
     # The user's lines that were running, innermost first.
     stack: Stack
-    # Whether it came from Inductor's code, once Inductor's probe has heard of it.
-    in_generated_code: bool = field(default=False, init=False)
 
 
 @dataclass(slots=True)
@@ -35,12 +33,9 @@ class Op(Event):
     inputs: list[Any]
     outputs: list[Any]
     result: Any
-    # Whether it was called under torch.compile.
-    compiled: bool
-    backward: bool
-    in_other_thread: bool
-    # Whether a backend such as aot_eager is running its graph one op at a time, likewise.
-    in_captured_graph: bool = field(default=False, init=False)
+    place: Place = field(default_factory=Place)
+    backward: bool = False
+    in_other_thread: bool = False
     # The types of its tensors' devices, once a probe has asked.
     devices: set[str] | None = field(default=None, init=False)
 
@@ -70,39 +65,11 @@ class Op(Event):
 
 
 @dataclass(slots=True)
-class SubclassOp(Op):
-    """An op on a subclass such as DTensor. It comes after the plain ops that did its work."""
-
-    hook = "after_subclass_op"
-
-
-@dataclass(slots=True)
 class Batch(Event):
     """A DataLoader's worker has handed these tensors over. No op of this process made them."""
 
     hook = "on_batch"
     tensors: list[Any]
-
-
-@dataclass(slots=True)
-class CudaCalls(Event):
-    """What a virtual GPU has logged since the last such event. A step has too many for one each."""
-
-    hook = "on_cuda_calls"
-    records: list[Record]
-    # The same, by kind.
-    of: dict[int, list[Record]]
-    # The same, with those that a CUDA graph has captured among them.
-    with_captured: list[Record]
-
-
-@dataclass(slots=True)
-class CompiledCall(Event):
-    """A graph of Inductor's is about to run."""
-
-    hook = "before_compiled_call"
-    # For each generated kernel, in order: its bytes and its lines.
-    kernels: tuple[tuple[int, tuple[Stack, ...]], ...]
 
 
 @dataclass(slots=True)

@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from enum import Enum, auto
 from types import FrameType
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from torchgate.analysis.base import Measured
 from torchgate.model.counts import Reading
-from torchgate.model.messages import Hints
-from torchgate.worker.lines.line_costs import LineCosts
+from torchgate.model.messages import Hints, Pass
+from torchgate.trace.lines import LineCosts
+from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.events import Event
 
 P = TypeVar("P", bound="Probe")
 T = TypeVar("T")
-
-
-class Pass(Enum):
-    """Why the steps are being watched."""
-
-    # Only reads what torch counts anyway.
-    COUNT = auto()
-    # Follows the compiled code, with torch.compile on.
-    GRAPHS = auto()
-    # Follows every op, with torch.compile off.
-    OPS = auto()
-    # Follows the ops of one periodic phase, from the middle of a step.
-    PHASE = auto()
-    RECORD = auto()
-    EXPECT = auto()
 
 
 @dataclass(frozen=True)
@@ -57,9 +43,13 @@ class ObserverView(Protocol):
     step: Step
     warmup: int
 
+    purpose: Pass
+
     @property
     def in_users_program(self) -> bool:
-        """Whether torch.compile is on and would trace into a probe's hooks."""
+        """Whether it serves `record` or `expect`, and so keeps no trace."""
+
+    def tally(self, stack: Stack, figure: str, amount: int = 1, text: str = "") -> None: ...
 
     def find(self, kind: type[P]) -> P | None: ...
 
@@ -83,6 +73,8 @@ class Probe:
     needs: ClassVar[tuple[type[Probe], ...]] = ()
     # Whether it is slowing the steps down now, so that their times mean nothing.
     slows_steps = False
+    # Whether the search for phases needs it, after the watched steps are over.
+    serves_phases: ClassVar[bool] = False
 
     def __init__(self, observer: ObserverView, cleanup: ExitStack) -> None:
         self.observer = observer
@@ -123,6 +115,15 @@ class Probe:
     def hint(self, hints: Hints) -> Hints:
         """After counting: add what the tracing passes should know."""
         return hints
+
+    def end_steps(self) -> None:
+        """Its figures have been taken. From now on only phases matter."""
+
+    def begin_phase(self) -> None:
+        pass
+
+    def end_phase(self, cost: Counter[str]) -> None:
+        """Add those of the phase's figures that the trace cannot give."""
 
     def finish(self, steps: int) -> Measured:
         return Measured()

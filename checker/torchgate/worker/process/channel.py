@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchgate.model.messages import Request
-from torchgate.model.snapshot import Failure, Result
+from torchgate.model.snapshot import Failure
 
 _HEADER = 4
 
@@ -39,8 +39,9 @@ class Channel:
         key = "failure" if isinstance(reply, Failure) else "reply"
         self._send(json.dumps({key: reply}, default=vars).encode())
 
-    def report_progress(self, so_far: Result) -> None:
-        self._send(json.dumps({"progress": so_far}, default=vars).encode())
+    def report_progress(self, so_far: object, seconds: float | None = None) -> None:
+        """`so_far` has the reply's type. `seconds` is how much longer the checker should wait."""
+        self._send(json.dumps({"progress": so_far, "seconds": seconds}, default=vars).encode())
 
     def next_answer(self) -> dict[str, Any]:
         return dict(json.loads(self._receive()[0]))

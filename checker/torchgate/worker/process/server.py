@@ -38,14 +38,12 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.PreloadLibraries: ("worker.entry.loading", "preload_libraries"),
     messages.Load: ("worker.entry.loading", "load"),
     messages.OpenDevice: ("worker.entry.loading", "open_device"),
-    messages.Count: ("worker.entry.requests", "count"),
-    messages.Trace: ("worker.entry.requests", "trace"),
-    messages.SearchPhases: ("worker.entry.requests", "search_phases"),
+    messages.Record: ("worker.entry.requests", "record"),
     messages.Sample: ("worker.entry.requests", "sample"),
     messages.Interleave: ("worker.entry.requests", "interleave"),
     messages.CountInstructions: ("worker.entry.requests", "count_instructions"),
 }
-_GIVEN_THE_CHANNEL = messages.Count, messages.Interleave
+_GIVEN_THE_CHANNEL = messages.Record, messages.Interleave
 _NO_GPU = re.compile(
     r"not compiled with CUDA|cuda\.is_available\(\)|torch\._C. has no attribute ._cuda_"
     r"|\bno (supported |NVIDIA |CUDA )*(driver|GPU|CUDA)|have NCCL built in"

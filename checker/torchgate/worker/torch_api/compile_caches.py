@@ -1,11 +1,12 @@
-"""What one run's processes share of compiling. A pass that counts compiles shares no graph."""
+"""What processes share of compiling. Dynamo always traces anew, so its counts do not change."""
 
 from __future__ import annotations
 
 import hashlib
+import importlib
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,18 @@ def share_graphs(workload: Workload, code: str, scratch: str, warm_up: ExitStack
     after_import(
         warm_up, "torch._functorch.config", partial(_open, warm_up, "enable_autograd_cache")
     )
+
+
+@contextmanager
+def keeping_graph(folder: str, tag: str) -> Iterator[None]:
+    """Have Inductor look in `folder` for the graph that it compiles now, or else store it there."""
+    with ExitStack() as cleanup:
+        if versions.CACHE_KEY_TAG.exists():
+            _open(cleanup, "fx_graph_cache", importlib.import_module("torch._inductor.config"))
+            patch = importlib.import_module("torch.compiler.config").patch
+            cleanup.enter_context(patch(cache_key_tag=tag))
+            patches.INDUCTOR_CACHE_FOLDER.replace(cleanup, partial(os.path.join, folder))
+        yield
 
 
 def _set_tag(tag: str, config: Any) -> None:

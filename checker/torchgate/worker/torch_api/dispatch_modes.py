@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any
 
 from torchgate.worker.torch_api import names
-from torchgate.worker.torch_api.patching import hidden_from_dynamo
+from torchgate.worker.torch_api.patching import never_compiled
 
 # Takes the op, the types of its tensors, and its arguments by position and by name.
 Handler = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -31,9 +31,8 @@ class Layer(IntEnum):
     OBSERVER = 2
 
 
-def make(layer: Layer, handler: Handler, beside_compile: bool = False) -> Any:
-    """With `beside_compile`, torch.compile stays on and does not trace the handler."""
-    return _mode_class(layer, beside_compile)(handler)
+def make(layer: Layer, handler: Handler) -> Any:
+    return _mode_class(layer)(handler)
 
 
 @contextmanager
@@ -50,7 +49,7 @@ def in_fake_mode() -> bool:
 
 
 @cache
-def _mode_class(own: Layer, beside_compile: bool) -> type:
+def _mode_class(own: Layer) -> type:
     def dispatch(
         self: Any, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -59,7 +58,7 @@ def _mode_class(own: Layer, beside_compile: bool) -> type:
     class Mode(names.DISPATCH_MODE.get()):  # type: ignore[misc]
         layer = own
         supports_higher_order_operators = own is Layer.OBSERVER
-        __torch_dispatch__ = hidden_from_dynamo(dispatch, beside_compile)
+        __torch_dispatch__ = never_compiled(dispatch)
 
         def __init__(self, handler: Handler) -> None:
             super().__init__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -17,12 +18,16 @@ MODE_COUNT = Name("torch:_C._len_torch_dispatch_stack")
 MODE_FOR_KEY = Name("torch:_C._get_dispatch_mode")
 FAKE_MODE_KEY = Name("torch:_C._TorchDispatchModeKey.FAKE")
 DISPATCH_KEY = Name("torch:_C.DispatchKey")
+KEY_NAMED = Name("torch:_C._dispatch_key_parse")
 KEYS_AFTER = Name("torch:_C._dispatch_keyset_full_after")
 HAS_KERNEL = Name("torch:_C._dispatch_has_kernel")
 ALL_OP_NAMES = Name("torch:_C._dispatch_get_all_op_names")
+OPERATOR = Name("torch._ops:OperatorBase")
 OP_OVERLOAD = Name("torch._ops:OpOverload")
 FLOP_FORMULAS = Name("torch.utils.flop_counter:flop_registry")
 WITHOUT_FUNCTION_MODES = Name("torch:_C.DisableTorchFunction")
+# Under a dispatch mode, each op calls the functions of this file.
+MODE_RULES_FILE = "torch/_library/simple_registry.py"
 schema_of = attrgetter("_schema")
 kernel_caller_of = attrgetter("_op_dk")
 unregister = methodcaller("_destroy")
@@ -65,6 +70,7 @@ node_number = methodcaller("_sequence_nr")
 # Modules, optimizers and loaders.
 # Its locals never change, so reading them keeps no tensor alive for longer.
 MODULE_CALL = Function("torch.nn.modules.module:_wrapped_call_impl")
+MODULE_CALL_CODE = Name("torch.nn:Module._wrapped_call_impl.__code__")
 TRITON_RUN = Function("triton.runtime.jit:run")
 OPTIMIZER_STEP = Function("torch.optim.optimizer:wrapper")
 # What torch's optimizers keep on the host, unless they are fused or capturable.
@@ -84,6 +90,9 @@ DYNAMO_COUNTERS = Name("torch._dynamo.utils:counters")
 GRAPH_BREAKS = Name("torch._dynamo.utils:graph_break_reasons")
 COMPILED_CALL = Function("torch._dynamo.eval_frame:compile_wrapper")
 UNCOMPILED_CALL = Function("torch._dynamo.eval_frame:_fn")
+# The files of what runs a graph for Dynamo.
+GRAPH_RUNNERS = re.compile(r"^<eval_with_key>|/torch/(_functorch|_inductor|_dynamo|fx)/")
+RUN_NODE = Function("torch.fx.interpreter:run_node")
 FRAME_STRATEGY = Name("torch:_C._dynamo.eval_frame._FrameExecStrategy")
 SKIP_FRAME = Name("torch:_C._dynamo.eval_frame._FrameAction.SKIP")
 # Dynamo's own frames stand between a call and a function that is kept from being compiled.

@@ -29,6 +29,11 @@ def name_of(func: Any) -> str:
     return str(func.name().partition(".")[0])
 
 
+def is_op(func: Any) -> bool:
+    """Also if it runs others, as flex_attention does."""
+    return isinstance(func, names.OPERATOR.value)
+
+
 def is_view(func: Any) -> bool:
     return bool(getattr(func, "is_view", False))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -16,6 +17,15 @@ _FOLDER = os.path.join(os.path.dirname(torch.__file__), "optim", "")
 
 def is_inside(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_FOLDER)
+
+
+def is_wrapped() -> bool:
+    """Whether one optimizer's step is running inside another's."""
+    depth, frame = 0, sys._getframe().f_back
+    while frame:
+        depth += names.OPTIMIZER_STEP.has(frame.f_code)
+        frame = frame.f_back
+    return depth > 1
 
 
 def running(caller: FrameType) -> Any:

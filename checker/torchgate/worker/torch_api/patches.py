@@ -37,8 +37,7 @@ QUANTILES = tuple(
 MOVING_METHODS = _each("torch:Tensor.", "to", "type_as")
 NEXT_BATCH = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
 DATASET_ITEM = Patch("torch.utils.data:TensorDataset.__getitem__")
-# These convert, and copy to a device, below any dispatch mode. Dynamo knows them by identity, so
-# they are left alone while torch.compile is on.
+# These convert, and copy to a device, below any dispatch mode.
 CONSTRUCTORS = {name: BuiltinPatch(f"torch:{name}") for name in ("tensor", "as_tensor", "asarray")}
 
 # Memory. FSDP frees its parameters by resizing their storage, which dispatches no op.
@@ -55,7 +54,13 @@ SHOW_WARNING = Patch("warnings:_showwarnmsg")
 SWITCH_SETTERS = {
     "anomaly detection": Patch("torch:set_anomaly_enabled"),
     "deterministic algorithms": Patch("torch:use_deterministic_algorithms"),
+    "the profiler": Patch("torch.autograd.profiler:_enable_profiler"),
 }
+# A virtual GPU's hook must know when a matmul or a convolution may have another precision.
+PRECISION_SETTERS = _each(
+    "torch:_C._set_",
+    *("cublas_allow_tf32", "cudnn_allow_tf32", "float32_matmul_precision", "fp32_precision_setter"),
+)
 # A script that logs every so many seconds must do so at the same step in every pass.
 CLOCKS = _each(
     "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))
@@ -75,10 +80,19 @@ NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_inde
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
 COMPILE = Patch("torch:compile")
 COMPILE_FRAME = Patch("torch._dynamo.convert_frame:CatchErrorsWrapper.__call__")
+FRAMES_COMPILED = Patch("torch._dynamo.convert_frame:FRAME_COUNTER")
 RECOMPILE_REASONS = Patch("torch._dynamo.convert_frame:get_and_maybe_log_recompilation_reasons")
 RECOMPILE_LIMIT = Patch("torch._dynamo.convert_frame:exceeds_recompile_limit")
 UNSUPPORTED = Patch("torch._dynamo.exc:Unsupported.__init__")
-# Inductor's graphs, when they are made and when they run.
+# Dynamo reads each line of the code that it compiles, which then never runs as Python.
+DYNAMO_LINE = Patch("torch._dynamo.symbolic_convert:InstructionTranslatorBase.starts_line")
+# To find a graph's nodes from its code, which a backend such as aot_eager runs.
+GRAPH_CODE_MADE = Patch("torch.fx.graph_module:GraphModule.recompile")
+# Inductor's graphs: before it looks in its cache, when they are made and when they run.
+INDUCTOR_COMPILE = Patch("torch._inductor.compile_fx:_compile_fx_inner")
+# A backward graph is compiled when it first runs, outside Dynamo.
+COMPILERS = COMPILE_FRAME, INDUCTOR_COMPILE
+INDUCTOR_CACHE_FOLDER = Patch("torch._inductor.codecache:FxGraphCache._get_tmp_dir_for_key")
 INDUCTOR_GRAPH_MADE = Patch("torch._inductor.output_code:CompiledFxGraph.__init__")
 INDUCTOR_GRAPH_RUN = Patch("torch._inductor.output_code:CompiledFxGraph.__call__")
 # Generated code allocates through these, below any dispatch mode. Other devices have none.
@@ -90,7 +104,6 @@ INDUCTOR_ALLOCATIONS = {
 INSTRUCTION_SET_CHECK = Patch("torch._inductor.cpu_vec_isa:VecISA.check_build")
 
 # A virtual GPU runs no Triton kernel, and must know which tensors one would have written.
-INDUCTOR_COMPILE = Patch("torch._inductor.compile_fx:fx_codegen_and_compile")
 TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
 # One is made for each compile, even if the code came from the disk.
 TRITON_KERNEL_MADE = Patch("triton.compiler.compiler:CompiledKernel.__init__")
@@ -102,6 +115,13 @@ TRITON_CACHE_KEY = Patch("triton.backends.nvidia.compiler:CUDABackend.hash")
 INDUCTOR_CANDIDATE = Patch(
     "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
 )
+# Nor is a candidate of Inductor's run to time it, or searched for.
+INDUCTOR_TIMING = Patch("torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench")
+INDUCTOR_SEARCH = Patch(
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner.coordinate_descent_tuning"
+)
+# A stored choice of padding would spare a later run the memory of its trial.
+INDUCTOR_STORED_PADDING = Patch("torch._inductor.fx_passes.pad_mm:get_cached_should_pad")
 TRIANGLE_INDICES = tuple(BuiltinPatch(f"torch:{each}_indices") for each in ("tril", "triu"))
 # torch takes a new stream from a pool, which CUDA does not hear of.
 NEW_STREAM = Patch("torch.cuda:Stream.__new__")
@@ -125,8 +145,11 @@ MAKE_BACKENDS = Patch("torch.distributed.distributed_c10d:_new_process_group_hel
 
 @cache
 def collective(op: str) -> KernelPatch:
-    """One of c10d's ops: to count it in a recording, or to give the fake group's a result."""
-    return KernelPatch(op)
+    """One of c10d's ops: to count it in a recording, or to give the fake group's a result.
+
+    A virtual GPU has its own hook at a key that torch does not use.
+    """
+    return KernelPatch(op, "TESTING_ONLY_GenericMode")
 
 
 # torch_xla lowers einsum without dispatching it.
@@ -177,6 +200,19 @@ XLA_PROFILER = _each("torch_xla:_XLAC.profiler.", "start_server", "trace")
 XLA_CUSTOM_CALLS = _each(
     "torch_xla:_XLAC._xla_", "tpu_custom_call", "custom_call", "user_computation"
 )
+
+
+def wrap_constructors(cleanup: ExitStack, around: Callable[..., Any], *names: str) -> None:
+    """Only until torch.compile is first used, since Dynamo knows these by their identity."""
+
+    def compile_without(compile: Callable[..., Any], *arguments: Any) -> Any:
+        wrapped.close()
+        return compile(*arguments)
+
+    wrapped = cleanup.enter_context(ExitStack())
+    COMPILE_FRAME.wrap(cleanup, compile_without)
+    for name in () if FRAMES_COMPILED.get() else names:
+        CONSTRUCTORS[name].wrap(wrapped, around)
 
 
 def allow_swapping(cleanup: ExitStack) -> None:

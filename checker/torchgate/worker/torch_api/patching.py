@@ -16,14 +16,17 @@ from torchgate.worker.torch_api.lookup import Name
 Around = Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., Any])
 _DISABLE = Name("torch:compiler.disable")
+_IS_COMPILING = Name("torch:compiler.is_dynamo_compiling")
 _LIBRARY = Name("torch.library:Library")
 # Kept alive, so that no other object gets their ids.
 _builtin_wrappers: list[object] = []
+# The file and the name of each function that is marked with `calls_the_program`.
+PASSING_ON: set[tuple[str, str]] = set()
 
 
-def hidden_from_dynamo(function: Callable[..., Any], from_dynamo: bool = True) -> Any:
+def hidden_from_dynamo(function: Callable[..., Any]) -> Any:
     """torch.compile would otherwise trace into the function."""
-    return _DISABLE(function) if from_dynamo else function
+    return _DISABLE(function)
 
 
 def never_compiled(function: F) -> F:
@@ -32,6 +35,12 @@ def never_compiled(function: F) -> F:
         return cast(F, hidden_from_dynamo(function))
     skip = names.SKIP_FRAME.value
     versions.SET_FRAME_STRATEGY(function.__code__, names.FRAME_STRATEGY(skip, skip))
+    return function
+
+
+def calls_the_program(function: F) -> F:
+    """Marks one of torchgate's functions as such, so that the Python calls under it are counted."""
+    PASSING_ON.add((function.__code__.co_filename, function.__code__.co_name))
     return function
 
 
@@ -46,16 +55,29 @@ class Patch(Name):
     """An attribute that is replaced until a `cleanup` closes."""
 
     def wrap(self, cleanup: ExitStack, around: Around, from_dynamo: bool = False) -> None:
-        """Threads may finish in any order, so a wrapper that is not outermost only steps aside."""
+        """Threads may finish in any order, so a wrapper that is not outermost only steps aside.
+
+        With `from_dynamo`, torch.compile sees only the original.
+        """
         original, owner, name = self.get(), self._owner(), self.attributes[-1]
         inherited, active = name not in vars(owner), True
 
-        def hook(*arguments: Any, **keywords: Any) -> Any:
-            if active:
-                return around(original, *arguments, **keywords)
+        @calls_the_program
+        def call_original(*arguments: Any, **keywords: Any) -> Any:
             return original(*arguments, **keywords)
 
-        wrapper = hidden_from_dynamo(hook, from_dynamo)
+        call_original.__wrapped__ = original  # type: ignore[attr-defined]
+
+        def hook(*arguments: Any, **keywords: Any) -> Any:
+            if active:
+                return around(call_original, *arguments, **keywords)
+            return call_original(*arguments, **keywords)
+
+        def unless_compiling(*arguments: Any, **keywords: Any) -> Any:
+            return (original if is_compiling() else hook)(*arguments, **keywords)
+
+        is_compiling = _IS_COMPILING.value if from_dynamo else bool
+        wrapper = never_compiled(unless_compiling) if from_dynamo else hook
 
         @cleanup.callback
         def restore() -> None:
@@ -113,8 +135,9 @@ class KernelPatch(Name):
 
     keys: tuple[str, ...] = ("BackendSelect",)
 
-    def __init__(self, op: str) -> None:
-        self.op = op
+    def __init__(self, op: str, next_key: str = "") -> None:
+        """The op then goes to its kernel for `next_key`, if it has one."""
+        self.op, self.next_key = op, next_key
         overload = op if "." in op else f"{op}.default"
         super().__init__(f"torch:ops.{overload.replace('::', '.')}")
         self.arounds: list[Around] = []
@@ -144,7 +167,12 @@ class KernelPatch(Name):
 
     def _original(self, keys: Any) -> Callable[..., Any]:
         below = names.KEYS_AFTER(getattr(names.DISPATCH_KEY.value, self.keys[0]))
-        return partial(self.value.redispatch, keys & below)
+        keys &= below
+        if self.next_key and self.value.has_kernel_for_dispatch_key(
+            key := names.KEY_NAMED(self.next_key)
+        ):
+            keys = keys.add(key)
+        return partial(self.value.redispatch, keys)
 
 
 class CompositePatch(KernelPatch):

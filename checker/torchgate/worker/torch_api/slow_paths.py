@@ -25,7 +25,7 @@ def _variable(name: str, *values: str) -> Callable[[], bool]:
     return lambda: os.environ.get(name, "").lower() in (values or ("1", "true"))
 
 
-# These can be on for a part of the step, so they are checked at every op.
+# These can be on for a part of the step, so their setters are watched too.
 SCOPED_SWITCHES: dict[str, Callable[[], bool]] = {
     "anomaly detection": torch.is_anomaly_enabled,
     "deterministic algorithms": torch.are_deterministic_algorithms_enabled,

@@ -25,6 +25,11 @@ def is_fake(tensor: Any) -> bool:
     return isinstance(tensor, names.FAKE_TENSOR.value)
 
 
+def is_compilers(tensor: Any) -> bool:
+    """Whether it is fake, or of another kind with which torch traces."""
+    return type(tensor).__module__.startswith("torch._subclasses")
+
+
 def is_wrapper_subclass(kind: type) -> bool:
     """Whether a tensor subclass only holds other tensors, as DTensor holds its shard."""
     return hasattr(kind, "__tensor_flatten__")

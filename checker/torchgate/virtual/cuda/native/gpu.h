@@ -9,11 +9,10 @@
 extern "C" {
 #endif
 
-// records.py has the same layout, and says what `size` and `detail` hold for each kind.
+// records.py says what `size` and `detail` hold for each kind.
 struct record {
-  uint32_t kind, graph;
-  uint64_t stream, size, detail;
-  const char *call, *op;
+  int64_t kind, graph, stream, size, detail;
+  const char *call;
 };
 
 struct chip {
@@ -32,8 +31,8 @@ struct object {
 // The outermost op of torch that this thread is in, and how many kernels and copies it has queued.
 extern __thread const char *gpu_op;
 extern __thread uint64_t gpu_queued;
-// Whether Python wants to see the log now.
-extern int gpu_urgent;
+// Gets each record, once the hooks are loaded.
+extern void (*gpu_on_record)(struct record);
 // The number of the CUDA graph that is being captured, or 0.
 extern uint32_t gpu_capturing;
 // The bytes in torch's live tensors, and a function to call before memory is first reserved.
@@ -50,12 +49,8 @@ int gpu_current_device(void);
 void *gpu_new_handle(void);
 int gpu_new_object(void **object);
 void gpu_allocation_ended(void);
-void gpu_call_python(void);
-void gpu_hurry(void);
 
 // For Python.
-void gpu_listen(int (*read_log)(void *), int (*schedule)(int (*)(void *), void *));
-size_t gpu_take_log(struct record **records);
 void gpu_mute(int mute);
 void gpu_zero(void *start, size_t bytes);
 

@@ -100,13 +100,13 @@ static cudaError_t reserve(const char *call, size_t bytes) {
     return cudaErrorMemoryAllocation;
   }
   reserved += bytes, reserved_since_refusal += refused * bytes;
-  gpu_record(RESERVE, call, NULL, bytes, reserved);
+  gpu_record(RESERVE, call, NULL, bytes, 0);
   return cudaSuccess;
 }
 
 static void give_back(const char *call, size_t bytes) {
   reserved -= bytes, reserved_since_refusal = 0;
-  gpu_record(RELEASE, call, NULL, bytes, reserved);
+  gpu_record(RELEASE, call, NULL, bytes, 0);
 }
 
 void gpu_allocation_ended(void) { refused = 0, reserved_since_refusal = 0; }

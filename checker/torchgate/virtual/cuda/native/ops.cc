@@ -1,8 +1,8 @@
-// A hook below every op, and one in torch's allocator. They keep track of which storages hold
-// values, and call Python only for the few ops whose values may matter. In Python they would take
-// several times as long as the step.
+// A hook below every op, and one in torch's allocator. They write the trace, keep track of which
+// storages hold values, and call Python only for the few ops whose values may matter.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -11,33 +11,23 @@
 #include <unordered_set>
 
 #include "gpu.h"
-
-extern "C" {
-// A hash of the ops that the main thread has called, with their shapes, and their number.
-uint64_t gpu_digest, gpu_ops;
-// Whether another thread has called an op on the GPU.
-int gpu_other_threads;
-// Python looks for the line of an op's allocations of one size so many times, and then assumes it.
-uint32_t gpu_most_located;
-}
+#include "op_rows.h"
+#include "python_calls.h"
 
 namespace {
 using c10::DispatchKey;
 using c10::DispatchKeySet;
-using Tensors = c10::SmallVector<const at::Tensor *, 8>;
+using op_rows::address_of;
+using op_rows::Tensors;
 
 // Computing with more floats that were made up would only take time.
 constexpr int FEW_FLOATS = 256;
 // Python gives values to so many of the ops inside one op, and then only to that op's own results.
 constexpr int MOST_NESTED = 256;
-// Sizes within a factor of 2 are located so many times as often as one size is.
-constexpr uint32_t ALIKE_SIZES = 10;
 
 // By the address of each storage. These outlive every tensor, and so are never destroyed.
 auto &contents = *new std::unordered_map<const void *, int>;
 auto &contents_lock = *new std::mutex;
-// How often each op has asked for each size. The allocator's own lock guards it.
-auto &allocations = *new std::unordered_map<uint64_t, uint32_t>;
 auto &hooked = *new std::unordered_set<c10::OperatorName>;
 auto &registrations = *new std::vector<c10::RegistrationHandleRAII>;
 std::atomic<bool> has_new_ops{true};
@@ -58,7 +48,6 @@ void set_contents(const void *address, int state) {
   contents[address] = state;
 }
 
-const void *address_of(const at::Tensor &tensor) { return tensor.storage().data_ptr().get(); }
 bool is_whole(const at::Tensor &tensor) { return c10::isIntegralType(tensor.scalar_type(), true); }
 bool has_bytes(const at::Tensor &tensor) { return contents_at(address_of(tensor)) >= MADE_UP; }
 bool is_worth_reading(const at::Tensor &tensor) {
@@ -78,75 +67,74 @@ void collect(const c10::IValue &value, Tensors &found) {
   }
 }
 
-void add_to_digest(uint64_t value) { gpu_digest = (gpu_digest ^ value) * 0x100000001b3; }
+bool has_cuda_kernel(const c10::OperatorHandle &op) {
+  return op.hasKernelForDispatchKey(DispatchKey::CUDA) || op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
 
-c10::IValue as_list(c10::ArrayRef<c10::IValue> values) {
-  c10::impl::GenericList list(c10::AnyType::get());
-  for (const c10::IValue &value : values) {
-    // torch can give Python such a number only from the host.
-    bool is_number = value.isTensor() && value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
-    list.push_back(is_number && value.toTensor().is_cuda() ? value.toTensor().view(c10::IntArrayRef()) : value);
-  }
-  return list;
+// Where its dtype is among its arguments, if it makes a tensor on a device of the caller's choice.
+std::optional<int> options_of(const c10::OperatorHandle &op) {
+  auto dtype = op.schema().argumentIndexWithName("dtype");
+  bool selects = op.hasKernelForDispatchKey(DispatchKey::BackendSelect) && op.schema().getNamespace() == "aten";
+  return selects && dtype && op.schema().argumentIndexWithName("device") == *dtype + 2 ? dtype : std::nullopt;
 }
 
 void hook_new_ops();
 
-class Hook : public c10::OperatorKernel {
+class Hook : public c10::OperatorKernel, op_rows::Recorder {
  public:
   explicit Hook(const c10::OperatorHandle &op)
-      : name(op.schema().name()),
+      : Recorder(op),
+        options(options_of(op)),
+        // A factory calls other ops to fill its tensor, and Python gives a collective's values.
+        has_values(!is_view && !options && !name.starts_with("c10d::") && (has_cuda_kernel(op) || !name.starts_with("aten::"))),
         elementwise(op.hasTag(at::Tag::pointwise) || name.back() == '_'),
         reads((op.hasTag(at::Tag::dynamic_output_shape) && name != "aten::index") ||
               name == "aten::_local_scalar_dense" ||
               name == "aten::equal" || name == "torchvision::nms"),
-        random(op.hasTag(at::Tag::nondeterministic_seeded)),
         copies(name == "aten::copy_"),
         draws(name == "aten::uniform_" || name == "aten::normal_") {}
 
   void operator()(const c10::OperatorHandle &op, DispatchKeySet keys, c10::Stack *stack) {
-    keys = keys & DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
-    if (paused) return op.redispatchBoxed(keys, stack);
-    auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    if (!gpu_op && pthread_equal(pthread_self(), main_thread)) note(arguments);
-    if ((draws || copies) && keys.highestPriorityTypeId() == DispatchKey::CPU && skips_host_weight(arguments))
-      return torch::jit::drop(*stack, arguments.size() - 1);
-    if (keys.highestBackendKey() != c10::BackendComponent::CUDABit) return op.redispatchBoxed(keys, stack);
-    if (gpu_op) return run(op, keys, stack, arguments.vec(), true);
-    gpu_other_threads |= !pthread_equal(pthread_self(), main_thread);
-    gpu_call_python();
-    if (has_new_ops) hook_new_ops();
-    settled = gpu_queued;
-    nested_asked = 0;
-    gpu_op = lasting_name;
-    try {
-      run(op, keys, stack, arguments.vec(), false);
-    } catch (const std::exception &error) {
-      if (dynamic_cast<const c10::OutOfMemoryError *>(&error)) gpu_record(OUT_OF_MEMORY, "", nullptr, 0, 0);
-      gpu_op = nullptr;
-      gpu_call_python();
-      throw;
+    // Without the hook, a compiler's Python dispatcher would have gone straight to the next key.
+    DispatchKeySet later(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+    keys = keys & (options ? later : later.add(DispatchKey::PythonDispatcher));
+    if (options) {  // This is the work of the kernel whose place the hook has taken.
+      auto given = torch::jit::last(*stack, op.schema().arguments().size());
+      DispatchKeySet chosen(c10::computeDispatchKey(given[*options].toOptional<at::ScalarType>(),
+                                                    given[*options + 1].toOptional<at::Layout>(),
+                                                    given[*options + 2].toOptional<at::Device>()));
+      keys = std::any_of(given.begin(), given.end(), [](auto &each) { return each.isTensor(); }) ? keys | chosen : chosen;
     }
-    gpu_op = nullptr;
-    gpu_call_python();
+    // Fake tensors come as meta tensors.
+    if (paused || keys.highestBackendKey() == c10::BackendComponent::MetaBit) return op.redispatchBoxed(keys, stack);
+    if (!trace::is_on || trace::compiling || trace::op_place != trace::UNKNOWN_PLACE) return run_with_values(op, keys, stack);
+    record(op.schema(), stack, [&] { run_with_values(op, keys, stack); });
   }
 
  private:
-  const std::string name;
-  const char *const lasting_name = strdup(name.c_str());
+  const std::optional<int> options;
+  const bool has_values;
   // Whether large whole numbers that it gives are worth a sample, and whether it reads values.
   const bool elementwise, reads;
-  const bool random, copies, draws;
+  const bool copies, draws;
 
-  void note(c10::ArrayRef<c10::IValue> arguments) {
-    Tensors tensors;
-    for (const c10::IValue &argument : arguments) collect(argument, tensors);
-    gpu_ops++;
-    add_to_digest((uintptr_t)this);
-    for (const at::Tensor *tensor : tensors) {
-      if (tensor->unsafeGetTensorImpl()->has_symbolic_sizes_strides()) continue;
-      add_to_digest((uint64_t)tensor->scalar_type());
-      for (int64_t size : tensor->sizes()) add_to_digest(size);
+  void run_with_values(const c10::OperatorHandle &op, DispatchKeySet keys, c10::Stack *stack) {
+    auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+    if ((draws || copies) && keys.highestPriorityTypeId() == DispatchKey::CPU && skips_host_weight(arguments))
+      return torch::jit::drop(*stack, arguments.size() - 1);
+    if (has_new_ops && !gpu_op) hook_new_ops();
+    if (!has_values || keys.highestBackendKey() != c10::BackendComponent::CUDABit) return op.redispatchBoxed(keys, stack);
+    if (gpu_op) return run(op, keys, stack, arguments.vec(), true);
+    settled = gpu_queued;
+    nested_asked = 0;
+    gpu_op = lasting_name;
+    auto leave = c10::make_scope_exit([] { gpu_op = nullptr; });
+    try {
+      run(op, keys, stack, arguments.vec(), false);
+    } catch (const c10::OutOfMemoryError &) {
+      gpu_record(OUT_OF_MEMORY, "", nullptr, 0, 0);
+      throw;
     }
   }
 
@@ -187,7 +175,7 @@ class Hook : public c10::OperatorKernel {
       return true;
     }
     if (caller != PROGRAM && !reads && !copies && ++nested_asked > MOST_NESTED) return false;
-    c10::IValue answer = ask_python(schema, arguments, results, caller);
+    c10::IValue answer = op_rows::ask_python("torchgate::give_values", schema, arguments, results, caller);
     if (answer.isTuple()) stack->back() = answer.toTupleRef().elements()[0];
     return !answer.isBool() || answer.toBool();
   }
@@ -211,41 +199,35 @@ class Hook : public c10::OperatorKernel {
       if (has_small && tensor->is_cuda() && tensor->numel() && !is_worth_reading(*tensor)) return false;
     return has_small;
   }
-
-  static c10::IValue ask_python(const c10::FunctionSchema &schema, c10::ArrayRef<c10::IValue> arguments,
-                                c10::ArrayRef<c10::IValue> results, int caller) {
-    static auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torchgate::give_values", "");
-    c10::Stack stack{schema.name(), schema.overload_name(), as_list(arguments), as_list(results), caller};
-    op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), &stack);
-    return stack.back();
-  }
 };
 
-// Views queue nothing, and an op that autograd takes apart never gets this far. Python has its own
-// hooks on c10d's ops, and torch has its own on the factories, which call other ops to fill.
+// An op that autograd takes apart never gets this far, unless a device has its own kernel for it.
 bool needs_hook(const c10::OperatorHandle &op) {
-  const c10::FunctionSchema &schema = op.schema();
-  const c10::AliasInfo *alias = schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
-  bool is_view = (alias && !alias->isWrite()) || op.hasTag(at::Tag::inplace_view);
-  bool has_kernel = op.hasKernelForDispatchKey(DispatchKey::CUDA) ||
-                    op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
-                    op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
-  auto space = schema.operator_name().getNamespace();
-  return has_kernel && !is_view && !op.hasKernelForDispatchKey(DispatchKey::BackendSelect) && space != "c10d" &&
-         space != "torchgate" && space != "profiler" && space != "prims";
+  bool has_kernel = has_cuda_kernel(op);
+  for (DispatchKey key : {DispatchKey::CPU, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA, DispatchKey::NestedTensorCUDA})
+    has_kernel |= op.hasKernelForDispatchKey(key) && !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+  auto space = op.schema().getNamespace();
+  bool is_free = !op.hasKernelForDispatchKey(DispatchKey::BackendSelect) || options_of(op) || space == "c10d";
+  return has_kernel && is_free && space != "torchgate" && space != "profiler" && space != "prims";
 }
 
 void hook_new_ops() {
   if (!pthread_equal(pthread_self(), main_thread)) return;
   has_new_ops = false;
+  // torch warns when a factory's kernel is replaced.
+  struct : c10::WarningHandler {
+    void process(const c10::Warning &) override {}
+  } silent;
+  c10::WarningUtils::WarningHandlerGuard guard(&silent);
   c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
     auto op = hooked.count(name) ? std::nullopt : dispatcher.findSchema(name);
     if (!op || !needs_hook(*op)) continue;
     hooked.insert(name);
     auto kernel = c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Hook>(*op));
-    registrations.push_back(
-        dispatcher.registerImpl(name, DispatchKey::BackendSelect, std::move(kernel), std::nullopt, nullptr, "torchgate"));
+    // Python has its own hook on c10d's ops, which goes on to this key.
+    auto key = name.getNamespace() == "c10d" ? DispatchKey::TESTING_ONLY_GenericMode : DispatchKey::BackendSelect;
+    registrations.push_back(dispatcher.registerImpl(name, key, std::move(kernel), std::nullopt, nullptr, "torchgate"));
   }
 }
 
@@ -261,16 +243,12 @@ void follow_allocator() {
       set_contents((void *)entry.addr_, UNSET);
       gpu_allocated += entry.size_;
       gpu_allocation_ended();
-      uint64_t op = (uintptr_t)gpu_op * 0x9e3779b97f4a7c15;
-      uint32_t same = ++allocations[op + entry.size_], alike = ++allocations[op - __builtin_clzll(entry.size_ | 1) - 1];
-      bool is_located = same <= gpu_most_located && (same == 1 ? gpu_most_located : alike / ALIKE_SIZES < gpu_most_located);
-      gpu_record(ALLOCATE, is_located ? "located" : nullptr, nullptr, entry.size_, entry.addr_);
-      if (is_located) gpu_hurry();
+      trace::add({ALLOCATE, 0, 0, (int64_t)entry.size_, (int64_t)entry.addr_});
     } else if (entry.action_ == Entry::FREE_REQUESTED) {
       // Pages that held values would add up, as small tensors move about in the cache.
       if (contents_at((void *)entry.addr_) >= MADE_UP) gpu_zero((void *)entry.addr_, entry.size_);
       gpu_allocated -= entry.size_;
-      gpu_record(FREE, "", nullptr, entry.size_, entry.addr_);
+      trace::add({FREE, 0, 0, (int64_t)entry.size_, (int64_t)entry.addr_});
     } else if (entry.action_ == Entry::OOM) {
       gpu_allocation_ended();
       if (!gpu_op) gpu_record(OUT_OF_MEMORY, "", nullptr, 0, 0);

@@ -5,14 +5,15 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 import torch
 
-from torchgate.model.snapshot import Location, Note
+from torchgate.model.snapshot import Location, Note, Result
 from torchgate.model.units import plural
+from torchgate.model.workload import Workload
 from torchgate.trace.stacks import Frame
 from torchgate.worker.entry.scripts.step_ends import MAX_TURNS
 from torchgate.worker.lines import frames, loop_statements
@@ -65,10 +66,18 @@ class Loops:
     def step_ended(self) -> None:
         self.steps.append(self.current)
 
-    def has_passed(self, measured: Loop) -> bool:
-        return self.seen[-1].number > measured.number
+    def has_passed(self, step: int) -> bool:
+        """Whether a loop after this step's has begun."""
+        return self.seen[-1].number > self.steps[step].number
 
-    def notes(self, steady: list[Loop]) -> Iterator[Note]:
+    def described(self, result: Result, workload: Workload) -> Result:
+        """With the loop that was measured, and notes on the others that are known by now."""
+        steady = self.steps[workload.warmup : workload.warmup + workload.steps]
+        others = (each for each in result.notes if each.rule != "loop")
+        notes = (*others, *(() if workload.loop else self._notes(steady)))
+        return replace(result, loop=next(iter(steady[-1].location()), None), notes=notes)
+
+    def _notes(self, steady: list[Loop]) -> Iterator[Note]:
         """What suggests that the `steady` steps were not those which the user meant."""
         measured = steady[-1]
         own = measured.location("measured")

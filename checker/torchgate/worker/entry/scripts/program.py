@@ -15,6 +15,7 @@ from typing import Any
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.process import checkout
+from torchgate.worker.torch_api.patching import calls_the_program
 
 _DECORATOR = "_torchgate_step"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -38,6 +39,7 @@ class Program:
         """As if it were written above the script's own function of this qualified name."""
         self.decorated = name, decorator
 
+    @calls_the_program
     def run(self) -> None:
         os.chdir(self.root)
         sys.argv[:] = [self.file or "-m", *self.arguments]

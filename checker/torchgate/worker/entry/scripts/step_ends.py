@@ -15,9 +15,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torchgate.worker.backends import Backend
 from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.errors import UserError
-from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api import optimizers
 from torchgate.worker.torch_api.import_hooks import after_import
-from torchgate.worker.torch_api.patching import hidden_from_dynamo
+from torchgate.worker.torch_api.patching import calls_the_program, hidden_from_dynamo
 
 # An optimizer that sits out so many of the others' steps no longer ends the steps.
 MAX_TURNS = 16
@@ -70,7 +70,7 @@ def at_optimizer_steps(done: Signal, counts: Filter, cleanup: ExitStack) -> None
 
     def stepped(optimizer: Any, *_: Any) -> None:
         nonlocal last
-        if _is_wrapped(sys._getframe()) or not counts(sys._getframe(), optimizer):
+        if optimizers.is_wrapped() or not counts(sys._getframe(), optimizer):
             return
         # An optimizer that is made anew for each step counts as the same one.
         key = tuple(id(each) for group in optimizer.param_groups for each in group["params"][:1])
@@ -91,15 +91,6 @@ def at_optimizer_steps(done: Signal, counts: Filter, cleanup: ExitStack) -> None
     cleanup.callback(register_optimizer_step_post_hook(hidden_from_dynamo(stepped)).remove)
 
 
-def _is_wrapped(frame: FrameType | None) -> bool:
-    """Whether one optimizer's step is running inside another's."""
-    depth = 0
-    while frame:
-        depth += names.OPTIMIZER_STEP.has(frame.f_code)
-        frame = frame.f_back
-    return depth > 1
-
-
 def at_calls(step: str, program: Program, done: Signal, counts: Filter, cleanup: ExitStack) -> None:
     module, _, name = step.partition(":")
     depth = 0
@@ -115,6 +106,7 @@ def at_calls(step: str, program: Program, done: Signal, counts: Filter, cleanup:
             return type(function)(decorate(function.__func__))
 
         @functools.wraps(function)
+        @calls_the_program
         def call(*arguments: Any, **keywords: Any) -> Any:
             nonlocal depth
             depth += 1

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import resource
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 
-import torch
-
-from torchgate.model.messages import Searched, SearchPhases
-from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, as_phase
+from torchgate.analysis import phases as analysis
+from torchgate.model.fields import Number
+from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD
 from torchgate.model.snapshot import Location, Phase, Phases
-from torchgate.model.units import rounded
+from torchgate.model.workload import Workload
+from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Frame
-from torchgate.worker.backends import backend_of
+from torchgate.trace.trace import Segment
 from torchgate.worker.lines import frames, loop_statements
-from torchgate.worker.passes import conditions, timing
-from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace, costly_lines
-from torchgate.worker.passes.phases.tracer import Line, Stop, Stretch, Tracer
+from torchgate.worker.passes.observer import Observer
+from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
+from torchgate.worker.passes.phases.tracer import Line, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
-from torchgate.worker.passes.seeding import seed
-from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps
-from torchgate.worker.probes.common import dispatch
+from torchgate.worker.probes.common.recorder import Recorder
 
 LEARNING_STEPS = 3
 MAX_STEPS = 256
@@ -34,55 +34,75 @@ MAX_UNREACHED = 20
 RUNNING_ON, BACKSTOP = 0.05, 0.25
 
 
-def search(request: SearchPhases, find: Callable[[], Runner]) -> Searched:
-    workload, backend = request.workload, backend_of(request.workload)
-    dispatch.follow_threads()
-    run = find()
-    seed()
-    timing.silence()
-    if workload.chip and workload.chip.tpu:  # No meter can stop a TPU's checkpoint halfway.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_CHECKPOINT, MAX_CHECKPOINT))
-    with conditions.of(workload, spare_memory=True), ExitStack() as cleanup:
-        cleanup.enter_context(torch.compiler.set_stance("force_eager"))
-        own = _Search(request, cleanup)
-        with suppress(Stop):
-            run(backend.handle, own.plan())
-        return own.finish()
+class Search:
+    """It only listens during the watched steps, and then takes the loop over."""
 
-
-class _Search:
-    def __init__(self, request: SearchPhases, cleanup: ExitStack) -> None:
-        self.workload, self.backend = request.workload, backend_of(request.workload)
-        self.step_cost = request.step
-        self.pace: Pace
+    def __init__(
+        self,
+        workload: Workload,
+        observer: Observer,
+        loop_ended: Callable[[], None],
+        cleanup: ExitStack,
+    ) -> None:
+        self.workload, self.observer = workload, observer
+        self.trace = observer.probe(Recorder).trace
         self.tracer = Tracer(
-            cleanup,
-            lambda left, stop: Meter(self.workload, self.backend, self.pace, left, stop),
-            self.workload.phase_budget,
+            lambda left: Meter(observer, self.pace, left), workload.phase_budget, loop_ended
         )
+        cleanup.push(self.tracer.cleanup)
         self.triggers = self.tracer.triggers
         # The lines of each step from which it learnt.
         self.learnt: dict[int, set[Line]] = {}
         self.stack: list[Frame] = []
-        self.left = RUNNING_ON * self.workload.phase_budget
+        self.left = RUNNING_ON * workload.phase_budget
+        self.python_calls: Number = 0
+        self.steps = self._plan()
 
-    def plan(self) -> Plan[None]:
-        self.pace = Pace(self.workload, self.backend)
+    @cached_property
+    def pace(self) -> Pace:
+        """Asking for the target starts the device."""
+        return Pace(self.workload, self.observer.backend.target())
+
+    @property
+    def error(self) -> Exception | None:
+        return self.tracer.error
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether a search that began with the loop's first steps could have found no more."""
+        is_missed = any(not e.is_tried and e.period >= MIN_PERIOD for e in self.triggers.known)
+        is_early = is_missed or len(self.learnt) < LEARNING_STEPS
+        return not (self.error or self.tracer.raised or (is_early and not self.tracer.is_spent))
+
+    def wants_step(self) -> bool:
+        """It must be asked before each step."""
+        try:
+            return not self.tracer.is_over and next(self.steps, False)
+        except Exception as error:  # The watched steps do not depend on it.
+            self.tracer.error, self.tracer.running = error, []
+            self.tracer.end()
+            return False
+
+    def take_over(self, python_calls: Number) -> None:
+        self.triggers.is_active, self.python_calls = True, python_calls
+        if self.workload.chip and self.workload.chip.tpu:  # No meter can stop its checkpoint.
+            resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_CHECKPOINT, MAX_CHECKPOINT))
+
+    def _plan(self) -> Iterator[bool]:
         if self.workload.script:
-            self.backend.settle()
             self.tracer.step_ended()
-        with suppress(Halted):
-            yield from self._learn()
-            while self.triggers.arm_next():
-                yield from self._fire()
-            if self.workload.script or self.triggers.known:
-                yield from self._run_on()
+        yield from self._learn()
+        while not self.triggers.is_active:
+            yield from self._one_step()
+        while self.triggers.arm_next():
+            yield from self._fire()
+        if self.workload.script or self.triggers.known:
+            yield from self._run_on()
 
-    def finish(self) -> Searched:
+    def finish(self) -> tuple[Phases, tuple[int, ...]]:
+        """Also returns the steps in which a phase falls. The trace gets each phase's runs."""
         tracer = self.tracer
-        tracer.close_all("the loop ended in it")
-        if tracer.error:
-            raise tracer.error
+        tracer.end("the loop ended in it")
         for stretch, error in tracer.raised.items():
             stretch.partial = stretch.partial or f"it raised {error.splitlines()[0][:200]}"
         costly = filter(_is_notable, tracer.stretches.values())
@@ -101,14 +121,14 @@ class _Search:
         )
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
-        fits = (each.result.fit for each in found if each.result and each.result.fit)
-        return Searched(phases, tuple(busy), max(fits, key=lambda fit: fit.needed, default=None))
+        self.trace.phases = [each.runs for each in found]
+        return phases, tuple(busy)
 
-    def _one_step(self) -> Plan[set[Line]]:
-        yield Steps(1, self.backend.sync)
+    def _one_step(self) -> Generator[bool, None, set[Line]]:
+        yield True
         return self.tracer.step_ended()
 
-    def _learn(self) -> Plan[None]:
+    def _learn(self) -> Iterator[bool]:
         """A line is ordinary if two steps in a row ran it."""
         while self.tracer.step < self.workload.warmup - 1:
             yield from self._one_step()
@@ -119,7 +139,7 @@ class _Search:
         self.stack = self.tracer.finish_learning(self.learnt[steps[-2]] & self.learnt[steps[-1]])
         self.triggers.finish_learning(steps)
 
-    def _fire(self) -> Plan[None]:
+    def _fire(self) -> Iterator[bool]:
         """Run a step with the armed triggers, and further steps while a phase may still begin."""
         armed = list(self.triggers.armed)
         new = [each for each in armed if not each.is_tried]
@@ -133,11 +153,11 @@ class _Search:
                     break
         self.triggers.disarm()
 
-    def _run_on(self) -> Plan[None]:
+    def _run_on(self) -> Iterator[bool]:
         """Run to a number of steps that is a power of two, so that small edits do not change it."""
-        seconds = self.pace.uncounted(
-            as_phase(self.step_cost), self.step_cost.get("python_calls", 0)
-        )
+        steady = [Segment(self.trace, [self.trace.steps[n]]) for n in self.trace.steady[:3]]
+        costs: list[Counter[str]] = [analysis.counts(each, LineCosts()) for each in steady]
+        seconds = min(self.pace.uncounted(each, self.python_calls) for each in costs)
         last = MAX_STEPS
         while last and last * seconds > self.left:
             last //= 2
@@ -185,21 +205,16 @@ class _Search:
         return (step - stretch.steps[0]) % period == 0
 
     def _phase(self, stretch: Stretch, period: float) -> Phase:
-        assert stretch.result
-        cost = {n: rounded("step_time" if n == "time" else n, v) for n, v in stretch.cost.items()}
-        if cost.get("device_memory", 0) <= self.step_cost.get("device_memory", 0):
-            cost.pop("device_memory", None)
         trigger, test = self._trigger(stretch), None
         if isinstance(trigger, Remainder):
             test = _location((trigger.condition.file, trigger.condition.line, ""))
         return Phase(
             _location(stretch.start),
             int(period) if period == int(period) else period,
-            cost,
+            dict(stretch.live),
             0 if trigger else sorted(set(stretch.steps))[1] + 1,
             stretch.partial,
-            costly_lines(stretch.result),
-            test,
+            condition=test,
         )
 
     def _irregular(self, periods: Mapping[Stretch, float]) -> Iterator[Location]:

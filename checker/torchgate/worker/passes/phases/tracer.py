@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import inspect
-import os
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from types import FrameType
 from typing import Any
 
-from torchgate.model.snapshot import Result
 from torchgate.trace.stacks import Frame
-from torchgate.worker.lines import executed, frames, loop_statements
+from torchgate.worker.lines import following, frames, loop_statements
+from torchgate.worker.lines.following import Listener
 from torchgate.worker.lines.remainders import conditions_in
-from torchgate.worker.passes.phases.meter import Meter, cost_of
+from torchgate.worker.passes.phases.meter import Meter
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
+from torchgate.worker.simulate.gpu import native
+from torchgate.worker.torch_api import patches
 
 Line = tuple[str, int]
 # A stretch that lasts for more steps is another way into the loop.
 MAX_SPAN = 2
+# A function that runs more lines than this in the set-up is no longer followed there.
+MAX_EARLY_LINES = 100_000
 
 
 class Stop(BaseException):
@@ -37,9 +39,11 @@ class Stretch:
     # The step in which it began, for each time that it ran.
     steps: list[int] = field(default_factory=list)
     lines: set[Line] = field(default_factory=set)
-    # Of all its runs in the first step that has any.
+    # Of all its runs in the first step that has any: their positions in the trace, their cost, and
+    # the part of that which the trace cannot give.
+    runs: list[range] = field(default_factory=list)
     cost: Counter[str] = field(default_factory=Counter)
-    result: Result | None = None
+    live: Counter[str] = field(default_factory=Counter)
     seconds: float = 0
     partial: str = ""
 
@@ -52,8 +56,13 @@ class _Running:
 
 
 class Tracer:
-    def __init__(self, cleanup: ExitStack, meter: Callable[..., Meter], budget: float) -> None:
-        self.meter, self.budget = meter, budget
+    """It changes nothing in the loop until its triggers are active."""
+
+    def __init__(
+        self, meter: Callable[[float], Meter], budget: float, loop_ended: Callable[[], None]
+    ) -> None:
+        self.meter, self.budget, self.loop_ended = meter, budget, loop_ended
+        self.cleanup = cleanup = ExitStack()
         self.step = 0
         self.triggers = Triggers(cleanup, lambda: bool(self.running))
         # By file, the user's lines that have run since the start.
@@ -62,6 +71,8 @@ class Tracer:
         # The lines of this step, while it learns.
         self.seen: set[Line] = set()
         self.ordinary: set[Line] = set()
+        # Those of them that test no remainder. Most of the lines that run are such.
+        self.plain: set[Line] = set()
         self.stretches: dict[Line, Stretch] = {}
         self.running: list[_Running] = []
         # The stretches that an exception ended in this step, each with the exception's text.
@@ -70,22 +81,24 @@ class Tracer:
         self.loop: tuple[int, range] = 0, range(0)
         self.may_repeat: Callable[[Stretch], bool] = lambda _: True
         self.error: Exception | None = None
-        # Whether a phase was stopped, so that the lines of the program's clean-up follow.
-        self.is_over = False
-        os.register_at_fork(after_in_child=lambda: sys.settrace(None))
-        executed.TRACERS.append(self.on_call)
-        cleanup.callback(sys.settrace, sys.gettrace())
-        sys.settrace(self.on_call)
+        # Whether it has stopped following, and whether a budget was the reason.
+        self.is_over = self.is_spent = False
+        # Before it learns: how many lines of each function have run, by the id of its code.
+        self.heat: Counter[int] = Counter()
+        # The bytes of the storages that the running call of `torch.save` has been given.
+        self.to_save = 0
+        patches.SAVED_LOCATION.wrap(cleanup, self._saving, from_dynamo=True)
+        cleanup.enter_context(following.listening(Listener(self._on_event, self._follows)))
 
     def start_learning(self) -> None:
         self.follows_libraries = self.triggers.is_learning = True
-        for frame in _followed_frames():
-            frame.f_trace = self.on_event
+        following.refresh()
 
     def finish_learning(self, ordinary: set[Line]) -> list[Frame]:
         """Returns the frames that a step ends in, from the outermost loop's inwards."""
-        stack = list(_followed_frames())[::-1]
+        stack = [each for each in following.running() if _whose(each.f_code.co_filename)][::-1]
         self.ordinary = ordinary | {(f.f_code.co_filename, f.f_lineno) for f in stack}
+        self.plain = {line for line in ordinary if line[1] not in conditions_in(line[0])}
         for depth, frame in enumerate(stack):
             if lines := loop_statements.outermost(frame.f_code.co_filename, frame.f_lineno):
                 self.loop, file = (id(frame), lines), frame.f_code.co_filename
@@ -95,10 +108,8 @@ class Tracer:
 
     def step_ended(self) -> set[Line]:
         """Returns the step's lines, if the tracer is still learning."""
-        if self.is_over:
-            raise Stop
-        if sys.gettrace() != self.on_call:
-            raise self.error or RuntimeError("the program has a trace function of its own")
+        if not following.is_in_place():
+            raise RuntimeError("the program has a trace function of its own")
         self.step = self.triggers.step = self.step + 1
         self.raised.clear()
         if self.running and self.step - self.running[0].stretch.steps[-1] > MAX_SPAN:
@@ -115,51 +126,82 @@ class Tracer:
                 last.stretch.partial = last.stretch.partial or partial
             self._close()
 
-    def on_call(self, frame: FrameType, event: str, _: object) -> Any:
-        whose = _whose(frame.f_code.co_filename)
-        return self.on_event if whose == "user" or (whose and self.follows_libraries) else None
+    def end(self, partial: str = "") -> None:
+        self.is_over = True
+        with self.cleanup:
+            self.close_all(partial)
 
-    def on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _follows(self, file: str) -> bool:
+        return _whose(file) == "user" or (self.follows_libraries and bool(_whose(file)))
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> bool:
+        is_plain = event == "line" and (frame.f_code.co_filename, frame.f_lineno) in self.plain
+        if event == "call" or (is_plain and not (self.running or self.triggers.shifted)):
+            return False
         try:
             if event == "line":
-                self._on_line(frame)
-            elif event == "return":
+                return self._on_line(frame)
+            if event == "return":
                 self._on_return(frame)
             elif event == "exception" and not issubclass(argument[0], StopIteration):
                 for each in self.running:
                     if each.frame == id(frame) and each.meter:
                         self.raised[each.stretch] = f"{argument[0].__name__}: {argument[1]}"
         except Exception as error:  # The program must not catch it.
-            self.error = error
-            raise Stop from None
-        return self.on_event
+            self.error, self.running = error, []
+            self.end()
+        return False
 
-    def _on_line(self, frame: FrameType) -> None:
+    def _on_line(self, frame: FrameType) -> bool:
+        """Returns whether the frame's other lines can go unseen."""
         line = file, number = frame.f_code.co_filename, frame.f_lineno
         if _whose(file) == "user":
             self.ran[file].add(number)
-            executed.note(file, number)
-        if self.is_over or not self.follows_libraries:
-            return
+        if not self.follows_libraries:
+            self.heat[id(frame.f_code)] += 1
+            return self.heat[id(frame.f_code)] > MAX_EARLY_LINES
         if self.ordinary:
             self._follow(frame, line)
         else:
             self.seen.add(line)
         conditions = conditions_in(file).get(number, ())
-        if conditions or id(frame) in self.triggers.shifted:
+        if (conditions or id(frame) in self.triggers.shifted) and not self.is_over:
             parent = self.running[-1].stretch.trigger if self.running else None
             if self.triggers.on_line(frame, conditions, parent) and not self._is_counting():
                 self._open(frame, line)
+        return False
+
+    def _saving(self, locate: Callable[[Any], str], storage: Any) -> str:
+        """`torch.save` asks this of each storage before it reads any."""
+        if (place := locate(storage)).startswith("cuda") and native.is_loaded():
+            self.to_save += storage.nbytes()
+            self._check_budget()
+        return place
+
+    def _check_budget(self) -> None:
+        last = self.running[-1] if self.running and self.triggers.is_active else None
+        if last and last.meter and (reason := last.meter.reason_to_stop(self.to_save)):
+            self._stop(reason)
+
+    def _stop(self, reason: str) -> None:
+        self.is_spent = True
+        self.end(reason)
+        raise Stop
+
+    def _leave_loop(self) -> None:
+        self.end()
+        self.loop_ended()
 
     def _follow(self, frame: FrameType, line: Line) -> None:
         running = self.running
         if id(frame) == self.loop[0] and line[1] not in self.loop[1]:
-            self.close_all()
-            raise Stop
+            return self._leave_loop()
         while running and running[-1].frame == id(frame) and self._is_outside(line):
             self._close()
         if self._is_counting():
             running[-1].stretch.lines.add(line)
+            self.to_save = 0
+            self._check_budget()
         elif line not in self.ordinary and not any(line in e.stretch.lines for e in running):
             self._open(frame, line)
 
@@ -174,7 +216,7 @@ class Tracer:
         while self.running and self.running[-1].frame == id(frame):
             self._close()
         if id(frame) == self.loop[0] and not frame.f_code.co_flags & inspect.CO_GENERATOR:
-            raise Stop
+            self._leave_loop()
 
     def _open(self, frame: FrameType, line: Line) -> None:
         if (stretch := self.stretches.get(line)) is None:
@@ -184,42 +226,26 @@ class Tracer:
             stretch.lines.add(line)
         is_counted = not stretch.steps or bool(stretch.cost and stretch.steps[0] == self.step)
         if not (is_counted or self.may_repeat(stretch)):
-            raise Stop
+            self._stop("")
         stretch.steps.append(self.step)
-
-        def stop(reason: str) -> None:
-            stretch.partial, self.is_over = reason, True
-            raise Stop
-
-        meter = self.meter(self.budget - stretch.seconds, stop) if is_counted else None
+        meter = self.meter(self.budget - stretch.seconds) if is_counted else None
         self.running.append(_Running(stretch, id(frame), meter))
 
     def _close(self) -> None:
         ended = self.running.pop()
         if ended.meter:
             stretch = ended.stretch
-            stretch.seconds += ended.meter.seconds()
-            result = ended.meter.finish()
-            cost = cost_of(result)
-            stretch.result = stretch.result or result
-            memory = max(cost["device_memory"], stretch.cost["device_memory"])
-            stretch.cost += cost
-            stretch.cost["device_memory"] = memory
-            stretch.cost = +stretch.cost
+            run, cost, live = ended.meter.finish()
+            stretch.seconds += ended.meter.seconds
+            if cost["ops"] or cost["host_syncs"] or live["host_syncs"]:
+                stretch.runs.append(run)
+                stretch.cost += cost + live
+                stretch.live += live
 
 
 @cache
 def _whose(file: str) -> str:
     return "user" if frames.is_user(file) else "library" if frames.library_path(file) else ""
-
-
-def _followed_frames() -> Iterator[FrameType]:
-    """Those under way, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if _whose(frame.f_code.co_filename):
-            yield frame
-        frame = frame.f_back
 
 
 def _place(frame: FrameType) -> Frame:

@@ -10,7 +10,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
 from types import FrameType
 from typing import Any
@@ -124,6 +124,8 @@ class Triggers:
         self.in_phase = in_phase
         self.step = 0
         self.is_learning = False
+        # Until the watched steps are over, no counter is moved.
+        self.is_active = False
         self.thread = threading.get_ident()
         # While it learns, by step: each condition's values, and each loader's length and position.
         self.values: dict[Condition, dict[int, list[Values]]] = defaultdict(dict)
@@ -141,7 +143,7 @@ class Triggers:
         self.latest: Trigger | None = None
         # By the frame's id: the lines that it is in, and what has been added to which operand.
         self.shifted: dict[int, tuple[range, Operand | None, int]] = {}
-        patches.NEXT_BATCH.wrap(cleanup, self._next_batch)
+        patches.NEXT_BATCH.wrap(cleanup, self._next_batch, from_dynamo=True)
 
     @property
     def known(self) -> list[Trigger]:
@@ -186,8 +188,13 @@ class Triggers:
         shifted = self.shifted.get(id(frame))
         if shifted and frame.f_lineno in shifted[0]:
             return False
-        scope = Scope(frame)
-        self.restore(frame, scope)
+        with closing(Scope(frame)) as scope:
+            self.restore(frame, scope)
+            return self._test(frame, scope, conditions, parent)
+
+    def _test(
+        self, frame: FrameType, scope: Scope, conditions: Sequence[Condition], parent: Any
+    ) -> bool:
         tested = [(each, values) for each in conditions if (values := each.read(scope))]
         if not tested:
             return False
@@ -200,7 +207,7 @@ class Triggers:
         own = [(found, v) for each, v in tested if (found := self._remainder(each, v, parent))]
         forced = None
         for trigger, values in sorted(own, key=lambda each: each[0] not in self.armed):
-            if (amount := self._shift(trigger, values)) is None:
+            if not self.is_active or (amount := self._shift(trigger, values)) is None:
                 continue
             condition, division = trigger.condition, trigger.condition.division(values)
             moves = [(condition.operands[trigger.counter], amount)]

@@ -19,9 +19,8 @@ class CompileCalls(Probe):
 
     def start(self) -> None:
         self.clues: dict[tuple[str, str, Stack], None] = {}
-        patches.COMPILE.wrap(self.cleanup, self._on_compile)
-        if self.observer.hints.compiled:
-            names.COMPILED_CALL.get()
+        patches.COMPILE.wrap(self.cleanup, self._on_compile, from_dynamo=True)
+        names.COMPILED_CALL.get()
 
     def finish(self, steps: int) -> Measured:
         clues = (Clue(figure, text, frames.locations(at, 1)) for figure, text, at in self.clues)

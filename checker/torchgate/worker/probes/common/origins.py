@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchgate.trace import op_names
+from torchgate.trace.entries import Origin
 from torchgate.trace.stacks import Stack
 from torchgate.worker.probes.common.dispatch import Dispatch
 from torchgate.worker.probes.events import Batch, Op
@@ -16,9 +17,10 @@ from torchgate.worker.torch_api.tensors import size
 
 
 @dataclass(slots=True, eq=False)
-class Origin:
+class Made:
     stack: Stack
-    op: str
+    # For a view, that of its base.
+    first: Origin | None
     step: int
     device_bytes: int
     backward: bool
@@ -27,21 +29,25 @@ class Origin:
 class Origins(Probe):
     name = "origins"
     needs = (Dispatch,)
+    serves_phases = True
 
     def start(self) -> None:
         # An entry goes when its tensor does, before another can have the same id.
-        self.origins: dict[int, tuple[Origin, Any]] = {}
+        self.origins: dict[int, tuple[Made, Any]] = {}
         patches.allow_swapping(self.cleanup)
 
-    def of(self, tensor: Any) -> Origin | None:
+    def of(self, tensor: Any) -> Made | None:
         found = self.origins.get(id(tensor))
         return found[0] if found else None
 
     def after_op(self, op: Op) -> None:
         if not op.is_free:
+            first: Origin | None = Origin(op.name, op.stack)
+            if op.is_view:
+                first = base.first if op.inputs and (base := self.of(op.inputs[0])) else None
             for tensor in op.fresh:
                 held = size(tensor) if tensor.device.type == self.observer.device else 0
-                origin = Origin(op.stack, op.name, self.observer.step.index, held, op.backward)
+                origin = Made(op.stack, first, self.observer.step.index, held, op.backward)
                 self._remember(tensor, origin)
         elif op.name == op_names.XLA_UPDATED:
             # What looked like a new tensor was an update in place.
@@ -52,10 +58,11 @@ class Origins(Probe):
             self._remember(op.outputs[0], source)
 
     def on_batch(self, batch: Batch) -> None:
+        first = Origin("batch", batch.stack)
         for tensor in batch.tensors:
-            self._remember(tensor, Origin(batch.stack, "batch", self.observer.step.index, 0, False))
+            self._remember(tensor, Made(batch.stack, first, self.observer.step.index, 0, False))
 
-    def _remember(self, tensor: Any, origin: Origin) -> None:
+    def _remember(self, tensor: Any, origin: Made) -> None:
         if (key := id(tensor)) not in self.origins:
             reference = weakref.ref(tensor, lambda _: self.origins.pop(key, None))
             self.origins[key] = origin, reference

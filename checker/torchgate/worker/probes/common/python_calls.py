@@ -6,7 +6,6 @@ import re
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -14,10 +13,11 @@ from typing import Any
 from torchgate.analysis.base import Measured
 from torchgate.model.snapshot import Clue
 from torchgate.trace.stacks import Stack
+from torchgate.virtual.cuda.records import Code
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.common.trends import Trend
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import loaders, patches
+from torchgate.worker.torch_api import loaders, names, patching
 from torchgate.worker.torch_api.patching import never_compiled
 
 # The median of so many steps, since a progress bar or a log does not draw in each.
@@ -27,18 +27,27 @@ _REGISTERING = re.compile(r"register_\w*hook")
 _VARYING = re.compile(
     r"/python[\d.]+t?/(threading|queue|selectors|subprocess|multiprocessing/.*|concurrent/.*)\.py$"
     r"|/triton/(compiler|backends/\w+/compiler|runtime/build|runtime/cache)(/.*)?\.py$"
-    r"|/torchgate/worker/(passes/turns|lines/frames)\.py$"
 )
 
 
+_USERS, _OWN, _PASSING, _VARIES, _REGISTERS = map(int, Code)
+
+
 @cache
-def _ends_search(file: str) -> bool:
-    return frames.is_user(file) or bool(_VARYING.search(file))
+def flags_of(file: str, function: str) -> int:
+    is_observers = file.startswith(frames.OWN) or file.endswith(names.MODE_RULES_FILE)
+    # What runs while a batch is awaited depends on which batches have arrived.
+    is_varying = _VARYING.search(file) or (file, function) == (loaders.__file__, "await_batch")
+    flags = (
+        *(frames.is_user(file), is_observers, (file, function) in patching.PASSING_ON),
+        *(is_varying, _REGISTERING.fullmatch(function)),
+    )
+    return sum(flag for flag, is_set in zip(Code, flags, strict=True) if is_set)
 
 
 class PythonCalls(Probe):
     name = "python"
-    figures = {"python_calls": 2, "call_growth": 1}
+    figures = {"python_calls": 3, "call_growth": 1}
 
     def start(self) -> None:
         self.steps: list[Counter[Stack]] = []
@@ -51,8 +60,7 @@ class PythonCalls(Probe):
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
         self.hook = never_compiled(self._on_event)
-        self.cleanup.callback(self._unhook)
-        patches.COMPILE_FRAME.wrap(self.cleanup, self._while_compiling)
+        self.cleanup.callback(self.unhook)
 
     def begin(self, step: Step) -> None:
         counted = step.steady and len(self.steps) < COUNTED_STEPS
@@ -68,7 +76,7 @@ class PythonCalls(Probe):
     def returned(self) -> None:
         if not self.counting:
             return
-        if self._unhook():
+        if self.unhook():
             self.trend.add(self.calls)
         elif self.calls is self.steps[-1]:
             raise RuntimeError("the step started a profiler of its own")
@@ -98,33 +106,31 @@ class PythonCalls(Probe):
         """Later steps are counted only if some line's calls vary."""
         return self.last_counted == step.index - 1 and self.trend.varies()
 
-    def _unhook(self) -> bool:
+    def unhook(self) -> bool:
         self.counting = False
         if own := sys.getprofile() is self.hook:
             sys.setprofile(None)
         return own
 
-    def _while_compiling(self, compile: Callable[..., Any], *arguments: Any) -> Any:
-        if sys.getprofile() is not self.hook:
-            return compile(*arguments)
-        sys.setprofile(None)
-        try:
-            return compile(*arguments)
-        finally:
-            sys.setprofile(self.hook)
-
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
-        if event not in ("call", "c_call") or frame.f_code.co_filename.startswith(frames.OWN):
+        if event not in ("call", "c_call"):
             return
-        caller = frame if event == "c_call" else frame.f_back
-        while caller and not _ends_search(caller.f_code.co_filename):
+        own = flags_of(frame.f_code.co_filename, frame.f_code.co_name)
+        if (event == "call" and own & _OWN) or loaders.is_waiting():
+            return
+        caller, is_passed_on = frame if event == "c_call" else frame.f_back, False
+        while caller:
+            found = flags_of(caller.f_code.co_filename, caller.f_code.co_name)
+            if found & _USERS:
+                break
+            is_passed_on = bool(found & _OWN) and (is_passed_on or bool(found & _PASSING))
+            if found & _VARIES or (found & _OWN and not is_passed_on):
+                return
             caller = caller.f_back
-        if (caller and not frames.is_user(caller.f_code.co_filename)) or loaders.is_waiting():
-            return
         # Holding the frame itself would keep its tensors alive.
         place = (id(caller), caller.f_code, caller.f_lineno) if caller else ()
         if place != self.place:
             self.place, self.stack = place, frames.user_stack(caller)
         self.calls[self.stack] += 1
-        if event == "call" and _REGISTERING.fullmatch(frame.f_code.co_name):
+        if event == "call" and own & _REGISTERS:
             self.registering[self.stack] = None

@@ -1,85 +1,117 @@
-"""Writes the steady steps' ops to a trace, and hands that to the analyses."""
+"""Keeps a run's trace, and writes it to its file after each step."""
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any, ClassVar
+import os
+from collections.abc import Iterable, Iterator
+from threading import RLock
+from typing import Any, ClassVar, NamedTuple
 
-from torchgate.analysis.base import Analysis, Measured
-from torchgate.trace import entries
-from torchgate.trace.calls import Call
-from torchgate.trace.entries import Entry, Trace
-from torchgate.trace.stacks import Stack
-from torchgate.worker.probes.common.calls import Calls
-from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.common.origins import Origins
-from torchgate.worker.probes.events import CompiledCall, Op
+from torchgate.model.messages import TRACE_FILE
+from torchgate.trace import files
+from torchgate.trace.entries import CompiledCall, Entry, Op
+from torchgate.trace.stacks import Stack, details
+from torchgate.trace.trace import Trace
+from torchgate.worker.lines import source
+from torchgate.worker.lines.places import Places
 from torchgate.worker.probes.probe import Probe, Step
 
 
 class Recorder(Probe):
+    """It comes first, so that the other probes find their step in the trace when it ends."""
+
     name = "recorder"
-    needs: ClassVar[tuple[type[Probe], ...]] = (Dispatch, Origins)
+    serves_phases = True
+    # So many entries take little time to record, beside that of adding up their work.
+    FEW_ENTRIES: ClassVar[int] = 32
 
     def start(self) -> None:
-        observer = self.observer
-        self.trace = Trace(observer.device)
-        self.calls, self.origins = Calls(observer.device), observer.find(Origins)
-        self.entries = self.trace.earlier
-        self.known: dict[Entry, Any] = {}
-        # Of the device's ops so far, for a budget.
-        self.ops = self.flops = 0
+        self.trace = Trace(self.observer.device, lines=self.observer.lines)
+        self.numbers: dict[Entry, int] = {}
+        # A storage can be freed in any thread, and in the middle of another addition.
+        self.lock = RLock()
+        path = os.path.join(self.observer.scratch, TRACE_FILE)
+        self.writer = files.Writer(self.cleanup.enter_context(open(path, "wb")))  # noqa: SIM115
+        self.began = self.described = 0
 
-    def begin(self, step: Step) -> None:
-        if step.steady:
-            self.trace.steps.append([])
-            self.entries = self.trace.steps[-1]
-
-    def end_steady(self) -> None:
-        self.entries = []
-
-    def after_op(self, op: Op) -> None:
-        if self.observer.step.steady:
-            self.record(op, self.calls.of(op))
-
-    def before_compiled_call(self, call: CompiledCall) -> None:
-        self.add(entries.CompiledCall(call.stack, call.kernels))
-
-    def finish(self, steps: int) -> Measured:
-        self.trace.python_calls = self.observer.lines.python_calls
-        self.trace.formula_error = self.calls.formula_error
-        return Measured()
+    def number(self, entry: Entry) -> int:
+        with self.lock:
+            if (number := self.numbers.get(entry)) is None:
+                self.trace.entries.append(entry)
+                number = self.numbers[entry] = len(self.trace.entries) - 1
+        return number
 
     def add(self, entry: Entry) -> None:
-        """Equal entries are one object, so a step takes a word for each."""
-        self.entries.append(self.known.setdefault(entry, entry))
+        self.trace.order.append(self.number(entry))
 
-    def record(self, op: Op, call: Call, *on_a_gpu: Any) -> None:
-        if not call.is_free and op.touches(self.trace.device):
-            self.ops += 1
-            self.flops += call.flops or 0
-        maker = self.origins.of(op.inputs[0]) if self.origins and op.inputs else None
-        how = op.backward, op.in_other_thread, op.compiled
-        inside = op.in_generated_code, op.in_captured_graph
-        origins = maker.op if maker else None, self._wide_from(op) if call.widens else ()
-        self.add(entries.Op(call, op.stack, *how, *inside, *origins, *on_a_gpu))
+    def mark(self) -> int:
+        """The position at which a step or a phase begins or ends now."""
+        return len(self.trace.order)
 
-    def _wide_from(self, op: Op) -> tuple[Stack, ...]:
-        width = op.outputs[0].element_size()
-        wide = (t for t in op.inputs if t.is_floating_point() and t.element_size() == width)
-        found = (self.origins.of(each) for each in wide if self.origins and each.dim())
-        return tuple(each.stack for each in found if each)
+    def backlog(self, position: int) -> int:
+        """About how many entries have come since a position. Asking is cheap."""
+        return len(self.trace.order) - position
+
+    def begin(self, step: Step) -> None:
+        self.began = self.mark()
+
+    def end(self, step: Step) -> None:
+        self.trace.steps.append(range(self.began, self.mark()))
+        if step.steady:
+            self.trace.steady = range(self.observer.warmup, len(self.trace.steps))
+            self.write()
+
+    def write(self, with_lines: bool = False) -> None:
+        lines = self.trace.lines
+        with self.lock:
+            self.describe_stacks((*lines.shares, *lines.python_calls) if with_lines else ())
+            self.writer.write(self.trace, with_lines)
+
+    def describe_stacks(self, more: Iterable[Stack] = ()) -> None:
+        """Add the source of their frames, and of those of the new entries."""
+        trace, new = self.trace, self.trace.entries[self.described :]
+        self.described += len(new)
+        for stack in {*_stacks(new), *more}:
+            for frame in (*stack, *filter(None, details(stack)[:1])):
+                if frame not in trace.sources:
+                    trace.sources[frame] = source.describe(frame)
 
 
-@cache
-def analysed(analysis: Analysis, *others: type[Probe]) -> type[Probe]:
-    """A probe that gives an analysis its trace. It is lost with any of `others` that fails."""
+def _stacks(entries: Iterable[Entry]) -> Iterator[Stack]:
+    for entry in entries:
+        yield entry.stack
+        if isinstance(entry, Op):
+            yield from (each.stack for each in entry.origins if each)
+        elif isinstance(entry, CompiledCall):
+            yield from (stack for _, fused in entry.kernels for stack in fused)
+            yield from (op.stack for op in entry.ops)
 
-    class Analysed(Probe):
-        name, figures = analysis.name, analysis.figures
-        needs = (Recorder, *others)
 
-        def finish(self, steps: int) -> Measured:
-            return analysis.measure(self.observer.probe(Recorder).trace, self.observer.lines)
+class Ops(Probe):
+    """Sees every op, in Python or in native code."""
 
-    return Analysed
+    name = "ops"
+    serves_phases = True
+    places: Places
+
+    def stack_of_node(self, number: int) -> Stack:
+        """Of the op that made one of the main thread's autograd nodes."""
+        raise NotImplementedError
+
+
+class Held(NamedTuple):
+    """A storage on the device."""
+
+    key: int
+    stack: Stack
+    size: int
+    step: int
+
+
+class Storages(Probe):
+    """Adds the device's allocations to the trace."""
+
+    name = "storages"
+
+    def of(self, tensor: Any) -> Held | None:
+        raise NotImplementedError

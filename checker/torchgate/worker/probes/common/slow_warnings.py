@@ -10,9 +10,6 @@ from typing import Any
 
 import torch
 
-from torchgate.analysis.base import Measured
-from torchgate.model.snapshot import Clue
-from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import patches
@@ -22,28 +19,19 @@ from torchgate.worker.torch_api.slow_paths import (
     WARNING_CATEGORIES,
 )
 
-MAX_CLUES = 10
 MAX_TEXT = 300
 
 
 class SlowWarnings(Probe):
     name = "warnings"
-    figures = {"slow_warnings": 1}
 
     def start_steady(self) -> None:
-        self.count = 0
-        self.texts: dict[Stack, str] = {}
         # Most of torch's warnings otherwise come once, in the warm-up.
         self.cleanup.callback(torch.set_warn_always, torch.is_warn_always_enabled())
         torch.set_warn_always(True)
         for category in WARNING_CATEGORIES:
             warnings.filterwarnings("always", f"(?s){PERFORMANCE_WARNING.pattern}", category)
-        patches.SHOW_WARNING.wrap(self.cleanup, self._show)
-
-    def finish(self, steps: int) -> Measured:
-        found = list(self.texts.items())[:MAX_CLUES]
-        clues = (Clue("slow_warnings", text, frames.locations(at, 2)) for at, text in found)
-        return Measured(cost={"slow_warnings": self.count / steps}, clues=tuple(clues))
+        patches.SHOW_WARNING.wrap(self.cleanup, self._show, from_dynamo=True)
 
     def _show(self, show: Callable[[Any], None], warning: Any) -> None:
         words, native, _ = str(warning.message).partition(NATIVE_WARNING)
@@ -51,11 +39,9 @@ class SlowWarnings(Probe):
         slow = issubclass(warning.category, WARNING_CATEGORIES) and PERFORMANCE_WARNING.match(text)
         if not (slow and (native or _is_from_torch(sys._getframe()))):
             show(warning)
-        elif self.observer.step.steady:
+        else:
             stack = frames.user_stack(sys._getframe())
-            self.count += 1
-            self.texts.setdefault(stack, f"The warning: {text[:MAX_TEXT]}")
-            self.observer.lines.add_per_step(stack, "slow_warnings", 1)
+            self.observer.tally(stack, "slow_warnings", text=text[:MAX_TEXT])
 
 
 def _is_from_torch(frame: FrameType) -> bool:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from torchgate.analysis.base import Measured
-from torchgate.trace.stacks import Stack
-from torchgate.worker.probes.common.dispatch import Dispatch
+from torchgate.analysis.work import work_in
+from torchgate.worker.probes.common.recorder import Ops, Recorder
 from torchgate.worker.probes.common.trends import Trend
-from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api.tensors import size
 
 
 class WorkGrowth(Probe):
@@ -18,28 +14,17 @@ class WorkGrowth(Probe):
 
     name = "work_growth"
     figures = {"op_growth": 1, "byte_growth": 1}
-    needs = (Dispatch,)
+    needs = (Recorder, Ops)
 
     def start(self) -> None:
+        self.trace = self.observer.probe(Recorder).trace
         self.trends = {figure: Trend() for figure in self.figures}
-        self.ops: Counter[Stack] = Counter()
-        self.bytes: Counter[Stack] = Counter()
-        self.counting = False
-
-    def start_steady(self) -> None:
-        self.counting = True
-
-    def after_op(self, op: Op) -> None:
-        if self.counting and not op.is_free:
-            self.ops[op.stack] += 1
-            if not op.is_view:
-                self.bytes[op.stack] += sum(map(size, (*op.inputs, *op.outputs)))
 
     def end(self, step: Step) -> None:
-        for trend, counts in zip(self.trends.values(), (self.ops, self.bytes), strict=True):
-            if self.counting:
-                trend.add(counts)
-            counts.clear()
+        if step.index >= self.observer.warmup:
+            work = work_in(self.trace, self.trace.steps[-1])
+            self.trends["op_growth"].add(work.ops)
+            self.trends["byte_growth"].add(work.bytes)
 
     def wants_step(self) -> bool:
         wanted = [trend.wants_step() for trend in self.trends.values()]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from torchgate.analysis.base import Measured
-from torchgate.worker.probes.probe import Probe
+from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.simulate.gpu import reads
 
 
 class MadeUpValues(Probe):
     name = "values"
 
-    def start_steady(self) -> None:
-        reads.places = {}
-        self.cleanup.callback(setattr, reads, "places", None)
+    def begin(self, step: Step) -> None:
+        reads.places = {} if step.steady else None
 
-    def finish(self, steps: int) -> Measured:
-        return Measured(notes=reads.notes())
+    def before_sync(self) -> None:
+        found, reads.places = reads.places, None
+        for stack in found or ():
+            self.observer.tally(stack, "made_up_values")

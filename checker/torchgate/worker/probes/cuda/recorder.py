@@ -1,109 +1,103 @@
-"""Adds a virtual GPU's calls to the trace: an op's own to that op, and the rest where they came."""
+"""A virtual GPU's recorder. Native hooks see the ops, CUDA's calls and the allocations."""
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from torchgate.trace.entries import MAX_AGE, CudaCall, Direct
+from torchgate.trace.entries import ALLOCATOR_PEAK, Entry, Tally
 from torchgate.trace.stacks import Stack
-from torchgate.virtual.cuda.records import Kind, Record
+from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.lines import frames
-from torchgate.worker.probes.common.recorder import Recorder
-from torchgate.worker.probes.cuda.log import TracedLog
-from torchgate.worker.probes.events import CompiledCall, CudaCalls, Op
+from torchgate.worker.lines.following import Unwatched
+from torchgate.worker.probes.common.recorder import Held, Ops, Recorder, Storages
+from torchgate.worker.probes.cuda.native_trace import native_trace
 from torchgate.worker.probes.probe import Step
-from torchgate.worker.simulate.gpu.native import gpu, text
+from torchgate.worker.simulate.gpu.native import Unobserved, gpu
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.signatures import leaves
-
-_KERNEL = int(Kind.KERNEL)
-_WORK = frozenset(map(int, (Kind.KERNEL, Kind.COPY, Kind.FILL)))
-_LEFT_OUT = frozenset(map(int, (Kind.ALLOCATE, Kind.FREE, Kind.RESERVE)))
+from torchgate.worker.torch_api.tensors import is_fake, storage_of
 
 
-class GpuRecorder(Recorder):
-    needs = (*Recorder.needs, TracedLog)
+class GpuRecorder(Recorder, Ops, Storages):
+    FEW_ENTRIES = 2000
 
     def start(self) -> None:
         super().start()
-        self.capturing = gpu().capturing
-        # What the op that is under way has logged so far. One op can launch millions of kernels, so
-        # equal records are only counted, until one of another kind moves `order` on.
-        self.pending: dict[tuple[int, Record], int] = {}
-        self.order = 0
-        # How many ops have launched kernels, and by address the last of those to use each storage.
-        self.clock = 0
-        self.last_used: dict[int, int] = {}
-        self.given = 0
+        self.native = native_trace()
+        self.trace, self.places = self.native.trace, self.native.places
+        self.trace.lines = self.observer.lines
+        # For each of the native trace's numbers, the one in this trace.
+        self.own: list[int] = []
         patches.TRITON_LAUNCH.wrap_on_import(self.cleanup, never_compiled(self._triton))
+        for patch in patches.COMPILERS:
+            patch.wrap_if_present(self.cleanup, _compile)
 
-    def end(self, step: Step) -> None:
-        self._flush(())
+    def start_steady(self) -> None:
+        # A program may find its batch size by running out of memory, but not in its steady steps.
+        gpu().problems.pop(Kind.OUT_OF_MEMORY, None)
+        patches.NEW_STREAM.wrap(self.cleanup, self._new_stream, from_dynamo=True)
 
-    def before_compiled_call(self, call: CompiledCall) -> None:
-        gpu().read_log(call.stack)
-        super().before_compiled_call(call)
+    def begin(self, step: Step) -> None:
+        super().begin(step)
+        gpu().step.value = step.index + 1
 
-    def on_cuda_calls(self, calls: CudaCalls) -> None:
-        for record in calls.with_captured:
-            if record[0] in _LEFT_OUT:
-                continue
-            if not record[6]:
-                self._flush(calls.stack)
-                self.add(Direct(calls.stack, (_call(record),), calls.in_generated_code, self.given))
-                continue
-            if record[0] not in _WORK:
-                self.order += 1
-            key = self.order, record
-            self.pending[key] = self.pending.get(key, 0) + 1
+    def end_steps(self) -> None:
+        """A phase that does not fit must say how much it needs."""
+        gpu().step.value, gpu().unlimited.value = 0, True
 
-    def after_op(self, op: Op) -> None:
-        own = self._take()
-        if (graph := self.capturing.value) or self.observer.step.steady:
-            launches = any(e.kind == _KERNEL and not e.function.startswith("nccl") for e in own)
-            self.record(op, self.calls.of(op), graph, own, self._ages(op) if launches else ())
+    def add(self, entry: Entry) -> None:
+        with Unwatched(), self.lock:
+            new, order = self.native.take()
+            self.own += map(self.number, new)
+            self.trace.order.extend(map(self.own.__getitem__, order))
+            super().add(entry)
 
-    def _ages(self, op: Op) -> tuple[int, ...]:
-        self.clock = now = self.clock + 1
-        ages, last_used = [], self.last_used
-        for address in map(_address, reversed(op.inputs)):
-            ages.append(min(now - last_used.get(address, -MAX_AGE), MAX_AGE))
-            last_used[address] = now
-        for each in op.outputs:
-            last_used[_address(each)] = now
-        return tuple(reversed(ages))
+    def mark(self) -> int:
+        is_started = torch.cuda.is_initialized()
+        self.add(Tally((), ALLOCATOR_PEAK, torch.cuda.max_memory_allocated() if is_started else 0))
+        if is_started:
+            torch.cuda.reset_peak_memory_stats()
+        return super().mark()
 
-    def _flush(self, stack: Stack) -> None:
-        """These are the calls of an op that no dispatch mode saw."""
-        if self.pending:
-            single = (CudaCall(*e[:-1]) for e in self._take() for _ in range(e.times))
-            self.add(Direct(stack, tuple(single), given=self.given))
+    def backlog(self, position: int) -> int:
+        return super().backlog(position) + gpu().backlog.value
 
-    def _take(self) -> tuple[CudaCall, ...]:
-        pending, self.pending = self.pending, {}
-        return tuple([_call(record, times) for (_, record), times in pending.items()])
+    def stack_of_node(self, number: int) -> Stack:
+        return self.native.known_places[max(gpu().hooks.gpu_place_of_node(number), 0)].stack
+
+    def of(self, tensor: Any) -> Held | None:
+        if not tensor.is_cuda or is_fake(tensor) or (storage := storage_of(tensor)) is None:
+            return None
+        gpu().hooks.gpu_allocation(address := storage.data_ptr(), found := (ctypes.c_int64 * 3)())
+        place, size, step = found
+        return Held(address, self.native.known_places[place].stack, size, step - 1)
 
     def _triton(self, launch: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        given = leaves([arguments, keywords], torch.Tensor)
-        self.given = sum(self.calls.tensor(each).extent for each in given)
+        with Unobserved():
+            given = leaves([arguments, keywords], torch.Tensor)
+            gpu().hooks.gpu_settle()
+            gpu().given.value = sum(self.native.calls.tensor(each).extent for each in given)
         try:
             return launch(*arguments, **keywords)
         finally:
-            gpu().read_log(frames.user_stack(sys._getframe()))
-            self.given = 0
+            gpu().hooks.gpu_settle()
+            gpu().given.value = 0
+
+    def _new_stream(self, new: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        if not keywords.keys() & {"stream_id", "stream_ptr"}:
+            self.add(Tally(frames.user_stack(sys._getframe()), "new_streams"))
+        return new(*arguments, **keywords)
 
 
-def _call(record: Record, times: int = 1) -> CudaCall:
-    return CudaCall(*record[:5], text(record[5]), times)
-
-
-def _address(tensor: Any) -> int:
-    """Of its storage."""
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        return 0
-    return int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size())
+def _compile(compile: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    gpu().hooks.gpu_compiling(1)
+    try:
+        return compile(*arguments, **keywords)
+    finally:
+        gpu().hooks.gpu_compiling(-1)

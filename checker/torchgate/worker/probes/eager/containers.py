@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, Generic, TypeVar
 
 from torchgate.trace.stacks import Stack
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import frames, live_tensors
+from torchgate.worker.lines.following import Listener, listening
 
 K = TypeVar("K", bound=Hashable)
 # As far as a tensor in a tuple, in an object's attributes, in a list.
@@ -49,6 +50,7 @@ def of(groups: Mapping[K, Iterable[Any]]) -> tuple[list[Container[K]], set[K]]:
     ours = {id(groups), *map(id, groups.values())}
     holders: list[Container[K]] = []
     referred: set[K] = set()
+    live_tensors.freeze()
     gc.unfreeze()  # What was imported is frozen, and would not be searched.
     for _ in range(MAX_DEPTH):
         ours.add(id(level))
@@ -77,19 +79,15 @@ class FillTracer:
     def __init__(self, holders: list[Container[Any]]) -> None:
         self.holders = holders
         self.current: Stack = ()
-        self.previous = sys.gettrace()
         for holder in holders:
             holder.length = holder.size()
         self.lengths = [holder.length for holder in holders]
-        caller: FrameType | None = sys._getframe()
-        while caller := caller and caller.f_back:  # A script's frames are already running.
-            if frames.is_user(caller.f_code.co_filename):
-                caller.f_trace = self._on_event
-        sys.settrace(self._on_event)
+        self.listening = ExitStack()
+        self.listening.enter_context(listening(Listener(self._on_event)))
 
     def stop(self) -> list[Container[Any]]:
         """Returns the holders that are longer than they were."""
-        sys.settrace(self.previous)
+        self.listening.close()
         self._look()
         holders, self.holders = self.holders, []
         return [holder for holder in holders if holder.size() > holder.length]
@@ -100,12 +98,9 @@ class FillTracer:
                 holder.filled_at = self.current
             self.lengths[number] = length
 
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if not frames.is_user(frame.f_code.co_filename):
-            return None
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         self._look()
         self.current = frames.user_stack(frame.f_back if event == "return" else frame)
-        return self._on_event
 
 
 def _is_cache(holder: Any) -> bool:

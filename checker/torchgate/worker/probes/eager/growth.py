@@ -6,24 +6,21 @@ to stop, and the container that holds it is asked for its bound.
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter, defaultdict
 from typing import Any
 
-import torch
-
 from torchgate.analysis.base import Measured
+from torchgate.analysis.memory import held_by_line
+from torchgate.analysis.work import work_in
 from torchgate.model.snapshot import Clue
 from torchgate.trace.stacks import Stack
-from torchgate.worker.lines import frames
-from torchgate.worker.probes.common.origins import Origins
+from torchgate.worker.lines import frames, live_tensors
+from torchgate.worker.probes.common.recorder import Ops, Recorder, Storages
 from torchgate.worker.probes.common.trends import MAX_STEPS, is_growing, rises
 from torchgate.worker.probes.eager import containers
-from torchgate.worker.probes.eager.storages import Storages
-from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names
-from torchgate.worker.torch_api.tensors import size
+from torchgate.worker.torch_api.tensors import is_compilers
 
 # About what one node of an autograd graph takes on the host.
 NODE_BYTES = 512
@@ -34,17 +31,20 @@ MAX_OPS = 60_000
 MAX_BYTES = 4 << 30
 MAX_KEPT = 1 << 30
 MIN_STEPS = 2
+MAX_EXAMPLES = 6
 
 
 class Growth(Probe):
     name = "growth"
     figures = {"memory_growth": 1}
-    needs = (Storages, Origins)
+    needs = (Recorder, Ops, Storages)
 
     def start(self) -> None:
         self.storages = self.observer.probe(Storages)
-        # Tensors that may lead to a graph, with the line that last wrote each.
-        self.roots: dict[int, tuple[Stack, Any]] = {}
+        self.recorder = self.observer.probe(Recorder)
+        # The bytes that each line's tensors hold, up to a position in the trace.
+        self.held: Counter[Stack] = Counter()
+        self.position = 0
         self.samples: list[Counter[Stack]] = []
         self.graphs: set[Stack] = set()
         self.steps = 0
@@ -63,22 +63,16 @@ class Growth(Probe):
             found, self.referred = containers.of(self._examples())
             self.filling = containers.FillTracer(found)
 
-    def after_op(self, op: Op) -> None:
-        if self.steps:
-            self.ops += 1
-            self.bytes += 0 if op.is_view else sum(map(size, op.outputs))
-        if torch.is_grad_enabled() and any(each.requires_grad for each in op.inputs):
-            for tensor in op.outputs:
-                self._remember(tensor, op.stack)
-
-    after_subclass_op = after_op
-
     def returned(self) -> None:
         if self.filling:
             grown, self.filling = self.filling.stop(), None
             self._classify_containers(grown)
 
     def end(self, step: Step) -> None:
+        if self.steps:
+            work = work_in(self.recorder.trace, self.recorder.trace.steps[-1])
+            self.ops += work.ops.total()
+            self.bytes += work.bytes.total() // 2
         if self.samples:
             self._sample()
 
@@ -120,17 +114,25 @@ class Growth(Probe):
     def _rate(self, stack: Stack) -> float:
         return (self.samples[self.steps][stack] - self.samples[0][stack]) / self.steps
 
-    def _remember(self, tensor: Any, stack: Stack) -> None:
-        key = id(tensor)
-        self.roots[key] = stack, weakref.ref(tensor, lambda _: self.roots.pop(key, None))
+    def _roots(self) -> list[tuple[Any, Any, Stack]]:
+        """Each tensor that leads to a graph, with its node and that node's line. Oldest first.
+
+        A view's node is made anew when it is asked for. A compiler keeps tensors of its own.
+        """
+        ops, is_real = self.observer.probe(Ops), not self.observer.hints.shapes_only
+        with names.WITHOUT_FUNCTION_MODES():
+            own = (e for e in live_tensors.find() if not (is_real and is_compilers(e)))
+            found = [(e, node) for e in own if not names.is_view(e) and (node := e.grad_fn)]
+        found.sort(key=lambda each: names.node_number(each[1]))
+        return [(each, node, ops.stack_of_node(names.node_number(node))) for each, node in found]
 
     def _sample(self) -> None:
-        sample = +self.storages.by_stack
+        since, self.position = self.position, self.recorder.mark()
+        self.held.update(held_by_line(self.recorder.trace, range(since, self.position)))
+        sample = +self.held
         seen: set[Any] = set()
-        for stack, reference in list(self.roots.values()):
-            before, tensor = len(seen), reference()
-            # A view's node is made anew when it is asked for.
-            waiting = [] if tensor is None or names.is_view(tensor) else [tensor.grad_fn]
+        for _, root, stack in self._roots():
+            before, waiting = len(seen), [root]
             while waiting:
                 if (node := waiting.pop()) is not None and node not in seen:
                     seen.add(node)
@@ -142,14 +144,13 @@ class Growth(Probe):
         self.samples.append(sample)
 
     def _examples(self) -> dict[Stack, list[Any]]:
-        """The latest two tensors of each suspect line, views of them included."""
+        """A few tensors of each suspect line, views of them included."""
         found: dict[Stack, list[Any]] = defaultdict(list)
-        suspects = set(self.suspects)
-        for _, reference in list(self.observer.probe(Origins).origins.values()):
-            if (tensor := reference()) is not None and (held := self.storages.of(tensor)):
-                stacks = {held.stack, self.roots.get(id(tensor), ((), None))[0]}
-                for stack in stacks & suspects:
-                    found[stack][:] = [*found[stack][-2:], tensor]
+        with names.WITHOUT_FUNCTION_MODES():
+            stored = [(e, held.stack) for e in live_tensors.find() if (held := self.storages.of(e))]
+        for tensor, stack in (*stored, *((each[0], each[2]) for each in self._roots())):
+            if stack in self.suspects:
+                found[stack][:] = [*found[stack][1 - MAX_EXAMPLES :], tensor]
         return found
 
     def _classify_containers(self, grown: list[containers.Container[Stack]]) -> None:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.common.dispatch import Dispatch, is_shape_inference
 from torchgate.worker.probes.eager.host_tensors import HostTensors, Source, caller
 from torchgate.worker.probes.events import HostRead, Save
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.simulate.gpu import native
 from torchgate.worker.torch_api import names, patches
 from torchgate.worker.torch_api.tensors import is_fake
 
@@ -33,6 +32,8 @@ class _Thread(threading.local):
 
 class HostReads(Probe):
     name = "host_reads"
+    serves_phases = True
+    methods: ClassVar[Collection[str]] = patches.READING_METHODS.keys()
 
     def start(self) -> None:
         self.thread = _Thread()
@@ -42,13 +43,12 @@ class HostReads(Probe):
         if self.hooked:
             return
         self.hooked = True
-        for name, patch in patches.READING_METHODS.items():
-            patch.wrap(self.cleanup, partial(self._read, name), self.observer.in_users_program)
+        for name in self.methods:
+            patches.READING_METHODS[name].wrap(self.cleanup, partial(self._read, name), True)
         on_cpu = self.observer.device == "cpu"
         if on_cpu:
             patches.SAVED_LOCATION.wrap(self.cleanup, self._save)
-        # A virtual GPU has a hook of its own there, which gives the value.
-        if self.observer.find(Dispatch) and not native.is_loaded():
+        if self.observer.find(Dispatch):
             patches.SCALAR_READ.wrap(self.cleanup, self._read_inside)
         if on_cpu and self.observer.find(Dispatch):
             patches.ONE_HOT.wrap(self.cleanup, self._one_hot)
@@ -92,6 +92,7 @@ class HostReads(Probe):
             self.thread.reading
             or self.thread.checking
             or tensor.device.type != self.observer.device
+            or (is_fake(tensor) and not self.observer.hints.shapes_only)
         ):
             return method(tensor, *args, **kwargs)
         self.observer.attempt(self, self._emit, name, tensor)
@@ -109,3 +110,10 @@ class HostReads(Probe):
         of_a_copy = copied is not None and copied[0]() is tensor and copied[1] == version
         stack = frames.user_stack(caller())
         self.observer.emit(HostRead(stack, f"Tensor.{name}", tensor, caller(), of_a_copy))
+
+
+class ListReads(HostReads):
+    """For a device that shows its own syncs. Printing a tensor calls `tolist` too."""
+
+    serves_phases = False
+    methods = ("tolist", "__repr__")

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 import torch
 
-from torchgate.analysis.base import Measured, Naming
 from torchgate.model.counts import Reading
 from torchgate.trace import op_names
 from torchgate.trace.stacks import Stack
@@ -26,6 +25,7 @@ class HostSyncs(Probe):
     name = "host_syncs"
     figures = {"host_syncs": 3}
     needs: ClassVar[tuple[type[Probe], ...]] = (Dispatch, HostReads)
+    serves_phases = True
 
     def start(self) -> None:
         self.thread = self.observer.probe(HostReads).thread
@@ -54,16 +54,11 @@ class HostSyncs(Probe):
         if self.counting:
             reading.counts.update(self.totals)
 
-    def finish(self, steps: int) -> Measured:
-        self.counting = False
-        return Measured()
-
     def add(self, stack: Stack, op: str, **amounts: int) -> None:
         if self.counting:
             self.totals.update(amounts)
             for figure, amount in amounts.items():
-                self.observer.lines.add(stack, figure, amount)
-            self.observer.lines.name(stack, op, Naming.SYNC)
+                self.observer.tally(stack, figure, amount, op)
 
     def _waits(self, op: Op) -> bool:
         """Whether the host needs the op's values: to return them, or to size or check a result."""

@@ -20,7 +20,8 @@ from torch.utils.data import IterableDataset
 
 from torchgate.trace import op_names
 from torchgate.worker.lines import calls, frames
-from torchgate.worker.probes.common.dispatch import DispatchBesideCompile
+from torchgate.worker.lines.following import Unwatched
+from torchgate.worker.probes.common.dispatch import OwnThreadDispatch
 from torchgate.worker.probes.events import HostRead, Op
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names, optimizers, patches
@@ -43,6 +44,7 @@ class Source(IntEnum):
 
 class HostTensors(Probe):
     name = "host_tensors"
+    serves_phases = True
 
     def start(self) -> None:
         self.sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
@@ -57,12 +59,11 @@ class HostTensors(Probe):
         self.install()
 
     def install(self) -> None:
-        self._hook(self.cleanup, self.observer.in_users_program)
+        self._hook(self.cleanup)
 
     def begin(self, step: Step) -> None:
         if not (self.stepping or self.observer.in_users_program):
-            for name in ("as_tensor", "asarray"):
-                patches.CONSTRUCTORS[name].wrap(self.cleanup, self._convert)
+            patches.wrap_constructors(self.cleanup, self._convert, "as_tensor", "asarray")
         self.stepping = True
         self.sources.update(dict.fromkeys(self.originals, Source.STORED))
         self.originals.clear()
@@ -130,16 +131,17 @@ class HostTensors(Probe):
                 for storage in _storages(list(optimizers.host_state(optimizer))):
                     self.sources.setdefault(storage, Source.OPTIMIZER)
 
-    def _hook(self, cleanup: ExitStack, from_dynamo: bool) -> None:
+    def _hook(self, cleanup: ExitStack) -> None:
         for patch in patches.MOVING_METHODS.values():
-            patch.wrap(cleanup, self._move, from_dynamo)
-        patches.NEXT_BATCH.wrap(cleanup, self._load, from_dynamo)
-        patches.DATASET_ITEM.wrap(cleanup, self._take, from_dynamo)
+            patch.wrap(cleanup, self._move, from_dynamo=True)
+        patches.NEXT_BATCH.wrap(cleanup, self._load, from_dynamo=True)
+        patches.DATASET_ITEM.wrap(cleanup, self._take, from_dynamo=True)
 
     def _move(self, move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         """On cpu a move gives the same tensor back, and dispatches no op."""
         result = move(tensor, *args, **kwargs)
-        self._put(result, kwargs.get("device", kwargs.get("other", args[0] if args else None)))
+        with Unwatched():
+            self._put(result, kwargs.get("device", kwargs.get("other", args[0] if args else None)))
         return result
 
     def _convert(self, convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +186,8 @@ class HostTensors(Probe):
         return item
 
     def _tag(self, batch: object, source: Source) -> None:
-        self.sources.update(dict.fromkeys(_storages(batch), source))
+        with Unwatched():
+            self.sources.update(dict.fromkeys(_storages(batch), source))
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -215,7 +218,7 @@ class RecordedHostTensors(HostTensors):
         super().begin(step)
         if step.index == 0:
             self.slows_steps = True
-            self._hook(self.watching, from_dynamo=True)
+            self._hook(self.watching)
             _FirstSteps(self.observer, self.watching)
 
     def end(self, step: Step) -> None:
@@ -231,7 +234,7 @@ class RecordedHostTensors(HostTensors):
         return self.reads.get(call, False) or self.source(tensor) is Source.OPTIMIZER
 
 
-class _FirstSteps(DispatchBesideCompile):
+class _FirstSteps(OwnThreadDispatch):
     """It is no probe of the observer's, so its failure is that of the one that it serves."""
 
     def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:

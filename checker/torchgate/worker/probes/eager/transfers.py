@@ -24,8 +24,8 @@ class SyncsAndCopies(HostSyncs):
 
     def start_steady(self) -> None:
         super().start_steady()
-        for name in () if self.observer.in_users_program else ("tensor", "as_tensor"):
-            patches.CONSTRUCTORS[name].wrap(self.cleanup, self._construct)
+        if not self.observer.in_users_program:
+            patches.wrap_constructors(self.cleanup, self._construct, "tensor", "as_tensor")
 
     def on_host_read(self, read: HostRead) -> None:
         self.add(read.stack, read.method, host_syncs=1, bytes_from_device=size(read.tensor))

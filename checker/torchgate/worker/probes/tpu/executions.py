@@ -32,6 +32,7 @@ class Execution:
 
 class Executions(Probe):
     name = "virtual_tpu"
+    serves_phases = True
     # The log gives each entry once, so these last as long as the process.
     programs: ClassVar[dict[int, log.Compiled]] = {}
     estimates: ClassVar[dict[str, Estimate]] = {}
@@ -41,6 +42,9 @@ class Executions(Probe):
         self.steps: list[list[Execution]] = []
         # Each step's executions again, with the bytes of each read of the host's among them.
         self.with_reads: list[list[Execution | int]] = []
+        # Since the last step ended: the executions and reads, and every buffer that was alive.
+        self.logged: list[log.Executed | log.Read] = []
+        self.seen = dict(self.sizes)
 
     def begin(self, step: Step) -> None:
         if not step.index:
@@ -50,7 +54,7 @@ class Executions(Probe):
         logged, sizes = self._take()
         if step.steady:
             executed = [each for each in logged if isinstance(each, log.Executed)]
-            self.steps.append(list(map(self._execution, executed, self._levels(executed, sizes))))
+            self.steps.append(list(map(self.execution, executed, self._levels(executed, sizes))))
             own = iter(self.steps[-1])
             self.with_reads.append(
                 [e.size if isinstance(e, log.Read) else next(own) for e in logged]
@@ -70,22 +74,26 @@ class Executions(Probe):
         kinds = {tuple((e.compiled.program, e.buffers) for e in step) for step in self.steps}
         is_large = sum(len(each.estimate.work) for each in self.steps[0]) >= MIN_KERNELS
         if len(kinds) == 1 and is_large:
-            return replace(hints, steps_are_alike=True, repeats=len(self.steps))
+            return replace(hints, repeats=len(self.steps))
         return hints
 
-    def _take(self) -> tuple[list[log.Executed | log.Read], dict[int, int]]:
-        """The executions and reads since the last call, and every buffer alive in that time."""
-        executed, sizes = [], dict(self.sizes)
+    def read_log(self) -> list[log.Executed | log.Read]:
+        """Returns the list to which it has added."""
         for entry in log.take():
             if isinstance(entry, log.Made):
-                sizes[entry.buffer] = self.sizes[entry.buffer] = padded_size(entry.array)
+                self.seen[entry.buffer] = self.sizes[entry.buffer] = padded_size(entry.array)
             elif isinstance(entry, log.Freed):
                 del self.sizes[entry.buffer]
             elif isinstance(entry, log.Executed | log.Read):
-                executed.append(entry)
+                self.logged.append(entry)
             else:
                 self.programs[entry.program] = entry
-        return executed, sizes
+        return self.logged
+
+    def _take(self) -> tuple[list[log.Executed | log.Read], dict[int, int]]:
+        taken = self.read_log(), self.seen
+        self.logged, self.seen = [], dict(self.sizes)
+        return taken
 
     def _levels(self, executed: list[log.Executed], sizes: dict[int, int]) -> list[int]:
         """Buffers are freed on several threads at no fixed moment. So one counts as alive until
@@ -100,7 +108,7 @@ class Executions(Probe):
             levels.append(total)
         return levels[::-1]
 
-    def _execution(self, executed: log.Executed, buffers: int) -> Execution:
+    def execution(self, executed: log.Executed, buffers: int) -> Execution:
         compiled = self.programs[executed.program]
         if compiled.folder not in self.estimates:
             self.estimates[compiled.folder] = program.estimate(compiled.module(), virtual.chip())

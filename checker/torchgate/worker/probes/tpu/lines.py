@@ -9,13 +9,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from torchgate.analysis.base import Measured, Naming
+from torchgate.analysis.base import Measured
 from torchgate.estimate import host
 from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.hlo import Instruction
 from torchgate.model.samples import peaks
 from torchgate.model.snapshot import Clue, Fit, Note
-from torchgate.trace import op_names
+from torchgate.trace import op_names, stacks
+from torchgate.trace.lines import Naming
 from torchgate.trace.stacks import Stack
 from torchgate.virtual.xla.log import Compiled
 from torchgate.worker.lines import frames
@@ -93,7 +94,7 @@ class ProgramLines(Probe):
         measured = Measured(clues=tuple(clues.values())[:8], notes=tuple(notes))
         if highest := executions.highest():
             measured.memory = peaks([highest.buffers + n for n in highest.estimate.schedule.levels])
-            measured.fit = Fit(0, 0, frames.largest(self._held(highest)))
+            measured.fit = Fit(0, 0, stacks.largest(self._held(highest), frames.locate))
         return measured
 
     def _held(self, execution: Execution) -> Counter[Stack]:
@@ -113,7 +114,8 @@ class ProgramLines(Probe):
 
     def _undispatched(self, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         result = original(*arguments, **keywords)
-        stack = self.observer.probe(Dispatch).here()
+        dispatch = self.observer.probe(Dispatch)
+        stack = dispatch.place(dispatch.mode).stack
         self.observer.attempt(
             self, self._label, tensors([result, arguments] if result is None else [result]), stack
         )

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from torchgate.analysis.base import Measured, Naming
+from torchgate.analysis.base import Measured
 from torchgate.model.counts import FROM_METRICS
 from torchgate.model.fields import Number
 from torchgate.model.names import HOST_READ_OP
 from torchgate.model.snapshot import Overhead
+from torchgate.trace.lines import Naming
 from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import frames
+from torchgate.worker.lines.following import Listener, listening
 from torchgate.worker.probes.events import Op
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla.xla_counters import LAUNCHES, CounterSource
-from torchgate.worker.torch_api.patching import hidden_from_dynamo
 
 # A recording follows the lines for this many steady steps, which are then not timed.
 RECORDED_STEPS = 8
@@ -35,14 +36,11 @@ class CounterLines(Probe):
         self.counters = self.observer.probe(CounterSource)
         self.values: dict[str, Number] = {}
         self.current: Stack = ()
-        self.previous: Any = None
-        self.traced: list[tuple[FrameType, Any]] = []
-        self.trace = hidden_from_dynamo(self._on_event, self.observer.in_users_program)
+        self.listening = self.cleanup.enter_context(ExitStack())
         self.calls: Counter[str] = Counter()
         self.moved: dict[str, Counter[str]] = defaultdict(Counter)
         # With torch.compile turned off, the step is cut into other graphs than it really is.
         self.launches = not (self.observer.hints.compiled or self.observer.in_users_program)
-        self.cleanup.callback(self._unhook)
 
     def watched(self) -> Collection[str]:
         """Counts that come from metrics, such as host_syncs, and names of counters."""
@@ -73,25 +71,14 @@ class CounterLines(Probe):
         )
 
     def _hook(self, caller: FrameType | None) -> None:
-        """Follow new frames, and `caller` and those above it, which are already running."""
         self.values = self._read()
         self.current = frames.user_stack(caller)
         self.slows_steps = True
-        self.previous = sys.gettrace()
-        while caller is not None:
-            if frames.is_user(caller.f_code.co_filename):
-                self.traced.append((caller, caller.f_trace))
-                caller.f_trace = self.trace
-            caller = caller.f_back
-        sys.settrace(self.trace)
+        self.listening.enter_context(listening(Listener(self._on_event)))
 
     def _unhook(self) -> None:
-        if self.slows_steps:
-            sys.settrace(self.previous)
-            while self.traced:
-                frame, frame_trace = self.traced.pop()
-                frame.f_trace = frame_trace
-            self.slows_steps = False
+        self.listening.close()
+        self.slows_steps = False
 
     def _charge(self, stack: Stack = ()) -> None:
         if not self.slows_steps:
@@ -130,12 +117,9 @@ class CounterLines(Probe):
             values["executions"] = sum(map(self.counters.counter, LAUNCHES))
         return values
 
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if not self.slows_steps or not frames.is_user(frame.f_code.co_filename):
-            return None
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         self.observer.attempt(self, self._charge)
         self.current = frames.user_stack(frame.f_back if event == "return" else frame)
-        return self.trace
 
 
 class RecordedLines(CounterLines):

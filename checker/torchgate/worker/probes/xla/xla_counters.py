@@ -75,6 +75,16 @@ class CounterSource(Probe):
         clear()
 
 
+class PhaseCounters(CounterSource):
+    serves_phases = True
+
+    def begin_phase(self) -> None:
+        self.before = self.metric(FROM_METRICS["host_syncs"][0])[0]
+
+    def end_phase(self, cost: Counter[str]) -> None:
+        cost["host_syncs"] += self.metric(FROM_METRICS["host_syncs"][0])[0] - self.before
+
+
 class XlaCounters(CounterSource):
     figures = dict.fromkeys((*FROM_METRICS, *FROM_COUNTERS, *sorted(IMPLIED)), 1)
 

@@ -1,33 +1,31 @@
-"""Python's side of the virtual GPU's native libraries, and the one reader of their log."""
+"""Python's side of the virtual GPU's native libraries."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache, partial
-from threading import Lock, main_thread
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 from torchgate.trace.stacks import Stack
 from torchgate.virtual.cuda import records
-from torchgate.virtual.cuda.records import RECORD, Kind, Record
+from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.lines import frames
-from torchgate.worker.simulate.gpu.allocations import Allocations
+from torchgate.worker.lines.following import Unwatched
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.patching import never_compiled
 
-# Gets the records without those that a CUDA graph has captured, and with them.
-Reader = Callable[[Stack, list[Record], list[Record]], None]
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-# Finding the line of every allocation would take longer than the step itself.
-MOST_LOCATED = 300
-# These are always seen at once, and so with their line.
-_URGENT = frozenset(
-    {Kind.CAPTURE, Kind.REPLAY, Kind.OUT_OF_MEMORY, Kind.NO_ADDRESSES, Kind.UNMODELLED}
-)
+_LOCATE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int)
+_NOTIFY = ctypes.CFUNCTYPE(None, ctypes.c_int, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 2)
+
+
+class Problem(NamedTuple):
+    size: int
+    call: str
+    op: str
+    stack: Stack
 
 
 def is_loaded() -> bool:
@@ -35,7 +33,7 @@ def is_loaded() -> bool:
 
 
 @cache
-def text(address: int) -> str:
+def text(address: int | None) -> str:
     """A call's or an op's name in a record."""
     return ctypes.string_at(address).decode(errors="replace") if address else ""
 
@@ -49,80 +47,47 @@ class Gpu:
         self.driver.gpu_zero.argtypes = ctypes.c_void_p, ctypes.c_size_t
         self.hooks.gpu_contents.argtypes = (ctypes.c_void_p,)
         self.hooks.gpu_set_contents.argtypes = ctypes.c_void_p, ctypes.c_int
+        self.hooks.gpu_allocation.argtypes = ctypes.c_void_p, ctypes.c_void_p
+        self.hooks.gpu_place_of_node.argtypes = (ctypes.c_uint64,)
         self.unlimited = ctypes.c_int.in_dll(self.driver, "gpu_unlimited")
         self.group_size = ctypes.c_int.in_dll(self.driver, "gpu_group_size")
         self.summed_over = ctypes.c_int.in_dll(self.driver, "gpu_summed_over")
         self.capturing = ctypes.c_uint32.in_dll(self.driver, "gpu_capturing")
-        self.digest = ctypes.c_uint64.in_dll(self.hooks, "gpu_digest")
-        self.ops = ctypes.c_uint64.in_dll(self.hooks, "gpu_ops")
-        self.other_threads = ctypes.c_int.in_dll(self.hooks, "gpu_other_threads")
-        self.most_located = ctypes.c_uint32.in_dll(self.hooks, "gpu_most_located")
-        self.most_located.value = MOST_LOCATED
-        self.reader: Reader | None = None
-        self.allocations = Allocations()
-        self.start = ctypes.c_void_p()
-        self.take_log = partial(self.driver.gpu_take_log, ctypes.byref(self.start))
-        self.graphs: dict[int, list[Record]] = defaultdict(list)
+        self.backlog, self.given, self.step, self.precision = (
+            ctypes.c_int64.in_dll(self.hooks, f"gpu_{name}")
+            for name in ("backlog", "given", "step", "precision")
+        )
         self.on_replay: Callable[[int], None] = lambda graph: None
-        # The latest record of each urgent kind, and the first of an unmodelled call.
-        self.seen: dict[int, tuple[Record, Stack]] = {}
+        # By kind: the first unmodelled call, and the latest lack of memory or of addresses.
+        self.problems: dict[int, Problem] = {}
         # Native code cannot pass an exception on.
         self.failure: Exception | None = None
-        self.reading = Lock()
-        self.callback = _CALLBACK(never_compiled(self._called))
-        self.driver.gpu_listen(self.callback, ctypes.pythonapi.Py_AddPendingCall)
-        self.locate((), ())
 
-    def locate(self, outside_ops: Iterable[Kind], inside_ops: Iterable[Kind]) -> None:
-        """Have the log read as soon as it has a record of one of these kinds."""
-        masks = (ctypes.c_uint32 * 2).in_dll(self.driver, "gpu_urgent_kinds")
-        masks[:] = [
-            sum(1 << kind for kind in {*own, *_URGENT}) for own in (outside_ops, inside_ops)
-        ]
+    def start_trace(self, locate: Callable[[Any, int], int]) -> None:
+        """`locate` gets the calling frame. `places.h` has the rest of its contract."""
 
-    def read_log(self, stack: Stack) -> None:
-        """`stack` gets the blame for all that is in it."""
-        if not self.reading.acquire(False):
-            return
-        try:
-            if count := self.take_log():
-                logged = list(RECORD.iter_unpack(ctypes.string_at(self.start, count * RECORD.size)))
-                self.allocations.add(stack, logged, is_exact=not self.most_located.value)
-                run = self._without_captured(logged, stack)
-                if self.reader:
-                    self.reader(stack, run, logged)
-        finally:
-            self.reading.release()
+        def find_place(forward: int) -> int:
+            return int(self._attempt(locate, sys._getframe().f_back, forward) or 0)
 
-    def _without_captured(self, logged: list[Record], stack: Stack) -> list[Record]:
-        special = [each for each in logged if each[1] or each[0] in _URGENT]
-        for record in special:
-            kind, graph, _, _, detail, _, _ = record
-            if kind not in _URGENT:
-                self.graphs[graph].append(record)
-            elif kind != Kind.UNMODELLED or kind not in self.seen:
-                self.seen[kind] = record, stack
-            if kind == Kind.REPLAY:
-                self.on_replay(detail)
-        return [each for each in logged if not each[1] or each[0] in _URGENT] if special else logged
+        def notify(*record: int) -> None:
+            self._attempt(self._notified, *record)
 
-    def _called(self, _: object) -> int:
-        # What follows is no work of the user's Python.
-        if profile := sys.getprofile():
-            sys.setprofile(None)
-        try:
-            self.read_log(frames.user_stack(sys._getframe(1)) or _main_stack())
-        except Exception as error:
-            self.failure = self.failure or error
-        finally:
-            if profile:
-                sys.setprofile(profile)
-        return 0
+        self.callbacks = _LOCATE(never_compiled(find_place)), _NOTIFY(never_compiled(notify))
+        self.hooks.gpu_start_trace(*self.callbacks, ctypes.py_object(names.MODULE_CALL_CODE.get()))
 
+    def _attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        with Unwatched():
+            try:
+                return action(*arguments)
+            except Exception as error:
+                self.failure = self.failure or error
 
-def _main_stack() -> Stack:
-    """For a library's thread, such as one that loads weights: the line that waits for it."""
-    return frames.user_stack(sys._current_frames().pop(main_thread().ident or 0, None))
+    def _notified(self, kind: int, size: int, detail: int, call: int, op: int) -> None:
+        if kind == Kind.REPLAY:
+            self.on_replay(detail)
+        elif kind != Kind.UNMODELLED or kind not in self.problems:
+            stack = frames.user_stack(sys._getframe())
+            self.problems[kind] = Problem(size, text(call), text(op), stack)
 
 
 @cache
@@ -130,13 +95,11 @@ def gpu() -> Gpu:
     return Gpu()
 
 
-class Unobserved:
+class Unobserved(Unwatched):
     """Inside `with`, ops run bare: no hook, mode or probe sees them, and no call is counted."""
 
     def __enter__(self) -> None:
-        if profile := sys.getprofile():
-            sys.setprofile(None)
-        self.profile = profile
+        super().__enter__()
         self.functions: Any = names.WITHOUT_FUNCTION_MODES()
         self.functions.__enter__()
         gpu().hooks.gpu_pause(1)
@@ -144,5 +107,4 @@ class Unobserved:
     def __exit__(self, *_: object) -> None:
         gpu().hooks.gpu_pause(0)
         self.functions.__exit__(None, None, None)
-        if self.profile:
-            sys.setprofile(self.profile)
+        super().__exit__()

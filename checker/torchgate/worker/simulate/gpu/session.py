@@ -11,16 +11,14 @@ from torchgate.model.units import amount
 from torchgate.model.workload import Workload
 from torchgate.virtual.cuda.records import Kind
 from torchgate.worker.errors import UserError
-from torchgate.worker.simulate.gpu import compiled, native, nccl, triton_stages
+from torchgate.worker.simulate.gpu import compiled, nccl, triton_stages
 from torchgate.worker.simulate.gpu.host_weights import HostWeights
 from torchgate.worker.simulate.gpu.native import gpu
 
 
 @contextmanager
-def running(workload: Workload, unlimited_memory: bool) -> Iterator[None]:
-    gpu().unlimited.value = unlimited_memory
-    if workload.unlimited_memory:  # The lines of its largest allocations must be right.
-        gpu().most_located.value = -1
+def running(workload: Workload) -> Iterator[None]:
+    gpu().unlimited.value = workload.unlimited_memory
     with ExitStack() as cleanup:
         # On this thread a backward op has the user's stack, and takes its turn at a fixed time.
         cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -43,28 +41,24 @@ def verify(needs_room: bool = False) -> None:
 
     With `needs_room`, running out of the chip's memory counts too.
     """
-    gpu().read_log(())
-    seen = gpu().seen
+    gpu().hooks.gpu_settle()
+    problems = gpu().problems
     if failure := gpu().failure:
         raise failure
-    if Kind.UNMODELLED in seen:
-        (*_, call, op), stack = seen[Kind.UNMODELLED]
-        inside = f", which {native.text(op)} calls" if op else ""
+    if found := problems.get(Kind.UNMODELLED):
+        inside = f", which {found.op} calls" if found.op else ""
         raise UserError(
-            f"was not measured, since the virtual GPU does not model {native.text(call)}{inside}",
+            f"was not measured, since the virtual GPU does not model {found.call}{inside}",
             'Do this on the host, or measure the workload on a real GPU with device="cuda".',
-            stack,
+            found.stack,
             "not-modelled",
-            native.text(call),
+            found.call,
         )
-    if Kind.NO_ADDRESSES in seen:
-        record, stack = seen[Kind.NO_ADDRESSES]
+    if found := problems.get(Kind.NO_ADDRESSES):
         raise UserError(
-            f"could not get {amount(record[3], 'bytes')} of address space for the virtual GPU",
+            f"could not get {amount(found.size, 'bytes')} of address space for the virtual GPU",
             "It is never touched, so lift `ulimit -v` and `ulimit -d`, and allow overcommitting.",
-            stack,
+            found.stack,
         )
-    if needs_room and Kind.OUT_OF_MEMORY in seen and not gpu().unlimited.value:
-        raise UserError(
-            "ran out of the chip's memory", "", seen[Kind.OUT_OF_MEMORY][1], "chip-full"
-        )
+    if needs_room and not gpu().unlimited.value and (found := problems.get(Kind.OUT_OF_MEMORY)):
+        raise UserError("ran out of the chip's memory", "", found.stack, "chip-full")

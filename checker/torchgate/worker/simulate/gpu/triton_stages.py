@@ -30,6 +30,9 @@ def shorten(cleanup: ExitStack) -> None:
     patches.TRITON_STAGES.wrap_if_present(cleanup, _add_stages)
     patches.TRITON_CACHE_KEY.wrap_if_present(cleanup, lambda key, own: f"{key(own)}-virtual")
     patches.INDUCTOR_CANDIDATE.wrap_if_present(cleanup, _compile_candidate)
+    patches.INDUCTOR_TIMING.wrap_if_present(cleanup, lambda *_, **__: 1.0)
+    patches.INDUCTOR_SEARCH.wrap_if_present(cleanup, lambda _, tuner, first, *__, **___: first)
+    patches.INDUCTOR_STORED_PADDING.wrap_if_present(cleanup, lambda *_: None)
 
 
 def _add_stages(add: Callable[..., None], backend: Any, stages: dict[str, Any], *rest: Any) -> None:

@@ -1,4 +1,4 @@
-"""Finds the ops that compute what they computed in the step before, from no input of the step."""
+"""Follows the tensors that depend on no input of a step."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from typing import Any
 import torch
 
 from torchgate.trace import op_names
-from torchgate.worker.probes.common.origins import Origins
 from torchgate.worker.probes.events import Op
-from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.torch_api import names
 from torchgate.worker.torch_api.tensors import is_fake
 
@@ -18,30 +16,18 @@ from torchgate.worker.torch_api.tensors import is_fake
 MAX_COMPARED = 1 << 16
 
 
-class Constants(Probe):
+class Recipes:
     """A constant tensor is known by a hash of the ops and arguments that made it."""
 
-    name = "constants"
-    # It lets torch swap tensors that are weakly referred to.
-    needs = (Origins,)
-
-    def start(self) -> None:
+    def __init__(self) -> None:
         self.recipes: dict[int, tuple[int, Any]] = {}
-        self.previous: set[int] = set()
-        self.current: set[int] = set()
 
-    def begin(self, step: Step) -> None:
-        self.previous, self.current = self.current, set()
-
-    def after_op(self, op: Op) -> None:
-        recipe = self._recipe(op) if self.observer.step.index >= 0 else None
+    def of(self, op: Op) -> int:
+        """0 if the op's result is not constant."""
+        recipe = self._recipe(op)
         for number, tensor in enumerate(op.outputs):
             self._remember(tensor, recipe and hash((recipe, number)))
-        if recipe:
-            self.current.add(recipe)
-            repeated = recipe in self.previous and self.observer.step.steady
-            if repeated and not op_names.BUFFERS.search(op.name) and op.name != op_names.DETACH:
-                self.observer.lines.add_per_step(op.stack, "constant_ops", 1)
+        return recipe or 0
 
     def _recipe(self, op: Op) -> int | None:
         if op.backward or torch.Tag.nondeterministic_seeded in getattr(op.func, "tags", ()):
