@@ -32,8 +32,8 @@ def alter(folder):
 
 
 def test_the_pins_are_few_exact_and_meet_the_packages_needs():
-    pinned = dict(re.findall(r"^([\w-]+)==(\S+) \\\n +--hash=sha256:", PINS, re.MULTILINE))
-    assert len(pinned) == len(re.findall(r"^[^\s#]", PINS, re.MULTILINE)) == 11
+    pinned = dict(re.findall(r"^([\w-]+)==(\S+) (?:;.* )?\\\n +--hash=sha256:", PINS, re.MULTILINE))
+    assert pinned.keys() == set(re.findall(r"^[^\s#=]+", PINS, re.MULTILINE)) and len(pinned) == 16
     assert "://" not in PINS and not pinned.keys() & {"matplotlib", "numpy", "setuptools"}
     listed = re.search(
         r"^dependencies = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.M | re.S

@@ -64,7 +64,7 @@ def test_the_base_is_measured_and_compared_without_the_token(
     prepare, server, project, tmp_path, checkout
 ):
     repository, base = prepare(checkout)
-    assert repository.touched_lines(base)["src/model.py"] == [range(2, 3)]
+    assert [each.touched for each in repository.python_edits(base)["src/model.py"]] == [[2]]
     assert repository.edited_files(base) == [
         "baselines/cpu/step.yaml",
         "docs/conf.py",
@@ -94,7 +94,7 @@ def test_a_report_job_has_the_baselines_earlier_versions(prepare, server):
 def test_without_that_step_the_error_names_the_cause(server, project):
     project.run("bash", "-c", server.checkout("main", depth=2, filter="blob:none"), expect=0)
     with pytest.raises(GitError, match="This is a partial clone"):
-        Repository.require(project.root).touched_lines("HEAD^")
+        Repository.require(project.root).python_edits("HEAD^")
 
 
 @pytest.mark.parametrize(("lfs", "content"), [(True, "old weights"), (False, "version https")])

@@ -12,7 +12,7 @@ from torchgate.cli.console import say
 from torchgate.cli.project import policy_candidates
 from torchgate.measure.run import open_launcher
 from torchgate.measure.watch.cache import Cache
-from torchgate.measure.watch.polling import Changes
+from torchgate.measure.watch.changes import Changes
 from torchgate.model.errors import TorchgateError
 
 MAX_NAMES = 3

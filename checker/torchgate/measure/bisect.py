@@ -12,7 +12,8 @@ from torchgate.measure import suite
 from torchgate.measure.base import base_suite
 from torchgate.measure.base.building import trial_launcher
 from torchgate.measure.options import Options
-from torchgate.measure.repo import diff_marks, git
+from torchgate.measure.repo import git
+from torchgate.measure.repo.edited_lines import Sources
 from torchgate.measure.repo.git import GitError, Repository
 from torchgate.measure.run import open_launcher
 from torchgate.measure.scheduler import Scheduler
@@ -86,8 +87,8 @@ class _Trial:
                 return str(error)
             scheduler = Scheduler(launcher, options, self.scratch, {}, self.policy, base=self.good)
             scheduler.run({key: found.workloads[key] for key in found.selected(options, ())})
-        lines = self.tree.touched_lines(self.tree.lookup("HEAD^") or "HEAD")
-        results = tuple(diff_marks.mark(result, lines) for result in scheduler.results.values())
+        edits = self.tree.python_edits(self.tree.lookup("HEAD^") or "HEAD")
+        results = tuple(map(Sources(self.tree.root, edits).marked, scheduler.results.values()))
         baselines = {}
         for result in results or found.broken:
             if result.error:

@@ -17,7 +17,7 @@ from torchgate.measure.base import base_suite
 from torchgate.measure.base.cache import TraceCache
 from torchgate.measure.blame.proving import Blame
 from torchgate.measure.options import Options
-from torchgate.measure.repo import diff_marks, statements
+from torchgate.measure.repo import statements
 from torchgate.measure.repo.edited_lines import Sources
 from torchgate.measure.repo.git import Repository
 from torchgate.measure.scheduler import Scheduler
@@ -78,7 +78,7 @@ def measure(
     repository = Repository.require(options.root) if ref else Repository.find(options.root)
     commit = repository.lookup("HEAD") if repository else ""
     base_commit = repository.resolve(ref) if repository and ref else ""
-    lines = repository.touched_lines(base_commit or commit) if repository and commit else {}
+    edits = repository.python_edits(base_commit or commit) if repository and commit else {}
     with ExitStack() as cleanup:
         head, scratch = (
             (cache.launcher, cache.scratch)
@@ -88,9 +88,7 @@ def measure(
         head.sandboxes.say = progress.say
         edited = {}
         if repository and base_commit and options.trace and not cache:
-            edited = statements.edited(
-                options.root, repository.python_edits(base_commit, "--ignore-space-at-eol")
-            )
+            edited = statements.edited(options.root, edits)
             head.checkout = replace(head.checkout, watched=statements.to_watch(edited))
         progress.say("finding workloads")
         found = suite.discover(head, options, progress)
@@ -123,15 +121,13 @@ def measure(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
         saved = time.monotonic()
-        sources = Sources(options.root, lines)
+        sources = Sources(options.root, edits)
 
         def snapshot() -> Snapshot:
             measured = kept | dict(zip(scheduler.results, scheduler.so_far(), strict=True))
             modules = {key: cache.results[key].modules for key in kept if cache} | scheduler.modules
             results = (
-                sources.add_edits(
-                    diff_marks.mark(measured[key], lines), baselines.get(key), modules.get(key, ())
-                )
+                sources.add_edits(measured[key], baselines.get(key), modules.get(key, ()))
                 for key in wanted
                 if key in measured
             )

@@ -5,16 +5,14 @@ from __future__ import annotations
 import io
 import itertools
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgate.measure.repo import git
+from torchgate.measure.repo import edits, git
 from torchgate.measure.repo.git import Repository
 
-_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _DIFF = ("diff", "--no-index", "--no-ext-diff", "--no-textconv", "--no-color")
 
 
@@ -85,25 +83,16 @@ class Change:
         return not any(each.is_symlink() or b"\0" in each.read_bytes() for each in sides)
 
     def _hunks(self, old: str, new: str) -> Iterator[Hunk]:
-        headers = []
+        found = []
         if old and new and self._is_text(old, new):
             sides = str(self.old / old), str(self.new / new)
-            patch = git.run(
-                self.old, *_DIFF, "-U0", "--inter-hunk-context=0", *sides, allowed=(0, 1)
-            )
-            headers = _HEADER.findall(patch)
-        if old != new or not headers:
+            options = "-U0", "--inter-hunk-context=0"
+            patch = git.run(self.old, *_DIFF, *options, *sides, allowed=(0, 1))
+            found = [each for own in edits.in_patch(patch).values() for each in own]
+        if old != new or not found:
             is_added = not old and not (self.new / new).is_symlink()
             yield Hunk(old, new, range(0), range(len(_lines(self.new / new)) if is_added else 0))
-        for header in headers:
-            yield Hunk(old, new, _span(*header[:2]), _span(*header[2:]), is_partial=True)
-
-
-def _span(start: bytes, count: bytes) -> range:
-    """git gives an empty span the number of the line before it."""
-    length = int(count or 1)
-    first = int(start) - bool(length)
-    return range(first, first + length)
+        yield from (Hunk(old, new, each.old, each.new, is_partial=True) for each in found)
 
 
 def _lines(file: Path) -> list[bytes]:

@@ -8,13 +8,14 @@ from __future__ import annotations
 import ast
 import difflib
 import re
-import tokenize
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+from torchgate.measure.repo.edits import Edit, python_source
 from torchgate.measure.repo.statements import first_line
 from torchgate.model.baseline import Baseline
 from torchgate.model.names import assigned_in, words_in
@@ -41,15 +42,37 @@ class Sources:
     """The project's files as they are during one run."""
 
     root: Path
-    touched: Mapping[str, list[range]]
+    edits: Mapping[str, list[Edit] | None]
     parsed: dict[str, tuple[list[str], list[_Statement]]] = field(default_factory=dict)
     # A long run saves its snapshot again and again, so each result's code is found once.
     known: dict[frozenset[tuple[str, int]], _Code] = field(default_factory=dict)
+
+    @cached_property
+    def touched(self) -> dict[str, set[int]]:
+        """Of the files that git tracks."""
+        return {f: {n for e in own for n in e.touched} for f, own in self.edits.items() if own}
+
+    def marked(self, result: Result) -> Result:
+        """With `touched` set in the locations that the change edited."""
+
+        def mark(at: Location) -> Location:
+            is_new = self.edits.get(at.file, ()) is None
+            return replace(at, touched=is_new or at.line in self.touched.get(at.file, ()))
+
+        if phases := result.phases:
+            found = (
+                replace(e, at=mark(e.at), lines=tuple(map(mark, e.lines))) for e in phases.found
+            )
+            phases = replace(phases, found=tuple(found))
+        sites = tuple(replace(site, at=mark(site.at)) for site in result.sites)
+        clues = tuple(replace(c, locations=tuple(map(mark, c.locations))) for c in result.clues)
+        return replace(result, phases=phases, sites=sites, clues=clues)
 
     def add_edits(
         self, result: Result, baseline: Baseline | None, modules: Collection[str]
     ) -> Result:
         """`modules` are the project's files that the workload imported."""
+        result = self.marked(result)
         if result.error or not result.at:
             return result
         ran = frozenset((at.file, at.line) for at in (result.at, *(s.at for s in result.sites)))
@@ -88,9 +111,9 @@ class Sources:
 
         A new file's lines do not.
         """
-        edited = {f: spans for f, spans in self.touched.items() if len(spans[0]) <= MAX_LINES}
+        edited = {f: lines for f, lines in self.touched.items() if len(lines) <= MAX_LINES}
         for file in filter(edited.__contains__, code):
-            yield from (self._at(file, n) for n in code[file] if any(n in s for s in edited[file]))
+            yield from (self._at(file, n) for n in code[file] if n in edited[file])
         others = sorted(
             file
             for file in edited.keys() - code.keys()
@@ -100,7 +123,7 @@ class Sources:
         used = {word for text in texts for word in words_in(text)}
         for file in others:
             text = self._parse(file)[0]
-            for n in (n for span in edited[file] for n in span if 0 < n <= len(text)):
+            for n in (n for n in sorted(edited[file]) if 0 < n <= len(text)):
                 if assigned_in(_COMMENT.sub("", text[n - 1])) & used:
                     yield self._at(file, n)
 
@@ -129,12 +152,8 @@ class Sources:
 
     def _parse(self, file: str) -> tuple[list[str], list[_Statement]]:
         if file not in self.parsed:
-            try:
-                with tokenize.open(self.root / file) as opened:
-                    text = opened.read()
-                self.parsed[file] = text.split("\n"), list(map(_statement, ast.parse(text).body))
-            except (OSError, SyntaxError, ValueError):
-                self.parsed[file] = [], []
+            text, tree = python_source(self.root / file)
+            self.parsed[file] = text, list(map(_statement, tree.body))
         return self.parsed[file]
 
 

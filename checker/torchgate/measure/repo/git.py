@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchgate.measure.repo import edits
+from torchgate.measure.repo.edits import Edit
 from torchgate.measure.workers.environ import without_secrets
 from torchgate.model.errors import InputError
 
-_HUNK = re.compile(r"@@ -\S+ \+(\d+)(?:,(\d+))? @@")
 _SETTINGS = ("core.hooksPath=/dev/null", "core.quotePath=false", "advice.detachedHead=false")
 # Set when torchgate runs inside a git hook, where they would point a worktree at the user's index.
 _HOOK_VARIABLES = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE")
@@ -67,14 +67,6 @@ def fork_sides(ref: str) -> tuple[str, str] | None:
     return (
         (left or "HEAD", right or "HEAD") if dots and left.count("{") == left.count("}") else None
     )
-
-
-@dataclass(frozen=True)
-class Edit:
-    """A deletion has no lines, and starts at the line before it."""
-
-    lines: range
-    removed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -173,30 +165,11 @@ class Repository:
         new = _paths(self._at_top("ls-files", "-z", "--others", "--exclude-standard"))
         return [*(each.split("\t", 2)[2] for each in counts), *new]
 
-    def touched_lines(self, commit: str) -> dict[str, list[range]]:
-        """Python lines that were edited since `commit`, with those beside a deletion."""
-        return {
-            file: [each.lines or range(each.lines.start, each.lines.start + 2) for each in edits]
-            for file, edits in self.python_edits(commit, "-w").items()
-        }
-
-    def python_edits(self, commit: str, whitespace: str) -> dict[str, list[Edit]]:
-        """`whitespace` is git's option for what to ignore."""
-        options = "-p", "-U0", "-M", whitespace, "--no-prefix", "--relative"
-        patch = self.text("diff-index", *options, commit, "--", "*.py")
-        edits = {file: [Edit(range(1 << 30))] for file in self.untracked("*.py")}
-        file, in_header = "", False
-        for line in patch.split("\n"):
-            if line.startswith("diff --git "):
-                in_header = True
-            elif in_header and line.startswith("+++ "):
-                file, in_header = line[4:].rstrip("\t"), False
-            elif hunk := _HUNK.match(line):
-                start, length = int(hunk[1]), int(hunk[2] or 1)
-                edits.setdefault(file, []).append(Edit(range(start, start + length)))
-            elif line.startswith("-") and not in_header:
-                edits[file][-1].removed.append(line[1:])
-        return edits
+    def python_edits(self, commit: str) -> dict[str, list[Edit] | None]:
+        """Since `commit`, by file. A file that git does not track has None."""
+        options = "-p", "-U0", "-M", "--ignore-space-at-eol", "--relative"
+        found = edits.in_patch(self.run("diff-index", *options, commit, "--", "*.py"))
+        return {**found, **dict.fromkeys(self.untracked("*.py"))}
 
     @contextmanager
     def worktree(self, commit: str, folder: Path) -> Iterator[Repository]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import ast
 import json
 import re
-import tokenize
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgate.measure.repo.git import Edit
+from torchgate.measure.repo.edits import Edit, python_source
 from torchgate.model.messages import EXECUTED_FILE, WatchedLines
 from torchgate.model.snapshot import EditedLine, Location
 
@@ -30,25 +29,22 @@ class Statement:
     edited: tuple[Location, ...]
 
 
-def edited(root: Path, touched: Mapping[str, list[Edit]]) -> dict[str, list[Statement]]:
+def edited(root: Path, by_file: Mapping[str, list[Edit] | None]) -> dict[str, list[Statement]]:
     found: dict[str, list[Statement]] = {}
-    for file, edits in touched.items():
-        with suppress(OSError, SyntaxError, ValueError, RecursionError):
-            with tokenize.open(root / file) as opened:
-                text = opened.read()
-            source, seen = text.split("\n"), set[int]()
-            statements = sorted(_executable(ast.parse(text)), key=lambda each: each.start)
-            spans = [each.lines or _beside(each, statements, source) for each in edits]
-            for lines in statements:
-                own = {n: source[n - 1].strip() for n in lines if any(n in each for each in spans)}
-                places = tuple(
-                    Location(file, n, source=code[:200], touched=True)
-                    for n, code in own.items()
-                    if code and not code.startswith("#") and n not in seen
-                )
-                seen.update(own)
-                if places:
-                    found.setdefault(file, []).append(Statement(lines, places))
+    for file, edits in by_file.items():
+        (source, tree), seen = python_source(root / file), set[int]()
+        statements = sorted(_executable(tree), key=lambda each: each.start)
+        spans = [each.lines or _beside(each, statements, source) for each in edits or ()]
+        for lines in statements:
+            own = [n for n in lines if edits is None or any(n in each for each in spans)]
+            places = tuple(
+                Location(file, n, source=code[:200], touched=True)
+                for n in own
+                if (code := source[n - 1].strip()) and not code.startswith("#") and n not in seen
+            )
+            seen.update(own)
+            if places:
+                found.setdefault(file, []).append(Statement(lines, places))
     return found
 
 
@@ -57,8 +53,8 @@ def _beside(deletion: Edit, statements: list[range], source: list[str]) -> range
     code = (each for each in deletion.removed if each.strip() and each.strip()[0] not in "#\"'")
     if (first := next(code, None)) is None or first.split()[0] in ("def", "class", "raise"):
         return range(0)
-    before = [each.start for each in statements if each.start <= deletion.lines.start][-1:]
-    after = [each.start for each in statements if each.start > deletion.lines.start][:1]
+    before = [each.start for each in statements if each.start <= deletion.new.start][-1:]
+    after = [each.start for each in statements if each.start > deletion.new.start][:1]
     alike = (n for n in before + after if _indent(source[n - 1]) == _indent(first))
     return next((range(n, n + 1) for n in alike), range(0))
 

@@ -1,10 +1,9 @@
-"""Notices edits to the project's files and to whatever its workloads read, by polling."""
+"""Notices edits to the project's files and to whatever its workloads read."""
 
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from torchgate.measure.repo import project_files
 from torchgate.measure.workers.reads import EDITORS_OWN, Reads, Stamp, stamp
 from torchgate.model.paths import inside
 
-POLL_SECONDS = 0.1
+# It looks this often even if the system reports nothing, as on a network's file system.
+POLL_MILLISECONDS = 2000
 # An editor saves in several steps, and a checkout writes many files.
-SETTLE_SECONDS = 0.03
+SETTLE_MILLISECONDS = 30
 
 
 class Changes:
@@ -35,12 +35,11 @@ class Changes:
         changed = set(filter(self._is_source, self._changed()))
         changed |= {path for each in reads for path in each.changed()} - own
         read |= {key: stamp(*key) for key in read if key[0] in own}
+        wake_ups = _events_beside({*self.stamps, *(path for path, _ in read)})
         while not changed:
-            began = time.monotonic()
             changed = self._changed() | {key[0] for key, old in read.items() if stamp(*key) != old}
             if not changed:
-                time.sleep(max(POLL_SECONDS, 4 * (time.monotonic() - began)))
-        time.sleep(SETTLE_SECONDS)
+                next(wake_ups)
         return {os.path.relpath(path, self.root) for path in changed | self._changed()}
 
     def _is_source(self, path: str) -> bool:
@@ -58,3 +57,19 @@ class Changes:
             with suppress(OSError):
                 paths.discard(os.readlink(f"/proc/self/fd/{descriptor}"))
         return {path: stamp(path) for path in paths if not path.endswith(EDITORS_OWN)}
+
+
+def _events_beside(paths: Iterable[str]) -> Iterator[object]:
+    """An event only says when to look, since saving a file need not change it."""
+    import watchfiles  # It takes a tenth of a second, which no other command should.
+
+    folders = filter(os.path.isdir, {os.path.dirname(each) for each in paths})
+    yield from watchfiles.watch(
+        *folders,
+        watch_filter=None,
+        recursive=False,
+        step=SETTLE_MILLISECONDS,
+        rust_timeout=POLL_MILLISECONDS,
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    )
