@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-INSTRUCTION = re.compile(r"\s+(ROOT )?%?([\w.-]+) = (\(.*?\)|\S+) ([a-z][\w-]*)\((.*)")
-ARRAY = re.compile(r"\b(pred|token|[a-z]+\d+\w*)\[([\d,<=]*)\]")
+_INSTRUCTION = re.compile(r"\s+(ROOT )?%?([\w.-]+) = (\(.*?\)|\S+) ([a-z][\w-]*)\((.*)")
+_ARRAY = re.compile(r"\b(pred|token|[a-z]+\d+\w*)\[([\d,<=]*)\]")
 NAME = re.compile(r"%[\w.-]+")
 _COMPUTATION = re.compile(r"(ENTRY )?(%[\w.-]+) .*\{\s*$")
-_SHAPE_PART = re.compile(rf"[()]|{ARRAY.pattern}")
+_SHAPE_PART = re.compile(rf"[()]|{_ARRAY.pattern}")
 
 
 class Array(NamedTuple):
@@ -79,18 +79,18 @@ def numbers_in(text: str) -> list[int]:
 
 
 def arrays_in(text: str) -> list[Array]:
-    return [Array(dtype, tuple(numbers_in(dims))) for dtype, dims in ARRAY.findall(text)]
+    return [Array(dtype, tuple(numbers_in(dims))) for dtype, dims in _ARRAY.findall(text)]
 
 
 def read(lines: Iterable[str]) -> Module:
-    """Read one of the compiler's dumps, which name operands without their shapes."""
+    """torch_xla gives each operand's shape before its name, and the compiler does not."""
     header, name, entry = "", "", ""
     computations: dict[str, Computation] = {}
     values: dict[str, Instruction] = {}
     for line in lines:
-        if match := INSTRUCTION.match(line):
+        if match := _INSTRUCTION.match(line):
             is_root, own, shape, opcode, rest = match.groups()
-            inside, _, attributes = rest.partition(")")
+            inside, attributes = _split_at_end_of_operands(rest)
             operands = [values[each] for each in NAME.findall(inside)]
             called = NAME.findall(attributes) if "%" in attributes else ()
             values[f"%{own}"] = instruction = Instruction(
@@ -111,6 +111,14 @@ def read(lines: Iterable[str]) -> Module:
         elif line.startswith("HloModule"):
             header = line
     return Module(header, computations[entry], tuple(computations.values()))
+
+
+def _split_at_end_of_operands(text: str) -> tuple[str, str]:
+    """A tuple's shape and a complex constant have parentheses of their own."""
+    end = text.index(")")
+    while text.count("(", 0, end) > text.count(")", 0, end):
+        end = text.index(")", end + 1)
+    return text[:end], text[end + 1 :]
 
 
 @lru_cache(maxsize=4096)

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchgate.analysis.base import Measured
+from torchgate.analysis.xla_graphs import Graph
 from torchgate.model.fields import Number
 from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.worker.lines import frames
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.xla.graphs import Graphs
-from torchgate.worker.probes.xla.hlo import Graph
 from torchgate.worker.simulate import xla_replica
 from torchgate.worker.torch_api.names import COMPILED_CALL, XLA_COMPILED_CALL
 

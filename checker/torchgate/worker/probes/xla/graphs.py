@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from torchgate.analysis import xla_graphs
+from torchgate.analysis.xla_graphs import Graph
+from torchgate.model import hlo
 from torchgate.trace.stacks import Frame
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.probes.xla import hlo
 
 _FRAME = re.compile(r"  (\S+) \((.*):(\d+)\)$")
 
@@ -37,10 +39,10 @@ class Graphs(Probe):
 
     def start(self) -> None:
         self.folder = dump_folder(self.observer.scratch)
-        self.known: dict[str, hlo.Graph] = {}
+        self.known: dict[str, Graph] = {}
         self.steady: Counter[str] = Counter()
         # The graphs of the last step, each with the stack that ran it.
-        self.latest: list[tuple[hlo.Graph, list[Frame]]] = []
+        self.latest: list[tuple[Graph, list[Frame]]] = []
 
     def begin(self, step: Step) -> None:
         if not step.index:
@@ -52,7 +54,7 @@ class Graphs(Probe):
     def constants(self) -> Counter[float]:
         return sum((graph.constants for graph, _ in self.latest), Counter())
 
-    def steady_runs(self) -> list[tuple[hlo.Graph, int]]:
+    def steady_runs(self) -> list[tuple[Graph, int]]:
         return [(self.known[digest], count) for digest, count in self.steady.items()]
 
     def _collect(self, steady: bool) -> None:
@@ -61,7 +63,7 @@ class Graphs(Probe):
         self.latest = []
         for digest, stack, text in self._executed():
             if digest not in self.known:
-                self.known[digest] = hlo.read_traced(text)
+                self.known[digest] = xla_graphs.traced(hlo.read(text))
                 new.append(self.known[digest])
             self.latest.append((self.known[digest], stack))
             if steady:
@@ -87,7 +89,7 @@ class Graphs(Probe):
                         text.append(line)
             path.unlink()
 
-    def _read_dumps(self, new: list[hlo.Graph]) -> None:
+    def _read_dumps(self, new: list[Graph]) -> None:
         """Dumps carry no hash, but are numbered in the order in which graphs were compiled."""
         folder = self.folder / "dump"
         dumps = sorted(
@@ -97,7 +99,7 @@ class Graphs(Probe):
         if len(dumps) == len(new):
             for graph, dump in zip(new, dumps, strict=True):
                 with dump.open(errors="replace") as lines:
-                    hlo.read_compiled(graph, lines)
+                    xla_graphs.add_compiled(graph, hlo.read(lines))
                 for report in folder.glob(
                     f"{dump.name.partition('.')[0]}.*memory-usage-report.txt"
                 ):
