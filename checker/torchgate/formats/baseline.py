@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from torchgate.formats import quantities, yaml_text
 from torchgate.formats.document import Document, Place
+from torchgate.formats.layouts import PLAIN_FIELDS
 from torchgate.model.baseline import (
     BASELINE_VERSION,
     Acceptance,
@@ -52,22 +54,12 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
     packages = dict(top.get("recorded_with", {}))
     device, devices = packages.pop("device", ""), int(packages.pop("devices", 0))
     accepted = top.get("accepted", [])
-    return Baseline(
-        workload=top.get("workload", workload),
-        target=target,
-        source=top.get("source", ""),
-        origin=top.get("origin", "workload"),
-        note=top.get("note", ""),
-        device=device,
-        devices=devices,
-        packages=packages,
+    plain = {"workload": workload} | {name: top[name] for name in PLAIN_FIELDS if name in top}
+    return replace(
+        Baseline(target=target, device=device, devices=devices, packages=packages, **plain),
         steps=int(top.get("steps", 0)),
-        counters=top.get("counters", {}),
-        fallback_ops=top.get("fallback_ops", {}),
         ranks={int(rank): counts for rank, counts in top.get("ranks", {}).items()},
-        cost=top.get("cost", {}),
         methods={name: int(revision) for name, revision in top.get("methods", {}).items()},
-        ops=top.get("ops", {}),
         code=_by_name(top.get("code", ())),
         timeline=_by_name(top.get("timeline", ())),
         phases=_phases(top["phases"]) if "phases" in top else None,
@@ -134,14 +126,11 @@ def encode(baseline: Baseline) -> str:
         _Flow({key: value for key, value in vars(each).items() if value not in ("", 1)})
         for each in baseline.accepted
     ]
-    fields = {
-        "version": BASELINE_VERSION,
-        "workload": baseline.workload,
+    written = {
+        **dict.fromkeys(("target", "device", "devices")),
         "source": baseline.source.encode(errors="replace").decode(),
         "origin": "" if baseline.origin == "workload" else baseline.origin,
-        "note": baseline.note,
-        "recorded_with": _Flow(_given(device) | dict(sorted(baseline.packages.items()))),
-        "steps": baseline.steps,
+        "packages": _Flow(_given(device) | dict(sorted(baseline.packages.items()))),
         "counters": _numbers(baseline.counters),
         "fallback_ops": _numbers(baseline.fallback_ops),
         "ranks": {rank: _Flow(_numbers(own)) for rank, own in sorted(baseline.ranks.items())},
@@ -161,7 +150,8 @@ def encode(baseline: Baseline) -> str:
         "accepted": accepted[0] if len(accepted) == 1 else accepted,
     }
     always = ("counters", "fallback_ops", "timing", *["phases"] * bool(baseline.phases))
-    kept = {key: value for key, value in fields.items() if value or key in always}
+    fields = ({"version": BASELINE_VERSION} | vars(baseline) | written).items()
+    kept = {"recorded_with" if k == "packages" else k: v for k, v in fields if v or k in always}
     return yaml.dump(kept, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100_000)
 
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, TypedDict
+from typing import Annotated, TypedDict, get_type_hints
 
-from torchgate.model.baseline import Acceptance, StoredPhases
+from torchgate.model.baseline import Acceptance, Baseline, StoredPhases
 from torchgate.model.fields import (
     Amount,
-    Count,
-    Origin,
     PositiveAmount,
-    PositiveCount,
     Severity,
     SignedAmount,
     Version,
@@ -60,21 +57,11 @@ class _Versioned(TypedDict):
     version: Version
 
 
-class BaselineFile(_Versioned, total=False):
-    workload: str
-    source: Annotated[str, doc("The file that declares the workload.")]
-    origin: Annotated[Origin, doc("What made the measurement.")]
-    note: Annotated[str, doc("Free text that survives updates.")]
+class _OtherForms(_Versioned, total=False):
     recorded_with: RecordedWith | dict[str, Scalar]
-    steps: Count
-    counters: Annotated[dict[str, SignedAmount], doc("Totals over the steady steps.")]
-    fallback_ops: dict[str, Amount]
     ranks: Annotated[
         dict[Digits, dict[str, Amount]], doc("Figures in which a rank is below the worst one.")
     ]
-    cost: Annotated[dict[str, Amount], doc("Estimates for one step.")]
-    methods: Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")]
-    ops: Annotated[dict[str, Amount], doc("Each op's calls in a step. Not judged.")]
     code: Annotated[list[str], doc("FILE, then a digest of its lines. Not judged.")]
     timeline: Annotated[
         list[Annotated[str, limits(pattern=r"^.{1,40} [0-9]{1,200}$")]],
@@ -86,6 +73,19 @@ class BaselineFile(_Versioned, total=False):
     timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]
     instructions: list[InstructionsEntry]
     accepted: Acceptance | list[Acceptance]
+
+
+# The fields that a baseline's file holds as they are. Its folder gives the target.
+PLAIN_FIELDS = {
+    name: hint
+    for name, hint in get_type_hints(Baseline, include_extras=True).items()
+    if name not in (*_OtherForms.__annotations__, "target", "device", "devices", "packages")
+}
+_Plain = TypedDict("_Plain", PLAIN_FIELDS, total=False)  # type: ignore[misc]
+
+
+class BaselineFile(_Plain, _OtherForms):
+    pass
 
 
 ExpectationEntry = TypedDict(

@@ -1,11 +1,21 @@
-"""What a workload is expected to cost. `formats/layouts.py` describes its file."""
+"""What a workload is expected to cost."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from torchgate.model.fields import Amount, Count, Number, Origin, Positive, PositiveAmount, doc
+from torchgate.model.fields import (
+    Amount,
+    Count,
+    Number,
+    Origin,
+    Positive,
+    PositiveAmount,
+    PositiveCount,
+    SignedAmount,
+    doc,
+)
 
 BASELINE_VERSION = 1
 Key = tuple[str, str]  # target, workload
@@ -87,32 +97,39 @@ class Acceptance:
     against: Annotated[str, doc("The base that it was measured against.")] = ""
 
 
+_Counters = Annotated[dict[str, SignedAmount], doc("Totals over the steady steps.")]
+_Methods = Annotated[dict[str, PositiveCount], doc("A figure's revision, if it is not 1.")]
+_Ops = Annotated[dict[str, Amount], doc("Each op's calls in a step. Not judged.")]
+
+
 @dataclass(frozen=True)
 class Baseline:
+    """Its file holds these fields in this order. `formats/layouts.py` has those of another form."""
+
     workload: str
     target: str
-    source: str = ""
-    origin: Origin = "workload"
-    note: str = ""
+    source: Annotated[str, doc("The file that declares the workload.")] = ""
+    origin: Annotated[Origin, doc("What made the measurement.")] = "workload"
+    note: Annotated[str, doc("Free text that survives updates.")] = ""
     device: str = ""
     devices: int = 0
     packages: dict[str, str] = field(default_factory=dict)
-    steps: int = 0
-    counters: dict[str, Number] = field(default_factory=dict)
-    fallback_ops: dict[str, Number] = field(default_factory=dict)
+    steps: Count = 0
+    counters: _Counters = field(default_factory=dict)
+    fallback_ops: dict[str, Amount] = field(default_factory=dict)
     ranks: dict[int, dict[str, Number]] = field(default_factory=dict)
-    cost: dict[str, Number] = field(default_factory=dict)
-    methods: dict[str, int] = field(default_factory=dict)
+    cost: Annotated[dict[str, Amount], doc("Estimates for one step.")] = field(default_factory=dict)
+    # None if periodic work was not looked for.
+    phases: StoredPhases | None = None
+    methods: _Methods = field(default_factory=dict)
+    ops: _Ops = field(default_factory=dict)
+    code: dict[str, str] = field(default_factory=dict)
+    timeline: dict[str, str] = field(default_factory=dict)
     graphs: tuple[str, ...] = ()
     sites: tuple[StoredSite, ...] = ()
     timing: tuple[StoredTiming, ...] = ()
     instructions: tuple[StoredInstructions, ...] = ()
     accepted: tuple[Acceptance, ...] = ()
-    ops: dict[str, Number] = field(default_factory=dict)
-    code: dict[str, str] = field(default_factory=dict)
-    timeline: dict[str, str] = field(default_factory=dict)
-    # None if periodic work was not looked for.
-    phases: StoredPhases | None = None
 
     @property
     def key(self) -> Key:
