@@ -54,7 +54,8 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
     packages = dict(top.get("recorded_with", {}))
     device, devices = packages.pop("device", ""), int(packages.pop("devices", 0))
     accepted = top.get("accepted", [])
-    plain = {"workload": workload} | {name: top[name] for name in PLAIN_FIELDS if name in top}
+    plain = {name: top[name] for name in PLAIN_FIELDS if name in top}
+    plain.setdefault("workload", workload)
     return replace(
         Baseline(target=target, device=device, devices=devices, packages=packages, **plain),
         steps=int(top.get("steps", 0)),

@@ -12,13 +12,12 @@ from torchgate.model.fields import Number, Severity
 from torchgate.model.phases import SEARCH
 from torchgate.model.policy import EPSILON
 from torchgate.model.summary import family, summarise
-from torchgate.model.targets import is_virtual
-from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF, prices
+from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF
 from torchgate.rules.builds import fresh_acceptances
-from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.rules.figure import BeforeAfter, Change, Weight
 from torchgate.rules.phase import Period, Phase
-from torchgate.rules.prices import STEP_TIME, Price
 from torchgate.rules.rule import Case, FigureRule
+from torchgate.rules.weights import STEP_TIME
 
 _MILDEST_FIRST = ("ignore", "note", "fail")
 
@@ -43,14 +42,14 @@ class Decision:
     rule: FigureRule
     change: Change
     status: Status
-    # What is left of the change once others' allowances are taken off.
+    # What is left of the change, once the effects of others that passed are taken off.
     own: Number
+    weight: Weight
     covered_by: str = ""
+    # On a virtual chip: the seconds of the step that it is a change from.
+    step: Number = 0
     # Whether the change is from the base, because the baseline would have let it pass.
     from_base: bool = False
-    # On a virtual chip: what it costs, and the seconds of the step that it is a change from.
-    price: Price | None = None
-    step: Number = 0
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def decide(case: Case, baseline: Baseline) -> Decided:
 
 
 def compare(sides: BeforeAfter) -> dict[str, Decision]:
-    """If a tolerated change raises a later figure, that much of the rise is tolerated too."""
+    """Judges the ordinary step and each phase. docs/rules.md explains how a rise is weighed."""
     old, new = sides.old, sides.new
     is_alike = (old.fallback_ops, old.steps, old.phases) == (
         new.fallback_ops,
@@ -122,49 +121,32 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
     if is_alike and sides.before == sides.after:
         return {}
     decisions: dict[str, Decision] = {}
-    allowed: dict[str, Number] = defaultdict(int)
-    allowed_by: dict[str, str] = {}
-    excused: dict[str, Number] = defaultdict(int)
+    # For each figure: what the changes that passed add to it, by source, and the first of those.
+    brought: dict[str, dict[str, Number]] = defaultdict(dict)
+    brought_by: dict[str, str] = {}
+    step = sides.before.get(STEP_TIME, 0)
     for rule in FIGURE_RULES:
         for change in rule.changes(sides):
             name = change.figure.name
-            own = change.size - (allowed[name] if change.worse else 0)
-            status, names = _status(change, own), (name, rule.id)
-            price = prices.price_of(change, sides) if is_virtual(sides.result.target) else None
-            if status is Status.FAILED and price and prices.is_negligible(price, names, sides):
-                status = Status.NEGLIGIBLE
-            if status is Status.FAILED and change.is_minor and not sides.settings.mentions(*names):
-                status = Status.NEGLIGIBLE
-            step = sides.before.get(STEP_TIME, 0)
-            by = allowed_by.get(name, "")
-            decisions[name] = Decision(rule, change, status, own, by, price=price, step=step)
-            if status is not Status.FAILED and own > 0:
-                effects = dict(rule.allowed_effects(change, own, sides))
-                if (
-                    price
-                    and change.seconds is None
-                    and _is_let_through(change, status, names, sides)
-                ):
-                    most = prices.excusable(change, price, sides)
-                    effects[STEP_TIME] = max(most - excused[price.source], 0)
-                    excused[price.source] += effects[STEP_TIME]
-                for other, most in effects.items():
-                    allowed[other] += most
-                    if most:
-                        allowed_by.setdefault(other, name)
+            own = change.size - change.worse * sum(brought[name].values())
+            weight = rule.weigh(change, max(own, 0), sides)
+            # A figure for which the policy has a tolerance or a severity is strict.
+            is_negligible = weight.is_negligible and not sides.settings.mentions(name, rule.id)
+            status = _status(change, own, is_negligible)
+            decisions[name] = Decision(
+                rule, change, status, own, weight, brought_by.get(name, ""), step
+            )
+            for other, most in (
+                weight.effects.items() if status is not Status.FAILED and own > 0 else ()
+            ):
+                source = weight.source or name
+                brought[other][source] = max(brought[other].get(source, most), most)
+                if most:
+                    brought_by.setdefault(other, name)
     return decisions
 
 
-def _is_let_through(
-    change: Change, status: Status, names: tuple[str, ...], sides: BeforeAfter
-) -> bool:
-    """Whether a rise passes only by the policy, which so lets the step take that much longer."""
-    default = FIGURES.get(change.figure.name, change.figure).tolerance
-    is_beyond = change.worse and change.size > default.allowance(change.before) + EPSILON
-    return is_beyond and status is not Status.COVERED and sides.settings.mentions(*names)
-
-
-def _status(change: Change, own: Number) -> Status:
+def _status(change: Change, own: Number, is_negligible: bool) -> Status:
     limit = change.tolerated + EPSILON
     if change.size <= limit or change.figure.severity == "ignore":
         return Status.TOLERATED
@@ -172,7 +154,9 @@ def _status(change: Change, own: Number) -> Status:
         return Status.IMPROVED
     if own <= limit:
         return Status.COVERED
-    return Status.FAILED if change.figure.severity == "fail" else Status.NOTED
+    if change.figure.severity != "fail":
+        return Status.NOTED
+    return Status.NEGLIGIBLE if is_negligible else Status.FAILED
 
 
 def _lost(sides: BeforeAfter, case: Case) -> dict[str, Severity]:

@@ -18,8 +18,8 @@ from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, rounded, share
 from torchgate.rules import FIGURES
 from torchgate.rules.figure import BeforeAfter, Change
-from torchgate.rules.prices import STEP_TIME
 from torchgate.rules.rule import COSTS, Kind, Reach
+from torchgate.rules.weights import STEP_TIME
 
 # A rise of more than this share is worth a note, even within its tolerance.
 LARGE = 0.2
@@ -64,7 +64,7 @@ def explain(decided: Decided) -> Iterator[Finding]:
     large = [each for each in having(Status.TOLERATED) if is_large(each.change)]
     if large and not failing:
         large.sort(key=lambda each: -_growth(each, sides.new.steps))
-        cost = large[0].price.seconds if large[0].price else 0
+        cost = large[0].weight.seconds or 0
         note = _finding(_Group(large[0], large[1:], max(cost, 0)), locator)
         yield replace(note, message=f"{note.message}, within its tolerance", advice="")
 
@@ -180,7 +180,7 @@ def _follows(
     counted = figure.scope == "steps" and figure.unit == "count"
     if local and counted and not locator.result.sites:
         bounds = (
-            each.rule.allowed_effects(each.change, each.change.size, sides)
+            each.rule.weigh(each.change, each.change.size, sides).effects
             for each in causes
             if not each.from_base
         )

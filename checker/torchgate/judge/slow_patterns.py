@@ -14,7 +14,7 @@ from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount
 from torchgate.rules import WORST_FIRST
 from torchgate.rules.figure import Figure, SlowPattern
-from torchgate.rules.prices import STEP_TIME, is_too_small, saving
+from torchgate.rules.weights import STEP_TIME, is_too_small, saving
 
 MAX_LINES = 8
 MAX_CLUES = 3

@@ -17,7 +17,6 @@ from torchgate.rules import graph_splits
 from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 from torchgate.rules.rule import (
     SPLIT_EFFECTS,
-    FigureRule,
     Kind,
     Reach,
 )
@@ -58,7 +57,7 @@ def _on_its_lines(result: Result, names: Sequence[str]) -> dict[str, Number]:
     return {name: sum(figures.get(name, 0) for figures in own) for name in transfers}
 
 
-class Fallback(FigureRule):
+class Fallback(graph_splits.SplittingRule):
     id = "fallback"
     advice = (
         "This op has no XLA lowering, so each call stops the device and runs on the host. Use ops "
@@ -84,9 +83,7 @@ class Fallback(FigureRule):
                 figure = replace(figure, severity="note")
             yield from sides.growth(figure, before.get(op, 0), after.get(op, 0))
 
-    def allowed_effects(
-        self, change: Change, size: Number, sides: BeforeAfter
-    ) -> Mapping[str, Number]:
+    def effects(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
         if not change.worse:
             return {}
         result, known = sides.result, change.figure.sites

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from torchgate.model.baseline import Baseline
@@ -51,10 +51,22 @@ class Change:
     worse: bool
     size: Number
     tolerated: Number
-    # Whether it costs too little to fail, where its rule knows that.
-    is_minor: bool = False
-    # What it adds to an average step, beside the ordinary step's estimate.
+
+
+@dataclass(frozen=True)
+class Weight:
+    """What a change adds to an average step. The judge needs no more to let it pass."""
+
+    # None if no estimate says. Changes with one `source` have the same seconds, which count once.
     seconds: float | None = None
+    source: str = ""
+    # Whether its seconds come on top of the ordinary step's, as those of a compile or a phase do.
+    is_outside: bool = False
+    # Whether its cost is known well enough to pass it by, and whether that cost is then too small.
+    is_known: bool = False
+    is_negligible: bool = False
+    # By figure: the most that the change itself adds to it. That much passes if the change does.
+    effects: Mapping[str, Number] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from torchgate.model.fields import Number
 from torchgate.model.names import DYNAMO_INPUT_SYNC
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import BeforeAfter
+from torchgate.rules.figure import BeforeAfter, Change, Weight
+from torchgate.rules.rule import FigureRule
 
 # As many as printing a small tensor takes.
 _CALLS_TO_READ = 1000
+
+
+class SplittingRule(FigureRule):
+    """Each new call cuts the step into more graphs, which raises other figures too."""
+
+    def effects(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
+        raise NotImplementedError
+
+    def weigh(self, change: Change, size: Number, sides: BeforeAfter) -> Weight:
+        weight = super().weigh(change, size, sides)
+        return replace(weight, effects={**self.effects(change, size, sides), **weight.effects})
 
 
 def overhead(result: Result, names: Sequence[str], calls: Number) -> dict[str, Number]:

@@ -14,7 +14,6 @@ from torchgate.rules import graph_splits
 from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern, rescaled
 from torchgate.rules.rule import (
     SPLIT_EFFECTS,
-    FigureRule,
     Kind,
     Reach,
 )
@@ -49,7 +48,7 @@ def _joined(syncs: Number, sides: BeforeAfter) -> dict[str, Number]:
     return bounds
 
 
-class HostSync(FigureRule):
+class HostSync(graph_splits.SplittingRule):
     id = "host-sync"
     advice = (
         "The host waits here for the device. Keep the value as a tensor (torch.where instead of "
@@ -65,9 +64,7 @@ class HostSync(FigureRule):
     def advice_for(self, result: Result) -> str:
         return f"{self.advice} {_ON_CPU}" if is_host(result.target) else self.advice
 
-    def allowed_effects(
-        self, change: Change, size: Number, sides: BeforeAfter
-    ) -> Mapping[str, Number]:
+    def effects(self, change: Change, size: Number, sides: BeforeAfter) -> Mapping[str, Number]:
         if not change.worse:
             return _joined(size, sides)
         result, name = sides.result, change.figure.name

@@ -7,19 +7,22 @@ from dataclasses import dataclass, replace
 
 from torchgate.model import snapshot
 from torchgate.model.baseline import StoredPhase
+from torchgate.model.fields import Number
 from torchgate.model.phases import FIGURES, costs, when
 from torchgate.model.policy import Tolerance
 from torchgate.model.snapshot import Location, Result
+from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, share
-from torchgate.rules.figure import BeforeAfter, Change, Figure
-from torchgate.rules.phase_pairs import TOLERANCES, Pair, Weights, per_step
+from torchgate.rules.figure import BeforeAfter, Change, Figure, Weight
+from torchgate.rules.phase_pairs import TOLERANCES, Pair, Segments, per_step
 from torchgate.rules.rule import Evidence, FigureRule
+from torchgate.rules.step_time import StepTime
 
 _SYNCS = (
     "Read the values together, as with torch.stack(values).tolist(), or keep them on the device."
 )
 _UNCOUNTED = "What was not measured has not passed. Make it smaller, or raise phase_budget."
-_AVERAGE = TOLERANCES | {"time": Tolerance(0.02)}
+_AVERAGE = TOLERANCES | {"time": StepTime.figures[0].tolerance}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +31,20 @@ class PhaseChange(Change):
     words: str
     index: int = -1
     sentences: tuple[str, ...] = ()
+    # Spread over its period: the seconds that it adds to a step, and whether its cost matters.
+    seconds: float | None = None
+    matters: bool = True
 
 
 class _PhaseRule(FigureRule):
     made_from = ("traced_flops", *(part for _, _, parts in FIGURES.values() for part in parts))
+
+    def weigh(self, change: Change, size: Number, sides: BeforeAfter) -> Weight:
+        assert isinstance(change, PhaseChange)
+        seconds = change.seconds if is_virtual(sides.result.target) else None
+        return Weight(
+            seconds, change.figure.name, is_outside=True, is_negligible=not change.matters
+        )
 
     def headline(self, change: Change, result: Result) -> str:
         assert isinstance(change, PhaseChange) and result.phases
@@ -60,8 +73,8 @@ class Period(_PhaseRule):
     advice = "Look at the interval that was changed. A longer one keeps the phase's share small."
 
     def changes(self, sides: BeforeAfter) -> Iterator[PhaseChange]:
-        weights = Weights(sides)
-        for pair in weights.pairs:
+        segments = Segments(sides)
+        for pair in segments.pairs:
             if not (pair.old and pair.new) or pair.old.period == pair.new.period:
                 continue
             old, new = pair.old, pair.new
@@ -72,9 +85,9 @@ class Period(_PhaseRule):
                 for name, own in per_step(new).items()
             }
             matters = any(
-                weights.matters(name, rise, new.cost[name], rise * old.period >= old.cost[name])
+                segments.matters(name, rise, new.cost[name], rise * old.period >= old.cost[name])
                 for name, rise in rises.items()
-                if name in weights.figures and name in old.cost
+                if name in segments.figures and name in old.cost
             )
             figure = Figure(f"{self.id}.{pair.name}", f"period of a phase in {new.at}", scope="run")
             figure = sides.configured(replace(figure, tolerance=Tolerance(0.05)), self.id)
@@ -85,13 +98,13 @@ class Period(_PhaseRule):
                 more > 0,
                 abs(old.period - new.period),
                 figure.tolerance.allowance(old.period),
-                is_minor=not matters,
+                matters=matters,
                 seconds=rises.get("time", 0),
                 words=f"a phase comes {'more' if more > 0 else 'less'} often, {{}}",
                 index=pair.index,
                 sentences=(
                     _each_time(new),
-                    *_on_average(weights, rises.get(weights.main, 0)),
+                    *_on_average(segments, rises.get(segments.main, 0)),
                 ),
             )
 
@@ -108,41 +121,41 @@ class Phase(_PhaseRule):
     advice = "Do less in it, such as fewer or shorter batches, or run it less often."
 
     def changes(self, sides: BeforeAfter) -> Iterator[PhaseChange]:
-        weights = Weights(sides)
-        gone = weights.gone()
-        shares = (name for name in weights.figures if name != "device_memory")
-        left_step = {n: weights.before[n] - weights.after[n] for n in shares}
+        segments = Segments(sides)
+        gone = segments.gone()
+        shares = (name for name in segments.figures if name != "device_memory")
+        left_step = {n: segments.before[n] - segments.after[n] for n in shares}
         found = [
             change
-            for pair in weights.pairs
+            for pair in segments.pairs
             if (
                 change := self._change(
-                    pair, weights, sides, [gone] if pair.old else [gone, left_step]
+                    pair, segments, sides, [gone] if pair.old else [gone, left_step]
                 )
             )
         ]
         yield from found
         every = (*found, *Period().changes(sides))
-        if not any(e.worse and e.size > e.tolerated and not e.is_minor for e in every):
-            yield from self._average(weights, sides)
+        if not any(e.worse and e.size > e.tolerated and e.matters for e in every):
+            yield from self._average(segments, sides)
 
     def _change(
-        self, pair: Pair, weights: Weights, sides: BeforeAfter, moved: list[dict[str, float]]
+        self, pair: Pair, segments: Segments, sides: BeforeAfter, moved: list[dict[str, float]]
     ) -> PhaseChange | None:
         """`moved` is work per step that left the step or another phase. A rise is taken from it."""
         old, new = pair.old, pair.new
         if new is None:
-            return None if pair.may_be_missed else self._gone(pair, weights, sides)
+            return None if pair.may_be_missed else self._gone(pair, segments, sides)
         if old and old.partial:
             return None
         rises = [
-            self._rise(name, pair, weights, sides, moved)
-            for name in weights.figures
+            self._rise(name, pair, segments, sides, moved)
+            for name in segments.figures
             if new.cost.get(name, 0) != (old.cost.get(name, 0) if old else 0)
         ]
         beyond = [each for each in rises if each.size > each.tolerated]
         worse = [each for each in beyond if each.worse]
-        if failing := [each for each in worse if not each.is_minor]:
+        if failing := [each for each in worse if each.matters]:
             return failing[0]
         if old and new.partial:
             figure = replace(self._figure("ops", pair, sides), advice=_UNCOUNTED)
@@ -157,7 +170,7 @@ class Phase(_PhaseRule):
         self,
         name: str,
         pair: Pair,
-        weights: Weights,
+        segments: Segments,
         sides: BeforeAfter,
         moved: list[dict[str, float]],
     ) -> PhaseChange:
@@ -168,24 +181,24 @@ class Phase(_PhaseRule):
         tolerated = figure.tolerance.allowance(min(before, after))
         rise = after - before
         if name == "device_memory":
-            tolerated = figure.tolerance.allowance(max(before, weights.after[name]))
-            tolerated += max(weights.after[name] - before, 0) if rise > 0 else 0
+            tolerated = figure.tolerance.allowance(max(before, segments.after[name]))
+            tolerated += max(segments.after[name] - before, 0) if rise > 0 else 0
         if rise > 0:
             rarer = max(new.period / old.period, 1) if old and name != "device_memory" else 1
             tolerated = (
-                before + tolerated + before * weights.growth_of_step(name)
+                before + tolerated + before * segments.growth_of_step(name)
             ) * rarer - before
             for source in moved:
                 taken = max(min(source.get(name, 0), (rise - tolerated) / new.period), 0)
                 source[name] = source.get(name, 0) - taken
                 tolerated += taken * new.period * (1 + figure.tolerance.relative)
-        matters = name == "device_memory" or weights.matters(
+        matters = name == "device_memory" or segments.matters(
             name, rise / new.period, rise, bool(old) and after >= 2 * before
         )
         label = FIGURES[name][0]
         way = "has more" if rise > 0 else "has less" if figure.unit != "count" else "has fewer"
         words = f"a phase {{}}, {way} {label}" if old else f"a new phase {{}}: {label}"
-        main = new.cost.get(weights.main, 0) - (old.cost.get(weights.main, 0) if old else 0)
+        main = new.cost.get(segments.main, 0) - (old.cost.get(segments.main, 0) if old else 0)
         return PhaseChange(
             figure,
             before,
@@ -193,17 +206,17 @@ class Phase(_PhaseRule):
             rise > 0,
             abs(rise),
             tolerated,
-            is_minor=not matters or pair.may_be_missed,
-            seconds=main / new.period * weights.is_timed,
+            matters=matters and not pair.may_be_missed,
+            seconds=main / new.period * segments.is_timed,
             words=words,
             index=pair.index,
-            sentences=(_each_time(new), *_on_average(weights, main / new.period)),
+            sentences=(_each_time(new), *_on_average(segments, main / new.period)),
         )
 
-    def _gone(self, pair: Pair, weights: Weights, sides: BeforeAfter) -> PhaseChange:
+    def _gone(self, pair: Pair, segments: Segments, sides: BeforeAfter) -> PhaseChange:
         assert pair.old
         cost = pair.old.cost
-        name = next((each for each in weights.figures if cost.get(each)), "ops")
+        name = next((each for each in segments.figures if cost.get(each)), "ops")
         figure = self._figure(name, pair, sides)
         words = f"the phase every {amount(pair.old.period)} steps in {pair.old.at} is gone"
         before = cost.get(name, 0)
@@ -211,16 +224,16 @@ class Phase(_PhaseRule):
             figure, before, 0, False, before, 0, words=f"{words}: {FIGURES[name][0]}"
         )
 
-    def _average(self, weights: Weights, sides: BeforeAfter) -> Iterator[PhaseChange]:
+    def _average(self, segments: Segments, sides: BeforeAfter) -> Iterator[PhaseChange]:
         """Rises that pass one by one may still add up."""
-        if (name := weights.main) not in weights.figures:
+        if (name := segments.main) not in segments.figures:
             return
-        known = [e for e in weights.pairs if not (e.may_be_missed or (e.old and e.old.partial))]
+        known = [e for e in segments.pairs if not (e.may_be_missed or (e.old and e.old.partial))]
         old = sum(per_step(each.old).get(name, 0) for each in known if each.old)
         new = sum(per_step(each.new).get(name, 0) for each in known if each.new)
         label, unit, _ = FIGURES[name]
         figure = Figure(f"{self.id}.average", label, unit, "step", _AVERAGE[name])
-        step, rise = weights.before[name], weights.after[name] - weights.before[name]
+        step, rise = segments.before[name], segments.after[name] - segments.before[name]
         if new > old and rise <= figure.tolerance.allowance(step):
             figure = sides.configured(figure, self.id)
             before, after = step + old, step + rise + new
@@ -245,7 +258,8 @@ def _each_time(phase: StoredPhase) -> str:
     return f"Each time{', at least' * phase.partial}: {costs(phase.cost)}."
 
 
-def _on_average(weights: Weights, rise: float) -> Iterator[str]:
-    step = weights.before.get(weights.main, 0)
-    if step and rise > 0 and not weights.is_timed:
-        yield f"That adds {share(rise / step)} of a step's {FIGURES[weights.main][0]} to each step."
+def _on_average(segments: Segments, rise: float) -> Iterator[str]:
+    step = segments.before.get(segments.main, 0)
+    if step and rise > 0 and not segments.is_timed:
+        label = FIGURES[segments.main][0]
+        yield f"That adds {share(rise / step)} of a step's {label} to each step."

@@ -7,21 +7,26 @@ from dataclasses import dataclass, replace
 
 from torchgate.model.baseline import StoredPhase, StoredPhases
 from torchgate.model.fields import Number
-from torchgate.model.phases import FEW_BYTES, FEW_OPS, as_phase, main_figure
+from torchgate.model.phases import as_phase, main_figure
 from torchgate.model.policy import Tolerance
 from torchgate.model.units import KIB
+from torchgate.rules.bytes_moved import BytesMoved
 from torchgate.rules.figure import BeforeAfter
-from torchgate.rules.prices import negligible
+from torchgate.rules.flops import Flops
+from torchgate.rules.host_sync import HostSync
+from torchgate.rules.op_count import OpCount
+from torchgate.rules.weights import negligible
 
 # Up to this many more syncs in one phase never fail.
 FEW_SYNCS = 16
-# How far each figure of a phase may rise. The first that rises further gives the headline.
+# A phase has the step's tolerances, but for its time and a GPU's memory. The first figure that
+# rises further gives the headline.
 TOLERANCES = {
     "time": Tolerance(0.05),
-    "flops": Tolerance(0.05),
-    "host_syncs": Tolerance(),
-    "ops": Tolerance(0.25, FEW_OPS),
-    "bytes_moved": Tolerance(0.10, FEW_BYTES),
+    "flops": Flops.figures[0].tolerance,
+    "host_syncs": HostSync.figures[0].tolerance,
+    "ops": OpCount.figures[0].tolerance,
+    "bytes_moved": BytesMoved.figures[0].tolerance,
     "device_memory": Tolerance(0.15, 64 * KIB * KIB),
 }
 _LIKENESSES: tuple[Callable[[StoredPhase], object], ...] = (
@@ -77,8 +82,8 @@ def _is_beyond(phase: StoredPhase, search: StoredPhases) -> bool:
     return bool(search.untried) and (is_cut_short or phase.period >= search.untried)
 
 
-class Weights:
-    """Both sides' pairs, beside their ordinary steps."""
+class Segments:
+    """Both sides' ordinary steps and phases. A phase weighs one step in each of its periods."""
 
     def __init__(self, sides: BeforeAfter) -> None:
         self.settings = sides.settings

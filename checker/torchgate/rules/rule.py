@@ -14,7 +14,8 @@ from torchgate.model.report import Finding, Row
 from torchgate.model.snapshot import Location, Result, Site
 from torchgate.model.summary import figures_of
 from torchgate.model.units import Unit, amount, plural
-from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
+from torchgate.rules import weights
+from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern, Weight
 
 
 class Kind(Enum):
@@ -165,11 +166,10 @@ class FigureRule(Rule):
         """A figure that a baseline leaves out is not judged."""
         return name in figures_of(baseline, {})
 
-    def allowed_effects(
-        self, change: Change, size: Number, sides: BeforeAfter
-    ) -> Mapping[str, Number]:
-        """The most that `size` of a change, which passed, can itself add to later figures."""
-        return {}
+    def weigh(self, change: Change, size: Number, sides: BeforeAfter) -> Weight:
+        """`size` is what is left of the change, once the effects of others are taken off."""
+        own = (each for each in self.figures if each.name == change.figure.name)
+        return weights.estimated(change, size, self.id, next(own, change.figure).tolerance, sides)
 
     def headline(self, change: Change, result: Result) -> str:
         figure = change.figure

@@ -9,8 +9,8 @@ from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
 from torchgate.model.units import Unit, duration, share
 from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
-from torchgate.rules.prices import NEGLIGIBLE, STEP_TIME, negligible
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
+from torchgate.rules.weights import NEGLIGIBLE, STEP_TIME, negligible
 
 MAX_KERNELS = 4
 # A smaller rise passes if it is mostly host time, such as the few ops that a refactor adds.

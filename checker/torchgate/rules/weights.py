@@ -1,16 +1,17 @@
-"""What the rise in a figure costs on a virtual chip, by the two sides' estimates."""
+"""What a change in the ordinary step weighs on a virtual chip, by the two sides' estimates."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import replace
 
 from torchgate.estimate import host
 from torchgate.model.fields import Number
 from torchgate.model.names import DYNAMO_INPUT_SYNC
-from torchgate.model.policy import Settings, Tolerance
+from torchgate.model.policy import EPSILON, Settings, Tolerance
 from torchgate.model.snapshot import Result
-from torchgate.rules.figure import BeforeAfter, Change
+from torchgate.model.targets import is_virtual
+from torchgate.rules.figure import BeforeAfter, Change, Weight
 
 STEP_TIME = "step_time"
 # The policy's name for the share of a step under which a rise is only a note.
@@ -38,37 +39,43 @@ _ALWAYS_FAILING = {"cache_flushes": "allocator", "cudnn_searches": "searches"}
 _COMPILES = ("compiles", "dynamo_recompiles")
 
 
-class Price(NamedTuple):
-    """Figures with the same `source` have the same seconds, which count once."""
+def estimated(
+    change: Change, size: Number, rule: str, default: Tolerance, sides: BeforeAfter
+) -> Weight:
+    """`size` is the part of the change that is its own, and `default` its usual tolerance."""
+    weight = _seconds(change, sides) if is_virtual(sides.result.target) else Weight()
+    if weight.seconds is None:
+        return weight
+    step, seconds = sides.before.get(STEP_TIME, 0), weight.seconds
+    is_negligible = weight.is_known and max(seconds, 0) < negligible(step, sides.settings)
+    # A rise that only the policy lets pass may make the step that much longer.
+    is_beyond = change.worse and size > default.allowance(change.before) + EPSILON
+    if weight.source == _WORK_SOURCE and change.before:
+        seconds = min(seconds, step * change.size / change.before)
+    is_let_through = is_beyond and sides.settings.mentions(change.figure.name, rule)
+    effects = {STEP_TIME: max(seconds, 0)} if is_let_through else {}
+    return replace(weight, is_negligible=is_negligible, effects=effects)
 
-    source: str
-    seconds: float
-    # Whether the figure may pass for costing little.
-    decides: bool = False
-    # Whether its seconds come on top of the step's estimate.
-    is_outside: bool = False
 
-
-def price_of(change: Change, sides: BeforeAfter) -> Price | None:
-    """None if the estimates say nothing about it."""
+def _seconds(change: Change, sides: BeforeAfter) -> Weight:
     name = change.figure.name
-    if change.seconds is not None:
-        return Price(name, change.seconds, is_outside=True)
     if name in _COMPILES:
         compiles = (change.after - change.before) / (sides.new.steps or 1)
-        return Price("compiles", compiles * host.COMPILE, is_outside=True)
+        return Weight(compiles * host.COMPILE, "compiles", is_outside=True)
     if not sides.has(STEP_TIME):
-        return None
+        return Weight()
     if name in _ALWAYS_FAILING:
-        return Price(name, _exposed(sides, _ALWAYS_FAILING[name]))
+        return Weight(_exposed(sides, _ALWAYS_FAILING[name]), name)
     if name in _OWN:
         # One kind of wait may have replaced another, so charge no more than all waits grew by.
         own, every = _exposed(sides, _OWN[name]), _exposed(sides, *sorted(set(_OWN.values())))
         # A download larger than a logged value feeds work on the host, whose time is unknown.
         is_known = name != "bytes_from_device" or change.size <= _MOST_LOGGED * sides.new.steps
-        return Price(_OWN[name], min(own, max(every, 0)) if change.worse else own, is_known)
+        return Weight(
+            min(own, max(every, 0)) if change.worse else own, _OWN[name], is_known=is_known
+        )
     if name not in (*_WORK, *_SIZE, _PYTHON):
-        return None
+        return Weight()
     stalls = _exposed(sides, "uploads", "collectives", *_ALWAYS_FAILING.values())
     stalls += _exposed(sides, "syncs") * (sides.rise("host_syncs") > 0)
     seconds = sides.rise(STEP_TIME) - max(stalls, 0)
@@ -78,15 +85,7 @@ def price_of(change: Change, sides: BeforeAfter) -> Price | None:
         seconds = min(seconds, _exposed(sides, "python"), key=abs if not change.worse else None)
     # A kernel that has no model may take any time.
     is_known = name == _PYTHON or sides.rise("device_time.unmodelled") <= 0
-    return Price(_WORK_SOURCE, seconds, is_known)
-
-
-def is_negligible(price: Price, names: tuple[str, ...], sides: BeforeAfter) -> bool:
-    """A figure for which the policy has a tolerance or a severity, under `names`, is strict."""
-    settings = sides.settings
-    if not price.decides or settings.mentions(*names):
-        return False
-    return max(price.seconds, 0) < negligible(sides.before[STEP_TIME], settings)
+    return Weight(seconds, _WORK_SOURCE, is_known=is_known)
 
 
 def negligible(step: Number, settings: Settings) -> float:
@@ -97,13 +96,6 @@ def negligible(step: Number, settings: Settings) -> float:
 def is_too_small(name: str, saved: float, step: Number, settings: Settings) -> bool:
     """Whether a profile need not ask for a fix."""
     return name in _OWN and saved < negligible(step, settings)
-
-
-def excusable(change: Change, price: Price, sides: BeforeAfter) -> float:
-    """Return the seconds that a rise can explain: a tenth more of a count, a tenth of a step."""
-    if price.source != _WORK_SOURCE or not change.before:
-        return price.seconds
-    return min(price.seconds, sides.before[STEP_TIME] * change.size / change.before)
 
 
 def saving(name: str, amount: Number, result: Result) -> float | None:
