@@ -83,8 +83,9 @@ def _unshare(project: str) -> str:
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-        return "userxattr"
-    return "redirect_dir=on"
+    # Only the machine's own user namespace may set the attributes that a redirect needs.
+    is_initial = Path("/proc/self/uid_map").read_text().split() == ["0", "0", str(2**32 - 1)]
+    return "redirect_dir=on" if is_initial else "userxattr"
 
 
 def _complete(wanted: tuple[Mount, ...]) -> list[Mount]:
