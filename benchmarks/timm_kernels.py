@@ -6,13 +6,24 @@ Kernels do not depend on the chip, so all are recorded on one with room for any 
 
 import argparse
 import csv
-import json
+import os
+import pickle
 import shutil
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest.mock import patch
 
-from common import HEADER, project
+from common import ENVIRON, HEADER, project
+
+from torchgate.analysis import gpu_time
+from torchgate.cli.main import cli
+from torchgate.estimate.gpu.kernels import Kernel
+from torchgate.measure.workers import passes
+from torchgate.model.snapshot import Result
+from torchgate.model.workload import Workload
+from torchgate.trace.trace import Trace
 
 # By chip, layout and mode: the end of the table's name.
 TABLES = {
@@ -28,30 +39,12 @@ TABLES = {
 # In millions of parameters.
 MOST_COMPILED = 12
 WORKLOADS = """
-import collections, pickle, timm
-from torchgate.analysis.gpu_time import Pricer
-from torchgate.estimate.gpu.costs import Costs
-from torchgate.worker.probes.common.dispatch import Dispatch
-from torchgate.worker.probes.common.recorder import Recorder
-from torchgate.worker.simulate import virtual
+import timm
 
-launched, price = [], Costs.of
-Costs.of = lambda costs, kernel: launched.append(kernel) or price(costs, kernel)
+def declare(name, layout, batch, size, compiled):
+    options = dict(virtual="roomy", warmup=1, steps=1, timeout=900, phase_budget=0)
 
-def kernels_of(run):
-    # Those of a traced call. A pricer would skip an op that it has seen.
-    recorder = Dispatch.current and Dispatch.current.observer.find(Recorder)
-    entries = recorder.entries if recorder else []
-    start, pricer = len(entries), Pricer(virtual.chip(), 1)
-    run()
-    launched.clear()
-    for entry in entries[start:]:
-        pricer.known.clear()
-        pricer.events_of([entry])
-    return collections.Counter(launched)
-
-def declare(name, set_ups, compiled, folder):
-    @workload(name=name, virtual="roomy", warmup=int(compiled), steps=1, timeout=900)
+    @workload(name=f"{name} {layout} {batch} {size}", **options)
     def infer(device):
         torch.backends.cuda.matmul.allow_tf32 = True
         try:
@@ -59,24 +52,21 @@ def declare(name, set_ups, compiled, folder):
                 model = timm.create_model(name).eval().to_empty(device=device)
         except (RuntimeError, NotImplementedError):
             model = timm.create_model(name).eval().to(device)
-        run, found = torch.compile(model) if compiled else model, {}
-
-        def step():
-            # Only the traced pass is of use.
-            for set_up in set_ups if compiled or torch._C._len_torch_dispatch_stack() else ():
-                layout, batch, size = set_up
-                layout = torch.channels_last if layout == "nhwc" else torch.contiguous_format
-                model.to(memory_format=layout)
-                images = torch.empty(batch, 3, size, size, device=device, memory_format=layout)
-                with torch.no_grad(), torch.autocast("cuda"):
-                    kernels = kernels_of(lambda: run(images))
-                if kernels and (compiled or set_up not in found):
-                    found[set_up] = kernels
-                    with open(f"{folder}/{name}.pickle", "wb") as file:
-                        pickle.dump(found, file)
-
-        return step
+        order = torch.channels_last if layout == "nhwc" else torch.contiguous_format
+        model.to(memory_format=order)
+        run = torch.compile(model) if compiled else model
+        images = torch.empty(batch, 3, size, size, device=device, memory_format=order)
+        return torch.no_grad()(torch.autocast("cuda")(lambda: run(images)))
 """
+
+
+def kernels_of(trace: Trace, workload: Workload) -> Counter[Kernel]:
+    pricer, step = gpu_time.Pricer(workload.chip, 1), trace.steps[trace.steady[0]]
+    with patch.object(pricer.costs, "of", wraps=pricer.costs.of) as priced:
+        for number in trace.order[step.start : step.stop]:
+            pricer.known.clear()  # It would skip an op that it has seen.
+            pricer.events_of([trace.entries[number]])
+    return Counter(call.args[0] for call in priced.call_args_list)
 
 
 def is_even(model: str) -> bool:
@@ -113,18 +103,31 @@ def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> Non
     folder = folder.absolute() / ("compiled" if compiled else "eager")
     folder.mkdir(parents=True, exist_ok=True)
     calls = (
-        f"declare({name!r}, {sorted(set_ups[name])}, {compiled}, {str(folder)!r})\n"
+        f"declare({name!r}, *{set_up}, {compiled})\n"
         for name in chosen
+        for set_up in sorted(set_ups[name])
         if not (folder / f"{name}.pickle").exists()
     )
+    found = defaultdict(dict)
+
+    def keep(result: Result, trace: Trace, workload: Workload) -> Result:
+        name, layout, batch, size = workload.name.split()
+        found[name][layout, int(batch), int(size)] = kernels_of(trace, workload)
+        if len(found[name]) == len(set_ups[name]):
+            (folder / f"{name}.pickle").write_bytes(pickle.dumps(found[name]))
+        return result
+
     with project() as scratch:
         shutil.copytree(timm / "timm", scratch.root / "timm")
         scratch.write("torchgate.yml", "chips: {roomy: {like: rtx4090, memory: 256 GiB}}")
         scratch.write("workloads/models.py", HEADER + WORKLOADS + "".join(calls))
-        scratch.torchgate("run", "--jobs", jobs, "-o", "snapshot.json", allowed=(0, 3))
-        for each in json.loads((scratch.root / "snapshot.json").read_text())["workloads"]:
-            if not (folder / f"{each['name']}.pickle").exists():
-                print(each["name"], each["error"] and each["error"]["message"], each["unavailable"])
+        os.environ |= ENVIRON
+        with (
+            chdir(scratch.root),
+            patch.object(passes.results, "analysed", keep),
+            suppress(SystemExit),
+        ):
+            cli(["run", "--jobs", jobs, "-o", "snapshot.json"])
 
 
 if __name__ == "__main__":

@@ -8,13 +8,15 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
 import sys
+import time
 from base64 import b64encode
 from pathlib import Path
 
 import numpy
 import yaml
-from common import Project, cpu_seconds, project
+from common import ENVIRON, Project, cpu_seconds, project
 from PIL import Image
 
 from torchgate.virtual.building import cache_folder
@@ -36,6 +38,21 @@ from model import GPT, GPTConfig
 sizes = vars(GPTConfig())
 saved = {"model": GPT(GPTConfig()).state_dict(), "model_args": sizes}
 torch.save(saved | {"config": {"dataset": "openwebtext"}}, "out/ckpt.pt")
+"""
+# A checkpoint that is a hole in its file, and a tokenizer with as many tokens as Llama 2's.
+WEIGHTS = """
+import os, sentencepiece, torch
+from model import Transformer
+
+os.makedirs("7B")
+with torch._subclasses.FakeTensorMode():
+    weights = Transformer.from_name("7B").bfloat16().state_dict()
+with torch.serialization.skip_data(materialize_fake_tensors=True):
+    torch.save(weights, "7B/model.pth")
+sentencepiece.SentencePieceTrainer.train(
+    sentence_iterator=iter(["Hello, my name is"]), model_prefix="7B/tokenizer", model_type="char",
+    vocab_size=32100, user_defined_symbols=[f"<{n}>" for n in range(32000)],
+)
 """
 LLAMA = """
 import torch, transformers
@@ -82,6 +99,11 @@ PROGRAMS = {
         "sample.py",
         {"virtual": "h100", "step": "model:GPT.generate", "warmup": 1, "steps": 2},
     ),
+    "gpt-fast, 7B, compiled": (
+        "gptfast",
+        "generate.py --compile --checkpoint_path 7B/model.pth",
+        {"virtual": "a100", "step": "generate:generate", "warmup": 1, "steps": 2},
+    ),
     "Trainer, GPT-2": ("", "trainer.py", {"virtual": "h100"}),
     "timm train.py": ("timm", "train.py --data-dir images", {"virtual": "rtx4090"}),
     "Llama 3 8B, transformers, 64 ranks": ("", "llama.py", {"virtual": "h100", "ranks": 64}),
@@ -117,6 +139,9 @@ def make_data(scratch: Project, checkout: str, command: str, python: str) -> Non
         (root / "data/openwebtext/meta.pkl").write_bytes(pickle.dumps(table))
         (root / "out").mkdir()
         scratch.run(python, "-c", CHECKPOINT)
+    if checkout == "gptfast":
+        scratch.write(".gitignore", "7B/\n")
+        scratch.run(python, "-c", WEIGHTS)
     for split, count in (("train", 2048), ("validation", 8)) if checkout == "timm" else ():
         (folder := root / "images" / split / "grey").mkdir(parents=True)
         for number in range(count):
@@ -140,6 +165,19 @@ def cpu_of(scratch: Project, *arguments: str) -> str:
     return f"{cpu_seconds() - before:.0f} CPU s"
 
 
+def after_an_edit(scratch: Project, file: str, *arguments: str) -> str:
+    command = sys.executable, "-m", "torchgate", "check", "--watch", "--format", "json", *arguments
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=scratch.root, env=ENVIRON, **pipes) as watcher:
+        watcher.stdout.readline()
+        time.sleep(1)
+        began = time.perf_counter()
+        scratch.write(file, (scratch.root / file).read_text() + "\nedited = True\n")
+        watcher.stdout.readline()
+        watcher.terminate()
+        return f"{time.perf_counter() - began:.0f} s"
+
+
 def measure(name: str, given: argparse.Namespace) -> str:
     checkout, command, options = PROGRAMS[name]
     with project() as scratch:
@@ -156,7 +194,8 @@ def measure(name: str, given: argparse.Namespace) -> str:
         torchgate = sys.executable, "-m", "torchgate"
         python = "--python", given.python
         if given.profile:
-            shutil.rmtree(cache_folder(os.environ) / "triton", ignore_errors=True)
+            for kept in ("triton", "inductor"):
+                shutil.rmtree(cache_folder(os.environ) / kept, ignore_errors=True)
             runs = [cpu_of(scratch, "profile", *python) for _ in range(given.profile)]
             return f"| {name} | {', '.join(runs)} |"
         scratch.torchgate("update", *python, allowed=(0,))
@@ -165,6 +204,8 @@ def measure(name: str, given: argparse.Namespace) -> str:
             alone = cpu_of(scratch, "check", *python)
             scratch.write("notes.txt", "a harmless change")
             return f"| {name} | {alone}, {cpu_of(scratch, 'check', '--against', 'HEAD', *python)} |"
+        if given.watch:
+            return f"| {name} | {after_an_edit(scratch, command.split()[0], *python)} |"
         if given.estimate:
             stored = yaml.safe_load(next(scratch.root.glob("baselines/*/job.yaml")).read_text())
             return f"| {name} | {stored['cost']} |"
@@ -184,7 +225,7 @@ def measure(name: str, given: argparse.Namespace) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for checkout in ("nanogpt", "timm", "torchtitan"):
+    for checkout in ("nanogpt", "gptfast", "timm", "torchtitan"):
         parser.add_argument(f"--{checkout}", type=Path, help="its checkout")
     parser.add_argument("--published", type=Path, help="a checkout of torchtitan at 3f20451")
     parser.add_argument("--python", default=sys.executable, help="has requirements/benchmarks.txt")
@@ -192,6 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("--estimate", action="store_true", help="print the costs, with no check")
     parser.add_argument("--profile", type=int, help="time so many profiles, the first one cold")
     parser.add_argument("--against", action="store_true", help="time a check with a kept base")
+    parser.add_argument("--watch", action="store_true", help="time --watch after an edit")
     parser.add_argument("--keep", type=Path, help="copy the one program's project here")
     arguments = parser.parse_args()
     print(

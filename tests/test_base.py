@@ -196,7 +196,7 @@ def test_a_cached_base_confirms_an_unchanged_result_and_decides_nothing_else(pro
     project.check(env=env, expect=0)
     project.write("notes.txt", "a harmless change")
     assert not measures_the_base(expect=0)
-    for kept in (tmp_path / "cache/torchgate/bases").iterdir():
+    for kept in (tmp_path / "cache/torchgate/bases").glob("*/*"):
         kept.write_text("{")
     assert measures_the_base(expect=0) and not measures_the_base(expect=0)
     env["DEBUG"] = "1"

@@ -52,6 +52,13 @@ def test_flops_of_the_less_usual_ops(project, python):
     assert results["grouped"]["steady"]["counts"]["host_syncs"] == [0, 0]
 
 
+def test_compiled_flex_attention_counts_the_blocks_of_its_mask(project):
+    setup = f"{FLEX}f, k, v = torch.compile(flex_attention), q.clone(), q.clone()"
+    workloads(project, {"flex": f"{setup} => f(q, k, v, block_mask=causal)"}, options="steps=2")
+    result = measured(project, "--python", CURRENT_TORCH)["flex"]
+    assert result["cost"]["flops"] == FLOPS["flex causal"][1]
+
+
 def test_torchs_patched_functions_behave_as_before(project):
     late = "def twice(x):\n    return x * torch.tensor([2.0])\nsteps = itertools.count()"
     compiled = (

@@ -12,9 +12,9 @@ from torchgate.trace import entries, op_names
 from torchgate.trace.calls import Call
 from torchgate.trace.entries import Origin
 from torchgate.trace.stacks import Stack
-from torchgate.worker.probes.common.calls import Calls, widens
+from torchgate.worker.probes.common.calls import Calls, reads_values, widens
 from torchgate.worker.probes.events import Op
-from torchgate.worker.torch_api import ops
+from torchgate.worker.torch_api import op_calls, ops
 from torchgate.worker.torch_api.signatures import leaves, mapped
 from torchgate.worker.torch_api.tensors import tensors
 
@@ -60,7 +60,15 @@ class GraphOps:
                 dict(node.meta),
             )
         self.nodes = list(own.values())
-        examples = [own[node].value for node in graph.nodes if node.op == "placeholder"]
+        inputs = [own[node] for node in graph.nodes if node.op == "placeholder"]
+        examples = [each.value for each in inputs]
+        readers = [e for e in self.nodes if e.func and reads_values(e.func, ops.name_of(e.func))]
+        # By number, the inputs whose values decide an op's FLOPs, as a block mask's do.
+        self.read = {
+            number: each
+            for number, each in enumerate(inputs)
+            if _is_host_index(each.value) and any(each in reader.inputs for reader in readers)
+        }
         # Each size that varies, with its input's number, and its dimension if that is a tensor.
         self.varying = [
             (size.node.expr, number, axis)
@@ -71,18 +79,23 @@ class GraphOps:
             if isinstance(size, torch.SymInt)
         ]
 
-    def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
-        """Those that vary, in one call."""
+    def variant(self, inputs: Sequence[Any]) -> object:
+        """Calls with equal variants have equal descriptions."""
+        return self._sizes(inputs), *(tuple(op_calls.values(inputs[n]) or ()) for n in self.read)
+
+    def _sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         return tuple(
             inputs[n] if axis is None else inputs[n].size(axis) for _, n, axis in self.varying
         )
 
     def describe(
-        self, sizes: Sequence[int], calls: Calls, stack_of: Callable[[dict[str, Any]], Stack]
+        self, inputs: Sequence[Any], calls: Calls, stack_of: Callable[[dict[str, Any]], Stack]
     ) -> Iterator[entries.Op]:
         """An op that was decomposed counts once, by its own name. Nothing may observe ops now."""
-        known = {each[0]: size for each, size in zip(self.varying, sizes, strict=True)}
+        sizes = zip(self.varying, self._sizes(inputs), strict=True)
+        known = {each[0]: size for each, size in sizes}
         values = {node: _concrete(node.value, known) for node in self.nodes}
+        values |= {node: inputs[number] for number, node in self.read.items()}
         groups: dict[object, list[_Node]] = {}
         for node in filter(lambda each: each.func and tensors([values[each]]), self.nodes):
             groups.setdefault(node.source, []).append(node)
@@ -106,6 +119,10 @@ class GraphOps:
                 made_by = tuple(origin(each) for each in given for _ in tensors([values[each]]))
                 origins |= dict.fromkeys(group, Origin(call.name, stack))
                 yield entries.Op(call, stack, compiled=True, origins=made_by)
+
+
+def _is_host_index(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cpu and value.dtype == torch.int32
 
 
 def _concrete(example: Any, known: dict[Any, int]) -> Any:

@@ -40,7 +40,7 @@ class _Graph:
         self.numbers = {stack: n for n, stack in enumerate(dict.fromkeys(own))}
         self.stacks = list(self.numbers)
         self.pattern = [self.numbers[each] for each in own if each != ()]
-        # By the lines that call it, and the sizes that vary.
+        # By the lines that call it, and the sizes and masks that vary.
         self.calls: dict[object, tuple[CompiledCall, dict[str, Stack]]] = {}
 
     def schedule(self, lowering: Any) -> _Schedule:
@@ -118,17 +118,20 @@ class Inductor(Probe):
 
     def _enter(self, compiled: Any, inputs: Any) -> None:
         graph, callers = compiled.torchgate_graph, frames.user_stack(sys._getframe())
-        sizes = graph.ops.sizes(inputs)
-        if (callers, sizes) not in graph.calls:
+        with ExitStack() as cleanup:
+            if graph.ops.read:
+                self.unobserved(cleanup)
+            key = callers, graph.ops.variant(inputs)
+        if key not in graph.calls:
             generated, buffers = compiled.torchgate_schedule
             stacks = [joined(each, callers) for each in graph.stacks]
             kernels = ((n, tuple(stacks[e] for e in fused) or (callers,)) for n, fused in generated)
             with ExitStack() as cleanup:
                 self.unobserved(cleanup)
-                ops = graph.ops.describe(sizes, self.calls, lambda e: joined(_stack(e), callers))
+                ops = graph.ops.describe(inputs, self.calls, lambda e: joined(_stack(e), callers))
                 call = CompiledCall(callers, tuple(kernels), tuple(ops))
-            graph.calls[callers, sizes] = call, {k: graph.stacks[n] for k, n in buffers.items()}
-        call, buffers = graph.calls[callers, sizes]
+            graph.calls[key] = call, {k: graph.stacks[n] for k, n in buffers.items()}
+        call, buffers = graph.calls[key]
         self.recorder.add(call)
         self.places.running.append((buffers, callers))
 
