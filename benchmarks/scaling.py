@@ -17,7 +17,7 @@ def step(device):
 CONV3D = """
 @workload(virtual="h100")
 def step(device):
-    size = 2, 14, 14
+    size = 2, 16, 16
     model = torch.nn.Conv3d(3, 1152, size, size).to(device, torch.bfloat16)
     patches = torch.empty(576, 3, *size, device=device, dtype=torch.bfloat16)
     return torch.no_grad()(lambda: model(patches))

@@ -18,7 +18,6 @@ from torchgate.virtual import building
 from torchgate.virtual.cuda import calls, launcher, records
 
 GPUS = {name: chip for name, chip in CHIPS.items() if not chip.tpu}
-# Its steps are large and alike, so one is traced, in the process that counted them.
 TRAIN = """
 import torch
 assert torch.cuda.is_available()
