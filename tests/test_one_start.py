@@ -38,7 +38,8 @@ def test_a_script_starts_once_for_its_steps_and_its_phases(project):
         result = measure(project, f"network='{host}:{port}'")
         server.setblocking(False)
         server.accept()[0].close()
-        pytest.raises(BlockingIOError, server.accept)
+        with pytest.raises(BlockingIOError):
+            server.accept()
     assert result["cost"]["flops"] == FLOPS
     assert [each["period"] for each in result["phases"]["found"]] == [100]
 
