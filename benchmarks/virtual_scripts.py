@@ -46,7 +46,7 @@ from model import Transformer
 
 os.makedirs("7B")
 with torch._subclasses.FakeTensorMode():
-    weights = Transformer.from_name("7B").bfloat16().state_dict()
+    weights = {k: v.bfloat16() for k, v in Transformer.from_name("7B").state_dict().items()}
 with torch.serialization.skip_data(materialize_fake_tensors=True):
     torch.save(weights, "7B/model.pth")
 sentencepiece.SentencePieceTrainer.train(

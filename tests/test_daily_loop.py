@@ -9,7 +9,7 @@ import threading
 import psutil
 from harness import Project
 
-from torchgate.measure.watch.polling import Changes
+from torchgate.measure.watch.changes import Changes
 from torchgate.measure.workers import progress
 from torchgate.measure.workers.reads import Reads
 

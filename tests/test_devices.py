@@ -36,7 +36,7 @@ def held(device):
 """
 
 
-def test_chips_that_are_released_late_cost_no_pass_and_no_base(project, tmp_path_factory):
+def test_chips_that_are_released_late_cost_no_result_and_no_base(project, tmp_path_factory):
     path, heard = str(tmp_path_factory.mktemp("c") / "chips"), []
 
     def keep_locks(server):
@@ -63,7 +63,7 @@ def test_chips_that_are_released_late_cost_no_pass_and_no_base(project, tmp_path
     result = project.measured()["held"]
     for side in (result, result["base"]["result"]):
         assert side["cost"]["flops"] == 2 * 128**3 and not side["unavailable"]
-    assert sum(each.startswith(b"held") for each in heard) == 4 and heard.count(b"refused") >= 3
+    assert sum(each.startswith(b"held") for each in heard) == 2 and b"refused" in heard
 
 
 OPENS_ON_IMPORT = """

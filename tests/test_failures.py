@@ -113,8 +113,8 @@ def test_the_others_still_run_and_no_process_is_left(shared_project, ran):
     assert alive(shared_project) == []
 
 
-def test_counting_and_tracing_each_call_the_step_warmup_plus_steps_times(shared_project, ran):
-    assert (shared_project.root / "calls").read_text() == "." * 8
+def test_the_step_is_called_warmup_plus_steps_times(shared_project, ran):
+    assert (shared_project.root / "calls").read_text() == "." * 4
 
 
 def test_prints_are_bounded_and_inert(ran):

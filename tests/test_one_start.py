@@ -68,13 +68,13 @@ def test_a_kept_base_is_priced_again_for_a_chips_new_rates(project, tmp_path):
         def step(device):
             print(os.getcwd(), file=open({str(log)!r}, "a"))
             x = torch.empty(8192, 8192, device=device)
-            return lambda: x + x
+            return lambda: x @ x
     """)
     log.write_text("")
     project.torchgate("update", expect=0)
     project.commit()
     project.check(expect=0)
-    project.write("torchgate.yml", "chips: {h100: {bandwidth: 1 TB/s}}")
+    project.write("torchgate.yml", "chips: {h100: {flops: 100 TFLOP/s}}")
     project.torchgate("update", expect=0)
     log.write_text("")
     assert not project.check("--against", "main", expect=0).findings("step", "regression")
