@@ -62,7 +62,7 @@ def measure(analysis, trace):
 
 
 def events(trace, chip="h100"):
-    return gpu_time.steps_of(Segment(trace, trace.steps), CHIPS[chip], 1, {})
+    return gpu_time.steps_of(Segment(trace, trace.steps), CHIPS[chip], {})
 
 
 def seconds(trace):

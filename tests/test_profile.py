@@ -229,7 +229,7 @@ def test_the_policy_can_silence_a_flaw(project):
         (("--",), "give the script"),
         (("--ranks", "2"), "applies to a script"),
         (("--steps", "0", "--", "train.py"), "at least 1"),
-        (("--", "torchrun", "train.py"), "ranks"),
+        (("--", "torchrun", "gone.py"), "gone.py: no such file"),
     ],
 )
 def test_bad_usage(project, arguments, problem):

@@ -196,8 +196,7 @@ def test_trainer_accelerate_and_lightning_repeat_exactly(project):
 @pytest.mark.parametrize(
     ("typed", "problem"),
     [
-        ("torchrun --nproc 8 train.py", "set ranks=N"),
-        ("DEBUG=1 train.py", "env="),
+        ("DEBUG=1", "give a script"),
         ("train.py 'open", "cannot be read"),
         ("python", "give a script"),
     ],

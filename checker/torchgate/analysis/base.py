@@ -27,6 +27,7 @@ class Measured:
     cost: dict[str, Number] = field(default_factory=dict)
     steady: Window = field(default_factory=Window)
     ops: dict[str, Number] = field(default_factory=dict)
+    ran: tuple[str, ...] = ()
     graphs: tuple[str, ...] = ()
     memory: tuple[Number, ...] = ()
     clues: tuple[Clue, ...] = ()

@@ -32,7 +32,8 @@ _Logged = records.Kind
 # Inductor names a kernel after its kind, and after the ops in it.
 _GENERATED = re.compile(r"triton_(poi|for|red|per|spl|tem)_")
 _PATTERNS: dict[str, Pattern] = {"poi": "generated", "for": "generated", "tem": "unmodelled"}
-_LIBRARIES = ("cublas", "cudnn", "cufft")
+_UNMODELLED = ("cusolver", "cusparse")
+_LIBRARIES = ("cublas", "cudnn", "cufft", *_UNMODELLED)
 # cuDNN's search runs about so many plans, each a few times.
 _SEARCH_RUNS = 30
 # What these do depends on the entries before them.
@@ -50,19 +51,17 @@ def analysis(workload: Workload) -> Analysis:
     def measure(segment: Segment, lines: LineCosts) -> Measured:
         chip = workload.chip
         assert chip
-        steps = steps_of(segment, chip, workload.ranks or 1, lines.python_calls)
+        steps = steps_of(segment, chip, lines.python_calls)
         locate = segment.trace.locate
         return estimates.estimated(steps, lines, locate, chip.flops, workload.whole_timeline)
 
     return Analysis("estimate", estimates.FIGURES, measure, ("ops", "inductor"))
 
 
-def steps_of(
-    segment: Segment, chip: Chip, ranks: int, python_calls: Mapping[Stack, int]
-) -> list[list[Event]]:
+def steps_of(segment: Segment, chip: Chip, python_calls: Mapping[Stack, int]) -> list[list[Event]]:
     """Steps that all take the same are given once."""
     require_formulas(segment)
-    trace, pricer = segment.trace, Pricer(chip, ranks)
+    trace, pricer = segment.trace, Pricer(chip, segment.trace.ranks)
     if any(segment.replays()):
         earlier = map(trace.entries.__getitem__, trace.order[: segment.steps[0].start])
         pricer.events_of(filter(_may_be_replayed, earlier))
@@ -169,6 +168,8 @@ class Pricer:
         seconds = launches * host.LAUNCH + in_library * host.LIBRARY_CALL
         self._busy(_host(op.call.short_name, seconds), op.stack, first)
         for kernel in kernels_of(op, launches, any(e.function.startswith("cudnn") for e in own)):
+            if isinstance(kernel, Sweep) and any(e.function.startswith(_UNMODELLED) for e in own):
+                kernel = replace(kernel, pattern="unmodelled")
             self._launch(cost := self.costs.of(kernel), op.stack, first)
             if searches:
                 search = Cost("cudnn_search", _SEARCH_RUNS * cost.seconds, cost.bound, "searches")

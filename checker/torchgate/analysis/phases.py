@@ -47,7 +47,7 @@ def measured(
     for run in runs:
         cost.update(counts(segment := Segment(trace, [run]), lines))
         if workload.chip and not workload.chip.tpu:
-            (events,) = gpu_time.steps_of(segment, workload.chip, workload.ranks or 1, {})
+            (events,) = gpu_time.steps_of(segment, workload.chip, {})
             cost["time"] += timeline.step_time(events)  # type: ignore[assignment]
             if (peak := device_memory(segment)) > step.cost.get("device_memory", 0):
                 cost["device_memory"] = max(cost["device_memory"], peak)

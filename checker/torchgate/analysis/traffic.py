@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from torchgate.analysis.base import Analysis, Measured, Sums
 from torchgate.trace import op_names
 from torchgate.trace.calls import Call, Tensor, tensors
-from torchgate.trace.entries import CompiledCall
+from torchgate.trace.entries import CompiledCall, Direct, Op
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack
 from torchgate.trace.trace import Segment
+from torchgate.virtual.cuda.records import Kind
 
 KERNEL = "generated_kernel"
 
@@ -56,7 +57,21 @@ def _traffic(segment: Segment, lines: LineCosts) -> Measured:
         for stack, moved in shares:
             sums.add(stack, "bytes_moved", times * moved)
     ops = {name: round(times / sums.steps, 2) for name, times in sorted(calls.items())}
-    return Measured(cost=sums.per_step(), ops=dict(ops))
+    return Measured(cost=sums.per_step(), ops=dict(ops), ran=_names(segment))
+
+
+def _names(segment: Segment) -> tuple[str, ...]:
+    """A kernel has a name only if the driver launched it, as Triton's are."""
+    if segment.device != "cuda":
+        return ()
+    ops = (op for op, _ in (*segment.executed, *segment.as_written()) if op.call.does_work)
+    entries = [
+        *segment.counted,
+        *(e for _, graph, _ in segment.replays() for e in segment.captured[graph]),
+    ]
+    calls = (call for entry, _ in entries if isinstance(entry, Op | Direct) for call in entry.cuda)
+    kernels = (each.function for each in calls if each.kind == Kind.KERNEL)
+    return tuple(sorted({*(op.call.name for op in ops), *kernels}))
 
 
 TRAFFIC = Analysis("traffic", {"bytes_moved": 1}, _traffic, ("ops", "inductor"))

@@ -8,7 +8,6 @@ import shlex
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -16,8 +15,8 @@ from typing import Any
 
 import click
 
-from torchgate.cli import flags, script
-from torchgate.cli.console import emit, say
+from torchgate.cli import flags, proving, script
+from torchgate.cli.console import emit
 from torchgate.cli.project import Project
 from torchgate.formats import files
 from torchgate.measure.repo import device_guess, script_imports
@@ -38,12 +37,12 @@ _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", 
 @click.command(
     "init", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True}
 )
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[SCRIPT ARGS...]")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[LAUNCH LINE]")
 @click.option(
     "--device", type=click.Choice(list(_PACKAGES)), help="[default: the one that the code imports]"
 )
 @flags.virtual
-@click.option("--python", hidden=True)
+@click.option("--python", metavar="PYTHON", help="The Python that the job runs in.")
 @click.option(
     "--action",
     default="OWNER/torchgate@COMMIT",
@@ -54,13 +53,14 @@ _IGNORED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:/|\*\*/)?snapshots(?:/\**)?\s*$", 
 def command(words: Sequence[str], device: str | None, action: str, **given: Any) -> None:
     """Write a first workload, a policy and a workflow. Nothing is overwritten.
 
-    A script is run for a few steps, in the sandbox, to see which packages the workflow needs.
+    A job is run in the sandbox, to see which packages it needs. The files that it reads and git
+    lacks get stubs, and it is run again in a clean clone.
 
     \b
     Examples:
       torchgate init train.py --tiny && torchgate update
       torchgate init --virtual h100 train.py
-      torchgate init --ranks 8 -m project.train
+      torchgate init --virtual h100 torchrun --nproc-per-node 8 -m project.train
       torchgate init
     """
     here = Installation.of(flags.workload_python(given["python"]))
@@ -74,7 +74,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         # A file of the script's own name could be imported in its place.
         first = f"{DEFAULT_FOLDER}/{name}_script.py", "script.txt"
         arguments = _arguments(workload, given)
-        packages, unknown = _requirements(workload, here, given)
+        packages, unknown, missing = _requirements(workload, here, given)
     else:
         script.refuse_options(given)
         device = device_of_chip(given["virtual"]) if given["virtual"] else device
@@ -83,7 +83,7 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
         arguments = _listed(
             {"virtual": given["virtual"]} if given["virtual"] else {"device": device}
         )
-        packages, unknown = _PACKAGES.get(device, "torch").split(), []
+        packages, unknown, missing = _PACKAGES.get(device, "torch").split(), [], []
     if given["virtual"] and device == "xla":
         pinned = {each.partition("==")[0].replace("_", "-") for each in packages}
         packages += (
@@ -103,6 +103,8 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
     _create(POLICY_FILES[0], "policy.yml", values)
     _create(_WORKFLOW, "workflow.yml", values)
     _ignore_snapshots(Path(".gitignore"))
+    if missing:
+        emit("Still missing for CI:\n" + "".join(f"    {each}\n" for each in missing))
     emit("Next: `torchgate update` records baselines. `torchgate check` then guards them.\n")
     if unknown:
         names = ", ".join(unknown)
@@ -113,35 +115,25 @@ def command(words: Sequence[str], device: str | None, action: str, **given: Any)
 
 def _requirements(
     workload: Workload, here: Installation, given: Mapping[str, Any]
-) -> tuple[list[str], list[str]]:
-    """pip's arguments, and the packages that the user must add."""
+) -> tuple[list[str], list[str], list[str]]:
+    """pip's arguments, the packages that the user must add, and what else CI will lack."""
     root, frameworks = Path.cwd(), _FRAMEWORKS.get(workload.device, ["torch"])
     imported = [top for top, _ in script_imports.packages(root, workload.script)]
     absent = [top for top in frameworks if top not in here.holders]
     lacking = here.lacks(root, workload.script)
-    runs = not (absent or lacking or Path(_WORKFLOW).exists())
-    loaded = _loaded(workload, given) if runs else ()
+    loaded: Collection[str] = ()
+    missing: list[str] = []
+    if not (absent or lacking):
+        once = {**given, "virtual": "", "script": workload, "timing": False}
+        result, missing = proving.prove(flags.options(once, Project.without_baselines(None).policy))
+        loaded = result.environment.packages
+        if result.error:
+            missing.append(
+                "The workflow installs only what its source imports. Once `torchgate profile` "
+                "works, delete the workflow and repeat this."
+            )
     pins, others = here.needed([*frameworks, "numpy", *imported], loaded)
-    return [*absent, *pins], [*lacking, *others]
-
-
-def _loaded(workload: Workload, given: Mapping[str, Any]) -> Collection[str]:
-    """A library imports some packages only when it needs them, so the script is run."""
-    say("running the script's first steps, to see which packages it loads")
-    once = {
-        **given,
-        "virtual": "",
-        "script": replace(workload, phase_budget=0),
-        "trace": False,
-        "timing": False,
-    }
-    result = Project.without_baselines(None).measure(once, to_store=False).workloads[0]
-    if result.error:
-        say(
-            f"warning: the script {result.error.message}. The workflow installs only what its "
-            "source imports. Once `torchgate profile` works, delete the workflow and repeat this."
-        )
-    return result.environment.packages
+    return [*absent, *pins], [*lacking, *others], missing
 
 
 def _main_branch() -> str:
@@ -163,7 +155,8 @@ def _main_branch() -> str:
 def _arguments(workload: Workload, given: Mapping[str, Any]) -> str:
     where = {"virtual": workload.virtual} if workload.virtual else {"device": workload.device}
     options = {"name": workload.name, **where, **script.chosen(given)}
-    return f"{_literal(shlex.join(workload.script))}, {_listed(options)}"
+    variables = (f"{name}={shlex.quote(value)}" for name, value in workload.env.items())
+    return f"{_literal(' '.join((*variables, shlex.join(workload.script))))}, {_listed(options)}"
 
 
 def _listed(options: Mapping[str, object]) -> str:

@@ -21,6 +21,7 @@ from torchgate.model.errors import TorchgateError
 COMMANDS = {
     "profile": "profile",
     "init": "init",
+    "stub": "stub",
     "list": "listing",
     "run": "run",
     "check": "check",

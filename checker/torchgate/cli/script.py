@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,8 +81,9 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
     root = Path.cwd()
     try:
         # The command may have been quoted whole, as it is in a workloads file.
-        words = scripts.words_of(typed if typed[1:] or Path(typed[0]).exists() else typed[0])
-        if words[0] != "-m" and not Path(words[0]).exists():
+        line = scripts.words_of(typed if typed[1:] or os.path.exists(typed[0]) else typed[0])
+        words = scripts.launched((options := scripts.options_of(line, {}))["script"])
+        if re.search(r"/|\.(py|sh)$", words[0]) and not os.path.exists(words[0]):
             raise ValueError(f"{words[0]}: no such file")
         virtual = given["virtual"] or None
         guessed = device_of_chip(virtual) if virtual else device_guess.of_script(root, words)
@@ -89,13 +91,13 @@ def workload(typed: Sequence[str], given: Mapping[str, Any]) -> Workload:
         file = libraries.script_file(root, words)
         name = os.path.relpath(file, root) if file else scripts.program_of(words)
         return Workload(
-            scripts.name_of(words),
+            scripts.name_of(line),
             name,
             1,
             device,
             timing=not given["shapes_only"],
-            script=words,
             virtual=virtual,
+            **options,
             **chosen(given),
         )
     except ValueError as error:

@@ -23,7 +23,10 @@ from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, plural
 from torchgate.rules import FIGURES, RESULT_RULES
 from torchgate.rules.does_not_fit import DoesNotFit
+from torchgate.rules.notes import MissingKernel
 from torchgate.rules.rule import Case, ResultRule
+
+_FIRST = DoesNotFit.id, MissingKernel.id
 
 
 def case_of(result: Result, baseline: Baseline | None, policy: Policy) -> Case:
@@ -73,14 +76,14 @@ def _estimated(case: Case) -> Estimated:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """By status, then what does not fit, then by seconds, which each on a virtual chip gets."""
+    """By status, then `_FIRST`, then by seconds, which each on a virtual chip gets."""
     weighed = (
         replace(each, seconds=each.seconds or 0) if is_virtual(each.target) else each
         for each in findings
     )
     return sorted(
         weighed,
-        key=lambda f: (STATUSES.index(f.status), f.rule != DoesNotFit.id, -abs(f.seconds or 0)),
+        key=lambda f: (STATUSES.index(f.status), f.rule not in _FIRST, -abs(f.seconds or 0)),
     )
 
 

@@ -122,6 +122,8 @@ class Enter(Request[None]):
     temporary: str = ""
     # The file and first line of each statement whose errors are caught, since it uploads.
     skipped: tuple[tuple[str, int], ...] = ()
+    # What an earlier start has shown of a workload's `ranks` and `local_ranks`.
+    ranks: tuple[int | None, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,8 @@ class MountOverlays(Request[tuple[Mount, ...]]):
     folder: str
     mounts: tuple[Mount, ...]
     required: tuple[str, ...]
+    # Each path that has a stub, with the made-up file or folder that takes its place.
+    stubs: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -249,6 +253,31 @@ class Stop(Request[None]):
 @dataclass(frozen=True)
 class CountInstructions(Request[Dumped]):
     workload: Workload
+
+
+@dataclass(frozen=True)
+class StubMade:
+    text: str
+    # The files of its folder that it only names, and so that a run needs as they are.
+    real: tuple[str, ...] = ()
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class MakeStub(Request[StubMade]):
+    path: str
+    # The words of the project's own files, which a stub may hold too.
+    known: tuple[str, ...]
+    # The folder's files that git has.
+    tracked: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ExpandStub(Request[str]):
+    """The reply says what went wrong, if anything did."""
+
+    stub: str
+    target: str
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ def combined(first: Result, second: Result) -> Result:
         totals=first.totals | second.totals,
         cost=dict(sorted((first.cost | second.cost).items())),
         ops=second.ops or first.ops,
+        ran=second.ran or first.ran,
         graphs=second.graphs or first.graphs,
         sites=second.sites or first.sites,
         modules=second.modules or first.modules,

@@ -1,42 +1,89 @@
-"""A script's command line, as it is typed after `python`."""
+"""A launch line: a script, alone or behind a launcher, or an installed command."""
 
 from __future__ import annotations
 
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
 
 from torchgate.model.workload import Workload
 
-_PYTHON = re.compile(r"(.*/)?python[\d.]*")
-_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "torch.distributed.run")
+PYTHON = re.compile(r"(.*/)?python[\d.]*")
+# The commands and modules whose only job is to start a script's ranks.
+LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+_LAUNCHING_MODULES = re.compile(
+    r"torch\.distributed\.(run|launch)|accelerate\.commands\.\w+|deepspeed\.launcher\.\w+"
+)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def words_of(command: str | Sequence[object]) -> tuple[str, ...]:
+    """Any assignments of variables stay in front. `python` is left out."""
     try:
         typed = shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else command
     except ValueError as error:
         raise ValueError(f"the script's command {command!r} cannot be read: {error}") from None
-    words = [str(word) for word in typed]
-    while words and (_PYTHON.fullmatch(words[0]) or words[0] == "-u"):
+    assignments = list(takewhile(_ASSIGNMENT.match, map(str, typed)))
+    words = [str(word) for word in typed[len(assignments) :]]
+    while words and (PYTHON.fullmatch(words[0]) or words[0] == "-u"):
         del words[0]
     program = words[words[:1] == ["-m"] :][:1]
     if not program or program[0].startswith("-"):
         raise ValueError('give a script or "-m module" and its arguments, as in "train.py --tiny"')
-    if program[0] in _LAUNCHERS:
-        raise ValueError(f"leave out {program[0]} and its options, and set ranks=N instead")
-    if re.match(r"[A-Z_][A-Z0-9_]*=", words[0]):
-        raise ValueError(f"leave out {words[0]}, and set it with env= instead")
-    return tuple(words)
+    return *assignments, *words
+
+
+def options_of(line: Sequence[str], env: dict[str, str]) -> dict[str, Any]:
+    """The fields of a workload that a launch line sets. `env` outranks its assignments."""
+    assignments = list(takewhile(_ASSIGNMENT.match, line))
+    own = dict(each.split("=", 1) for each in assignments)
+    gpus = len(own[_VISIBLE].split(",")) if _VISIBLE in own else None
+    return {"script": tuple(line[len(assignments) :]), "env": own | env, "local_ranks": gpus}
+
+
+def is_launcher(words: Sequence[str]) -> bool:
+    if words[0] == "-m":
+        return bool(_LAUNCHING_MODULES.fullmatch(words[1]))
+    return words[0].rpartition("/")[2] in LAUNCHERS
+
+
+def launched(words: Sequence[str]) -> Sequence[str]:
+    """The script or module that a launcher seems to start, with its arguments."""
+    for number in range(1 + (words[0] == "-m"), len(words)) if is_launcher(words) else ():
+        if words[number].endswith((".py", ".sh")):
+            return words[number:]
+        if words[number] in ("-m", "--module"):
+            return "-m", *(
+                [e for e in words[number + 1 :] if re.fullmatch(r"[A-Za-z_][\w.]*", e)] or [""]
+            )
+    return words
 
 
 def program_of(words: Sequence[str]) -> str:
     return words[1] if words[0] == "-m" else words[0]
 
 
-def name_of(words: Sequence[str]) -> str:
-    program = program_of(words).rstrip("/").removesuffix(".py").removesuffix(".__main__")
+def name_of(line: Sequence[str]) -> str:
+    words = launched(options_of(line, {})["script"])
+    if words[0] in ("bash", "sh") and words[1:]:
+        words = words[1:]
+    program = re.sub(r"\.(py|sh|__main__)$", "", program_of(words).rstrip("/"))
     return re.split(r"[./]" if words[0] == "-m" else "/", program)[-1]
+
+
+def rank_variables(workload: Workload) -> dict[str, str]:
+    """What torchrun gives its first rank."""
+    return {
+        **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"), "0"),
+        "WORLD_SIZE": str(workload.ranks),
+        "LOCAL_WORLD_SIZE": str(workload.local_devices),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "29500",
+        "TORCHELASTIC_RUN_ID": "torchgate",
+    }
 
 
 def variables_for(workload: Workload) -> dict[str, str]:
@@ -44,6 +91,8 @@ def variables_for(workload: Workload) -> dict[str, str]:
     variables = {}
     if workload.device != "xla":
         variables["USE_TORCH_XLA"] = "0"
+    if workload.ranks and workload.device != "xla":  # Some read their rank as they are imported.
+        variables |= rank_variables(workload)
     if workload.device == "cpu":
         variables |= {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
     if workload.device == "cpu" or (workload.chip and not workload.chip.tpu):

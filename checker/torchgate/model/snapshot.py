@@ -38,6 +38,8 @@ FailureKind = Literal[
     "chip-full",
     "host-full",
     "unprotected",
+    "starts-ranks",
+    "needs-gpus",
 ]
 # The hunks are the fewest, or time ran out first; the cause is not in the change; or nothing ran.
 ProofKind = Literal["proved", "narrowed", "outside", "unknown"]
@@ -373,6 +375,7 @@ class Result:
     timeline: Timeline | None = None
     proofs: tuple[Proof, ...] = ()
     phases: Phases | None = None
+    ran: Annotated[tuple[str, ...], doc("On a GPU: the steady steps' ops and named kernels.")] = ()
 
     @property
     def key(self) -> tuple[str, str]:

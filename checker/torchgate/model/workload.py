@@ -50,6 +50,8 @@ class Workload:
     pytest: tuple[str, ...] = ()
     # The size of the process group in which it is rank 0.
     ranks: int | None = None
+    # How many of those share its host, or how many GPUs that has, if its launch line says.
+    local_ranks: int | None = None
     shapes_only: bool = False
     # The script and its arguments, if the workload is one.
     script: tuple[str, ...] = ()
@@ -135,8 +137,9 @@ class Workload:
 
     @property
     def local_devices(self) -> int:
-        """How many virtual GPUs its host has."""
-        return min(self.ranks or 1, MAX_GPUS_IN_A_HOST)
+        """How many devices its host has."""
+        most = MAX_GPUS_IN_A_HOST if self.chip else MAX_RANKS if self.device == "cpu" else 1
+        return self.local_ranks or min(self.ranks or 1, most)
 
     @property
     def watched_warmup(self) -> int:

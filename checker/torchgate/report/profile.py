@@ -12,6 +12,7 @@ from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
 from torchgate.model.report import Finding
 from torchgate.report import escape, text
+from torchgate.rules.notes import MissingKernel
 
 # A terminal gets the top of each ranking. The page and the JSON have more.
 MAX_ROWS = 5
@@ -118,6 +119,12 @@ def markdown(profile: Profile) -> str:
 def _leads(profile: Profile) -> Iterator[list[str]]:
     for each in profile.workloads:
         if lines := lead(each):
+            own = (
+                f
+                for f in profile.findings
+                if (f.workload, f.target) == (each.workload, each.target)
+            )
+            lines[1:1] = (f"but {f.message}" for f in own if f.rule == MissingKernel.id)
             yield [f"{each.workload} ({each.target}): {lines[0]}", *(f"    {n}" for n in lines[1:])]
 
 

@@ -36,7 +36,7 @@ from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.not_compiled import NotCompiled
 from torchgate.rules.not_run import NotRun
-from torchgate.rules.notes import Loop, NotCounted, Simulation
+from torchgate.rules.notes import Loop, MissingKernel, NotCounted, Simulation
 from torchgate.rules.op_count import OpCount
 from torchgate.rules.optimizer import Optimizer
 from torchgate.rules.phase import Period, Phase
@@ -103,6 +103,7 @@ _DECLARING: tuple[FigureRule, ...] = (
 RESULT_RULES: tuple[ResultRule, ...] = (
     DoesNotFit(),
     Idle(),
+    MissingKernel(),
     Loop(),
     Simulation(),
     NotCounted(),

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchgate.model import expectation as model
 from torchgate.model.counts import OP_COUNTERS
+from torchgate.model.fields import Number
 from torchgate.model.names import spellings
 from torchgate.model.report import Excuse, Finding
+from torchgate.model.snapshot import Result
 from torchgate.model.summary import raw_counters
 from torchgate.model.targets import has_op_counters
 from torchgate.rules.figure import Figure
@@ -28,15 +31,13 @@ class Expectation(ResultRule):
         severity = case.settings.severity(self.id) or "fail"
         if severity == "ignore" or not case.settings.expect or OP_COUNTERS in result.unmeasured:
             return
-        counters = raw_counters(result)
-        base = raw_counters(case.base) if case.base and case.base_can_excuse else None
-        if case.base and OP_COUNTERS in case.base.unmeasured:
-            base = None
+        base = case.base if case.base and case.base_can_excuse else None
+        base = None if base and OP_COUNTERS in base.unmeasured else base
         for expectation in case.settings.expect:
-            # An eager device has no op counters: a pattern with a namespace says nothing about it.
-            if "::" in expectation.pattern and not has_op_counters(result.target):
+            if (counters := _counters(result, expectation)) is None:
                 continue
-            on_base = expectation.breaches(base, case.renames) if base else []
+            earlier = _counters(base, expectation) if base else None
+            on_base = [] if earlier is None else expectation.breaches(earlier, case.renames)
             for breach in expectation.breaches(counters, case.renames):
                 had = any(b.counter == breach.counter and b.value >= breach.value for b in on_base)
                 excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
@@ -54,3 +55,12 @@ class Expectation(ResultRule):
                 )
                 known = tuple(spellings(breach.counter, case.renames))
                 yield Judgement(finding, Figure(breach.counter, breach.counter, sites=known))
+
+
+def _counters(result: Result, expectation: model.Expectation) -> dict[str, Number] | None:
+    """None if it says nothing about this target. A GPU's ops and kernels can only be required."""
+    if result.ran and expectation.at_most is None and not expectation.pattern.startswith("xla::"):
+        names = (*result.ran, *(each.rpartition("::")[2] for each in result.ran))
+        return dict[str, Number].fromkeys(names, 1) | raw_counters(result)
+    is_of_ops = "::" in expectation.pattern
+    return None if is_of_ops and not has_op_counters(result.target) else raw_counters(result)

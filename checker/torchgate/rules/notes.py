@@ -35,6 +35,16 @@ class Loop(Noted):
     advice = "Choose with loop=N or --loop N. Loops count from 1, in the order in which they run."
 
 
+class MissingKernel(Noted):
+    """The job looked for a package of fast kernels, and went on without it."""
+
+    id = "missing-kernel"
+    advice = (
+        "The figures are those of the path that it took. If production has this package, install "
+        "it here too, and require its kernel with `expect` in the policy."
+    )
+
+
 class Simulation(Noted):
     """The step ran differently from how it runs for real."""
 

@@ -60,10 +60,18 @@ def access_to(own: Path, scratch: str) -> WriteAccess:
     """Scripts keep their own files under TORCH_HOME too, so only its downloads last."""
     home = own.resolve() / "downloads" / "torch"
     (weights := home / "hub" / "checkpoints").mkdir(parents=True, exist_ok=True)
-    return WriteAccess((str(own.resolve()), os.path.realpath(scratch), str(weights)), (str(home),))
+    (made_up := made_up_files(own)).mkdir(exist_ok=True)
+    writable = str(own.resolve()), os.path.realpath(scratch), str(weights)
+    return WriteAccess(writable, (str(home), str(made_up)))
 
 
-def caches(own: Path, scratch: str, environ: Mapping[str, str]) -> dict[str, str | None]:
+def made_up_files(own: Path) -> Path:
+    return own.resolve() / "downloads" / "stubs"
+
+
+def caches(
+    own: Path, scratch: str, environ: Mapping[str, str], is_virtual: bool
+) -> dict[str, str | None]:
     """What the user's caches have downloaded is linked into `own`, so it is not fetched again."""
     variables: dict[str, str | None] = {
         "TRITON_CACHE_DIR": str(own / "triton"),
@@ -77,8 +85,10 @@ def caches(own: Path, scratch: str, environ: Mapping[str, str]) -> dict[str, str
     places.setdefault("HF_HOME", f"{places['XDG_CACHE_HOME']}/huggingface")
     for name, (names, default) in _DOWNLOADS.items():
         users = next(filter(None, map(environ.get, names)), default.format_map(places))
-        _lend(Path(expanded(users, environ)).absolute(), own / "downloads" / name)
-        variables |= dict.fromkeys(names) | {names[0]: str(own / "downloads" / name)}
+        # The weights that a virtual chip's runs get from the Hub are made up.
+        folder = own / "downloads" / (f"{name}-virtual" if name == "hub" and is_virtual else name)
+        _lend(Path(expanded(users, environ)).absolute(), folder)
+        variables |= dict.fromkeys(names) | {names[0]: str(folder)}
     return variables
 
 

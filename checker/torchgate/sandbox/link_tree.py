@@ -71,6 +71,16 @@ class LinkTree:
                     copied += entry.stat().st_size
         return self.folder + top
 
+    def substitute(self, real: str, other: str) -> None:
+        """Have `other` stand for the original of a path, which need not exist."""
+        os.makedirs(folder := self.stand_in(os.path.dirname(real)), exist_ok=True)
+        link = Path(folder, os.path.basename(real))
+        assert inside(folder, self.folder)
+        shutil.rmtree(link) if link.is_dir() and not link.is_symlink() else link.unlink(
+            missing_ok=True
+        )
+        os.symlink(_MARK + other[1:], link)
+
     def review(self, call: Call) -> int | None:
         if not (accesses := call.accesses):
             listed = call.folder_listed()

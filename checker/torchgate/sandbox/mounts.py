@@ -67,8 +67,23 @@ def mount(request: MountOverlays) -> list[Mount]:
             if each.kind == "private":
                 os.makedirs(f"{number}/spare/files")
                 _overlay(lowers[number], f"{number}/spare/files", f"{number}/spare", options)
+    for stub in request.stubs:
+        _substitute(*stub)
     os.chdir(cwd)
     return mounted
+
+
+def _substitute(path: str, other: str) -> None:
+    """A file becomes a link, since a program could not replace one that is mounted."""
+    os.makedirs(os.path.realpath(os.path.dirname(path)), exist_ok=True)
+    if os.path.islink(path) or os.path.isfile(path):
+        os.unlink(path)
+    if os.path.isdir(other):
+        os.makedirs(path, exist_ok=True)
+        _attach(clone := _clone(other), path)
+        os.close(clone)
+    else:
+        os.symlink(other, path)
 
 
 def _unshare(project: str) -> str:

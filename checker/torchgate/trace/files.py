@@ -42,6 +42,7 @@ class Writer:
             dict(islice(trace.sources.items(), sources, None)),
             trace.lines if with_lines else lines.LineCosts(),
             trace.formula_error,
+            trace.ranks,
         )
         self.pickler.dump(part)
         self.file.flush()
@@ -66,5 +67,5 @@ def read(file: IO[bytes]) -> Trace:
             whole.sources |= part.sources
             whole.lines.include(part.lines)
             whole.device, whole.phases, whole.steady = part.device, part.phases, part.steady
-            whole.formula_error = part.formula_error
+            whole.formula_error, whole.ranks = part.formula_error, part.ranks
     return whole

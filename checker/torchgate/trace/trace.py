@@ -40,6 +40,8 @@ class Trace:
     lines: LineCosts = field(default_factory=LineCosts)
     # What a FLOP formula raised. Its call was recorded without FLOPs.
     formula_error: str = ""
+    # The size of the job of which it is rank 0.
+    ranks: int = 1
 
     def locate(self, frame: Frame) -> Location:
         return self.sources[frame].at

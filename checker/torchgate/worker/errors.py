@@ -8,6 +8,9 @@ VIRTUAL_ADVICE = (
     "To measure it without a GPU, add --virtual h100 to the command, or set "
     'virtual="h100" on the workload.'
 )
+NOT_MODELLED_ADVICE = (
+    'Do this on the host, or measure the workload on a real GPU with device="cuda".'
+)
 
 
 class UserError(Exception):

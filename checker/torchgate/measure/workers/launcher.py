@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from torchgate.measure.options import Options
-from torchgate.measure.workers import busy_tpu, frameworks, libraries
+from torchgate.measure.workers import busy_tpu, frameworks, libraries, stubs
 from torchgate.measure.workers.fork_chain import (
     IMPORT_SECONDS,
     Checkout,
@@ -26,14 +27,17 @@ from torchgate.measure.workers.frameworks import TORCH, Framework
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
 from torchgate.measure.workers.sandboxes import supervise
+from torchgate.model.chips import MAX_GPUS_IN_A_HOST
 from torchgate.model.messages import (
     Load,
     OpenDevice,
     Restart,
 )
+from torchgate.model.snapshot import Failure
 from torchgate.model.targets import TPU_DEVICES, framework_of
 from torchgate.model.workload import MAX_NAME, Workload
 from torchgate.sandbox import uploads
+from torchgate.sandbox.libraries import made_up_files
 from torchgate.sandbox.link_tree import copy_linked_data
 from torchgate.sandbox.supervisor import Handler
 
@@ -45,6 +49,8 @@ class Launcher(ForkChain):
         super().__init__(python, checkout, sibling)
         # By a workload's label: the statements whose refused uploads would end its run.
         self.skipped: dict[str, set[tuple[str, int]]] = defaultdict(set)
+        # By a workload's label: the ranks that it was seen to start, in all and on its host.
+        self.ranks: dict[str, tuple[int | None, int]] = {}
         self.files = Parents()
         self.lock = threading.RLock()
         self.platforms: dict[tuple[Env, str], str | WorkerError] = {}
@@ -56,6 +62,7 @@ class Launcher(ForkChain):
     def like(self, python: Python, sibling: Launcher | None = None) -> Launcher:
         other = Launcher(python, self.checkout, sibling)
         other.code, other.sandboxes, other.skipped = self.code, self.sandboxes, self.skipped
+        other.ranks = self.ranks
         return other
 
     def ready(self, options: Options, files: Sequence[str] = ()) -> None:
@@ -131,22 +138,44 @@ class Launcher(ForkChain):
         reads: Reads | None = None,
         private: bool = False,
     ) -> T:
-        """Do something in a job. Start another while a TPU is busy, or past a refused upload."""
+        """Do something in a job. Start again for its ranks, a busy TPU or a refused upload."""
 
         def attempt() -> T:
+            on_one_gpu = None
             while True:
                 with self.job(workload, timed, reads, private) as worker:
                     try:
                         outcome = action(worker)
-                    except WorkerError:
+                    except WorkerError as error:
                         if self._skip_uploads(workload, worker, timed or private):
                             continue
-                        raise
+                        if self._learn_ranks(workload, error.failure):
+                            on_one_gpu = error if error.failure.kind == "needs-gpus" else None
+                            continue
+                        if on_one_gpu:  # More GPUs were not what it lacked.
+                            del self.ranks[workload.label]
+                        raise (on_one_gpu or error) from None
                     # The search for phases answers even if an upload has ended it.
                     if not (private and self._skip_uploads(workload, worker, True)):
                         return outcome
 
         return busy_tpu.retried(attempt, workload.device in TPU_DEVICES)
+
+    def launched(self, workload: Workload) -> Workload:
+        """With the ranks that it was seen to start."""
+        own = self.ranks.get(workload.label)
+        return replace(workload, ranks=own[0], local_ranks=own[1]) if own else workload
+
+    def _learn_ranks(self, workload: Workload, failure: Failure) -> bool:
+        """Returns whether another start may get further."""
+        known = self.launched(workload)
+        if failure.kind == "starts-ranks":
+            ranks, local = map(int, failure.subject.split())
+            if not known.ranks or (known.ranks == ranks and known.local_ranks != local):
+                self.ranks[workload.label] = ranks, local
+        elif failure.kind == "needs-gpus" and not (known.ranks or known.local_ranks):
+            self.ranks[workload.label] = None, MAX_GPUS_IN_A_HOST
+        return self.launched(workload) != known
 
     def _skip_uploads(self, workload: Workload, worker: Worker, is_late: bool) -> bool:
         """Returns whether there are any more to skip."""
@@ -168,9 +197,9 @@ class Launcher(ForkChain):
         `reads` gets every file that the process reads, from the first line of the user's code.
         With `private`, any function runs in the sandbox too.
         """
-        env = tuple(sorted(workload.env.items()))
+        workload, env = self.launched(workload), tuple(sorted(workload.env.items()))
         ahead = self.ahead.get((workload.name, workload.device), ()) if timed else ()
-        if workload.is_sandboxed or private:
+        if workload.is_sandboxed or private or (self.stubs() and not workload.pytest):
             worker = self._sandboxed_job(workload, Framework.of(workload), ahead, reads)
         else:
             worker = self._function_job(workload, env, ahead, reads)
@@ -211,6 +240,7 @@ class Launcher(ForkChain):
         allowed = self.sandboxes.permissions(
             workload, own.root, checkouts, environ, self._real_platform(workload)
         )
+        allowed = replace(allowed, stubs=self._made_up(environ))
         variables = self.sandboxes.variables(workload, environ, allowed.is_offline)
         imports = libraries.of_file(own.root, own.root / workload.file)
         if workload.script:
@@ -227,6 +257,7 @@ class Launcher(ForkChain):
         on_read = partial(reads.note, may_write=allowed.files.allows) if reads else None
         skipped = tuple(self.skipped[workload.label])
         entry = replace(self._entry(), variables=variables, skipped=skipped)
+        entry = replace(entry, ranks=self.ranks.get(workload.label))
         worker, entry = self.sandboxes.start(fork, entry, allowed, name, on_read, best_effort)
         with ExitStack() as on_failure:
             on_failure.enter_context(worker)
@@ -239,6 +270,21 @@ class Launcher(ForkChain):
                 self._preload(worker, each)
             on_failure.pop_all()
         return worker
+
+    def stubs(self) -> dict[Path, Path]:
+        """A base also gets those that only the head has."""
+        own, found = self.checkout, {}
+        heads = [own.other / own.root.relative_to(own.top)] if own.other else []
+        for root in (*heads, own.root):
+            for path, file in stubs.found(root, self.python.environ).items():
+                found[own.root / path.relative_to(root) if path.is_relative_to(root) else path] = (
+                    file
+                )
+        return found
+
+    def _made_up(self, environ: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+        start = partial(Worker.start, self.python.command, environ, self.checkout.root)
+        return tuple(stubs.made_up(self.stubs(), made_up_files(self.sandboxes.own), start))
 
     def _fork_for_file(
         self, env: Env, framework: Framework, file: str, ahead: Imports, reads: Reads | None = None
@@ -259,6 +305,7 @@ class Launcher(ForkChain):
         """After an edit: keep only what has imported none of the user's code."""
         self.code = uuid.uuid4().hex
         self.skipped.clear()
+        self.ranks.clear()
         self.files.close()
         if self.torch_is_own:
             self.close()

@@ -7,23 +7,25 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchgate.model.scripts import program_of
+from torchgate.model.scripts import is_launcher, launched, program_of
 
 _LOADED = {"torch", "torchgate", "torch_xla", "numpy", "__future__", *sys.stdlib_module_names}
 MAX_DEPTH = 4
 
 
-def script_file(root: Path, words: Sequence[str]) -> Path | None:
-    """None for a module that is not the project's."""
+def script_file(root: Path, line: Sequence[str]) -> Path | None:
+    """None for a module or a command that is not the project's."""
+    words = launched(line)
     if words[0] != "-m":
-        return root / words[0]
+        return root / words[0] if (root / words[0]).exists() else None
     folders, module = [root, root / "src"], program_of(words)
     return local(f"{module}.__main__", folders) or local(module, folders)
 
 
 def of_script(root: Path, words: Sequence[str]) -> tuple[str, ...]:
-    file = script_file(root, words)
-    if words[0] == "-m":  # Its package is imported first.
+    """None behind a launcher, which sets variables that a library may read on import."""
+    file = None if is_launcher(words) else script_file(root, words)
+    if file and words[0] == "-m":  # Its package is imported first.
         file = local(words[1].partition(".")[0], [root, root / "src"])
     return of_file(root, file) if file else ()
 

@@ -233,7 +233,7 @@ class _Starts:
             except WorkerError as error:
                 so_far = error.so_far.result if error.so_far else Result("", "")
                 raise _Ended(error.failure, so_far, _read(folder)) from None
-            return found, _read(folder)
+            return found, replace(_read(folder), ranks=self.launcher.launched(workload).ranks or 1)
 
 
 def _read(folder: str) -> Trace:

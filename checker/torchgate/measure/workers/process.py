@@ -19,22 +19,21 @@ from typing import Any, cast
 import msgspec
 
 from torchgate.measure.workers import host_memory
+from torchgate.measure.workers.output import MAX_OUTPUT, Output
 from torchgate.model.messages import Exit, Fork, Reap, Reply, Request
 from torchgate.model.snapshot import Failure, FailureKind
 from torchgate.model.units import amount
 from torchgate.sandbox.refusals import Refusal, Refusals, user_frames
 from torchgate.sandbox.supervisor import Supervisor
+from torchgate.virtual.cuda.records import UNMODELLED_WORDS
+from torchgate.worker.errors import NOT_MODELLED_ADVICE
 from torchgate.worker.process import channel
 from torchgate.worker.process.channel import Channel
 
 BOOT = Path(channel.__file__).with_name("boot.py")
 WORKER = BOOT.parents[1]
-MAX_OUTPUT = 8 << 20
-MAX_SHOWN = 16 << 10
 TAIL = 4000
 HOUSEKEEPING_SECONDS = 120
-# How native code such as libtpu gives its reason, before a stack dump that may be long.
-_FATAL = re.compile(rb"^(?:F\d{4} [^\]\n]*\] |  what\(\): +|ERROR: (?=.*flag))(.+)", re.MULTILINE)
 # libtpu gives no error code, so busy chips are known by the kernel's words or by its own.
 _BUSY = re.compile(
     r"Device or resource busy|already in use by (another )?process|libtpu multi-process lockfile"
@@ -85,10 +84,7 @@ class Worker:
         self.exits_cleanly = False
         # Whether to end it before it takes the last of this machine's memory.
         self.guards_host_memory = False
-        self.printed = 0
-        self.shown = bytearray()
-        self.tail = b""
-        self.fatal = ""
+        self.printed = Output()
         os.set_blocking(output, False)
 
     @staticmethod
@@ -149,12 +145,8 @@ class Worker:
                 self.channel.ask(request, pass_on)
             reply = self._wait(timeout, request.reply_type())
         finally:
-            shown, self.shown, printed, self.printed = self.shown, bytearray(), self.printed, 0
-            if echo and shown:
-                more = f"\n… and {amount(printed - len(shown), 'bytes')} more"
-                echo(
-                    shown.decode(errors="replace").rstrip() + (more if printed > len(shown) else "")
-                )
+            if (shown := self.printed.take()) and echo:
+                echo(shown)
         self.busy = False
         if "failure" in reply:
             raise self._error(msgspec.convert(reply["failure"], Failure))
@@ -211,7 +203,7 @@ class Worker:
             ready = dict(poll.poll(min(left, 0.25) * 1000))
             if self.output in ready and not self._drain():
                 poll.unregister(self.output)
-            if self.printed > MAX_OUTPUT:
+            if self.printed.is_flood:
                 self.close()
                 limit = amount(MAX_OUTPUT, "bytes")
                 advice = "Print less in the set-up and the step."
@@ -251,21 +243,17 @@ class Worker:
                 "host-full",
                 f"needs more than {amount(used + left, 'bytes')} on the host, which is all that "
                 "this machine has free",
-                "A large tensor on a virtual chip takes none. Build the model under "
-                "`with torch.device(device):` or on meta, and load less data at once.",
+                "A large tensor on a virtual chip takes none, so make what this line makes there, "
+                "or load less at once. `torchgate stub` makes a checkpoint that takes none.",
             )
 
     def _drain(self) -> bool:
         """Read what has been printed, and say whether more can come."""
         with suppress(BlockingIOError):
-            while self.printed <= MAX_OUTPUT:
+            while not self.printed.is_flood:
                 if not (data := os.read(self.output, 1 << 16)):
                     return False
-                self.printed += len(data)
-                self.shown += data[: MAX_SHOWN - len(self.shown)]
-                if not self.fatal and (fatal := _FATAL.search(self.tail[-500:] + data)):
-                    self.fatal = fatal[1][:400].decode(errors="replace").strip()
-                self.tail = (self.tail + data)[-4 * TAIL :]
+                self.printed.add(data)
         return True
 
     def _ended(self) -> WorkerError:
@@ -279,10 +267,13 @@ class Worker:
                 "Measure the program that it starts, and set any variables for it with env=.",
             )
         ending = _ending(self.close())
-        return self._failure("crashed", f"{ending}: {self.fatal}".removesuffix(": "))
+        if call := self.printed.unmodelled:
+            message = f"was not measured, since {UNMODELLED_WORDS}{call}"
+            return self._failure("not-modelled", message, NOT_MODELLED_ADVICE)
+        return self._failure("crashed", f"{ending}: {self.printed.fatal}".removesuffix(": "))
 
     def _failure(self, kind: FailureKind, message: str, advice: str = "") -> WorkerError:
-        text = self.tail.decode(errors="replace")
+        text = self.printed.end()
         own = user_frames(text, self.refusals.roots)
         lines = [line for line in text.splitlines() if str(WORKER) not in line]
         detail = "\n".join(line[:300] for line in lines if not line.startswith("Extension modules"))

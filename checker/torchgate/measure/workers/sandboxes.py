@@ -40,6 +40,8 @@ _NO_SECCOMP = "does not let torchgate review system calls (seccomp's notificatio
 class Permissions:
     files: WriteAccess
     peers: tuple[Peer, ...]
+    # Each path that has a stub, with what takes its place.
+    stubs: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_offline(self) -> bool:
@@ -76,7 +78,7 @@ class Sandboxes:
         self.can_mount: bool | None = None
         self.networks: list[Network] = []
         self.proxies: dict[str, hub.HubProxy] = {}
-        self.caches: dict[tuple[tuple[str, str], ...], dict[str, str | None]] = {}
+        self.caches: dict[object, dict[str, str | None]] = {}
         self.lock = threading.Lock()
         self.cache = cache_folder(environ)
 
@@ -107,12 +109,13 @@ class Sandboxes:
         return Permissions(files, (*map(Peer.parse, workload.network), *runtime))
 
     def variables(self, workload: Workload, environ: Mapping[str, str], offline: bool) -> Variables:
-        key, upstream = tuple(environ.items()), environ.get("HF_ENDPOINT") or hub.DEFAULT_ENDPOINT
+        key = tuple(environ.items()), bool(workload.virtual)
+        upstream = environ.get("HF_ENDPOINT") or hub.DEFAULT_ENDPOINT
         with self.lock:
             if key not in self.caches:
                 prune(self.own / "triton")
                 prune(self.own / "inductor")
-                self.caches[key] = libraries.caches(self.own, self.scratch, environ)
+                self.caches[key] = libraries.caches(self.own, self.scratch, environ, key[1])
                 self.caches[key][GRAPHS_VARIABLE] = str(self.own / "inductor")
             variables = self.caches[key] | (variables_for(workload) if workload.script else {})
             if offline:
@@ -159,21 +162,27 @@ class Sandboxes:
         """
         folder = os.path.join(self.scratch, "views", name)
         is_private = not allowed.files.allows("/")
+        for path, _ in allowed.stubs:
+            if allowed.files.allows(os.path.realpath(path)) or allowed.files.allows(
+                os.path.realpath(os.path.dirname(path))
+            ):
+                advice = "Take it out of writes, or delete its stub."
+                raise WorkerError(Failure(f"{path} has a stub, but writes covers it", advice))
         if is_private and self.can_mount is None:
             with self._in_folder(fork(None), folder) as trial:
-                self._mount(trial, checkout, allowed.files, folder)
+                self._mount(trial, checkout, allowed, folder)
         reads_too = bool(on_read) or (is_private and not self.can_mount)
         with ExitStack() as on_failure:
             worker = on_failure.enter_context(self._in_folder(fork(reads_too), folder))
             worker.cleanup.callback(self._report_refusals, worker)
             handlers = [on_read] if on_read else []
             if is_private and self.can_mount:
-                if not (mounted := self._mount(worker, checkout, allowed.files, folder)):
+                if not (mounted := self._mount(worker, checkout, allowed, folder)):
                     worker.close()
                     return self.start(fork, checkout, allowed, name, on_read, best_effort)
                 handlers.append(mounted.review)
             elif is_private:
-                tree, checkout = _link(worker, checkout, allowed.files, folder)
+                tree, checkout = _link(worker, checkout, allowed, folder)
                 handlers.append(tree.review)
             if allowed.is_offline:
                 handlers.append(self._network(worker, allowed.peers).review)
@@ -196,10 +205,10 @@ class Sandboxes:
         return worker
 
     def _mount(
-        self, worker: Worker, checkout: Enter, access: WriteAccess, folder: str
+        self, worker: Worker, checkout: Enter, allowed: Permissions, folder: str
     ) -> overlays.Overlays | None:
         required = checkout.top, os.path.realpath(tempfile.gettempdir()), SHARED_MEMORY
-        request = MountOverlays(folder, overlays.mounts_for(access), required)
+        request = MountOverlays(folder, overlays.mounts_for(allowed.files), required, allowed.stubs)
         try:
             mounts = worker.call(request, HOUSEKEEPING_SECONDS)
         except WorkerError:
@@ -232,14 +241,17 @@ class Sandboxes:
 
 
 def _link(
-    worker: Worker, checkout: Enter, access: WriteAccess, folder: str
+    worker: Worker, checkout: Enter, allowed: Permissions, folder: str
 ) -> tuple[LinkTree, Enter]:
+    access = allowed.files
     try:
         tree = LinkTree(os.path.join(folder, "root"), access.allows, worker.refusals)
         if not access.allows(checkout.top):
             root, top = tree.folder + checkout.root, tree.mirror(checkout.top)
             checkout = replace(checkout, root=root, top=top, original=checkout.top)
             worker.refusals.roots.append(root)
+        for stub in allowed.stubs:
+            tree.substitute(*stub)
         temporary = tree.stand_in(os.path.realpath(tempfile.gettempdir()))
     except OSError as error:
         message = f"the project could not be copied: {error.filename}: {error.strerror}"

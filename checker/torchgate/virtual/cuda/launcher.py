@@ -16,9 +16,11 @@ from torchgate.virtual.building import BuildError
 from torchgate.virtual.cuda import calls, records
 
 NATIVE = Path(__file__).with_name("native")
+_WITH_WORKSPACES = "cusolverDn.h", "cusparse.h"
 _HEADERS = (
     *("cuda_runtime_api.h", "cuda.h", "crt/host_defines.h"),
     *("cublasLt.h", "cufftXt.h", "cudnn.h", "nccl.h"),
+    *_WITH_WORKSPACES,
 )
 _OTHER_NAMES = ("libcuda.so", "libnvidia-ml.so.1")
 _INSTALL = "Install a CUDA build, as `pip install torch` gives on x86-64 Linux. It needs no GPU."
@@ -30,6 +32,9 @@ class _Installation:
     version: str
     includes: tuple[Path, ...]
     libraries: tuple[Path, ...]
+
+    def header(self, name: str) -> str:
+        return next(e / name for e in self.includes if (e / name).exists()).read_text("latin-1")
 
 
 def preloading(
@@ -118,10 +123,12 @@ def _build(found: _Installation, environ: Mapping[str, str], folder: Path) -> No
         torch = [f"-I{found.torch / 'include'}", "-std=c++20"]
         hooks = pool.submit(run, [*cxx, *flags, *torch, "-O2", "-c", NATIVE / "ops.cc"])
         exported = run(["nm", "--dynamic", "--defined-only", *found.libraries])
-        driver = next(each / "cuda.h" for each in found.includes if (each / "cuda.h").exists())
-        declared = re.findall(r"\b(cu[A-Z]\w+)(?:\(|\)?$)", driver.read_text("latin-1"), re.M)
+        declared = re.findall(r"\b(cu[A-Z]\w+)(?:\(|\)?$)", found.header("cuda.h"), re.M)
         names = {*re.findall(r" [TW] (\w+)", exported), *declared}
-        Path(work, "stubs.c").write_text(calls.stubs(filter(calls.FUNCTIONS.fullmatch, names)))
+        headers = "".join(map(found.header, _WITH_WORKSPACES))
+        Path(work, "stubs.c").write_text(
+            calls.stubs(filter(calls.FUNCTIONS.fullmatch, names), headers)
+        )
         run([*c, *flags, "-c", "stubs.c"])
         library = ["-shared", f"-Wl,-soname,{records.DRIVER}", "-o", folder / records.DRIVER]
         run([*c, *flags, "-O1", *NATIVE.glob("*.c"), "stubs.o", *library, "-ldl", "-pthread"])

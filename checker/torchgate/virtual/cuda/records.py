@@ -14,6 +14,7 @@ CHIP_VARIABLE = "TORCHGATE_GPU"
 GRAPHS_VARIABLE = "TORCHGATE_GPU_GRAPHS"
 DRIVER = "libcuda.so.1"
 HOOKS = "libtorchgate_ops.so"
+UNMODELLED_WORDS = "the virtual GPU does not model "
 # A storage's age is not told apart beyond so many ops.
 MAX_AGE = 8
 # The place of a thread's ops while it waits for a DataLoader's workers. Place 0 has no stack.
@@ -111,4 +112,4 @@ def header() -> str:
     ]
     limits = "MAX_FLOATS", "MAX_WHOLE_NUMBERS", "MAX_AGE", "WAITING_FOR_BATCH"
     constants = (f"enum {{ {name} = {globals()[name]} }};" for name in limits)
-    return "\n".join([*lines, *constants, ""])
+    return "\n".join([*lines, *constants, f'#define UNMODELLED_WORDS "{UNMODELLED_WORDS}"', ""])

@@ -110,7 +110,8 @@ def workload(
                 network=peers,
             )
             if isinstance(function, _Script):
-                definition = replace(definition, script=function(**arguments), **function.options)
+                line = scripts.options_of(function(**arguments), definition.env)
+                definition = replace(definition, **line, **function.options)
             run = partial(_run, function, arguments)
             declared.setdefault(definition.file, []).append(Definition(definition, run))
         return function
@@ -126,7 +127,7 @@ def script(
     loop: int | None = None,
     **options: Any,
 ) -> None:
-    """Declare a script, as it is typed after `python`, with any of `workload`'s options.
+    """Declare a script by its launch line, with any of `workload`'s options.
 
     A step ends at each optimizer step, or else at each call of `step`, "package.module:function".
     `loop` picks one of several training loops.

@@ -8,7 +8,14 @@ from contextlib import ExitStack, contextmanager
 from torchgate.model.workload import Workload
 from torchgate.worker.passes import steady_clock, turns
 from torchgate.worker.process import checkout
-from torchgate.worker.simulate import fake_group, loggers, shapes_only, virtual, xla_replica
+from torchgate.worker.simulate import (
+    fake_group,
+    fast_kernels,
+    loggers,
+    shapes_only,
+    virtual,
+    xla_replica,
+)
 from torchgate.worker.simulate.gpu import session
 from torchgate.worker.simulate.tpu import session as tpu_session
 from torchgate.worker.torch_api import compile_caches
@@ -26,6 +33,8 @@ def of(
             turns.take_turns(cleanup)
         if workload.script and not timed:
             steady_clock.make_steady(cleanup, shows_date=bool(workload.network))
+        if workload.device == "cuda":
+            fast_kernels.watch(cleanup)
         virtual.begin(workload)
         if workload.chip and workload.chip.tpu:
             tpu_session.begin(workload, cleanup)
@@ -35,7 +44,7 @@ def of(
             xla_replica.set_variables(workload.ranks)
             xla_replica.join(workload.ranks, cleanup)
         elif workload.ranks:
-            fake_group.join(workload.ranks, workload.device, cleanup)
+            fake_group.join(workload, cleanup)
         if workload.shapes_only:
             shapes_only.begin(cleanup)
         yield

@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -85,6 +86,14 @@ def entered() -> Enter:
 def scratch() -> str:
     """Empty before any checkout was entered."""
     return _entered.scratch if _entered else ""
+
+
+def with_ranks(request: Any) -> Any:
+    """A request for a workload, with the ranks that an earlier start of it has shown."""
+    if not (_entered and _entered.ranks and hasattr(request, "workload")):
+        return request
+    ranks, local = _entered.ranks
+    return replace(request, workload=replace(request.workload, ranks=ranks, local_ranks=local))
 
 
 def own_copy(path: str) -> str:

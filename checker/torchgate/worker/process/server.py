@@ -34,6 +34,8 @@ HANDLERS: dict[type[messages.Request[Any]], tuple[str, str]] = {
     messages.Shell: ("worker.process.descendants", "run_shell"),
     messages.MountOverlays: ("sandbox.mounts", "mount"),
     messages.RestrictWrites: ("sandbox.landlock", "restrict"),
+    messages.MakeStub: ("stubs.making", "make"),
+    messages.ExpandStub: ("stubs.expanding", "expand"),
     messages.Preload: ("worker.entry.loading", "preload"),
     messages.PreloadLibraries: ("worker.entry.loading", "preload_libraries"),
     messages.Load: ("worker.entry.loading", "load"),
@@ -49,6 +51,11 @@ _NO_GPU = re.compile(
     r"|\bno (supported |NVIDIA |CUDA )*(driver|GPU|CUDA)|have NCCL built in"
     r"|(GPU|CUDA)s?( device)? (is |are )?(required|not available|unavailable|not found)"
     r"|(requires?|needs?|only supported with) (an? )?(NVIDIA )?(GPU|CUDA)|support bf16/gpu",
+    re.IGNORECASE,
+)
+# An error that may mean that the job wants more GPUs than the one that it has been shown.
+_FEW_GPUS = re.compile(
+    r"gpus|device_count|requested gpu|invalid (CUDA )?.?device|no slot|only has|n_?gpu|num_gpu",
     re.IGNORECASE,
 )
 _RESTARTED = "--restarted"
@@ -109,6 +116,7 @@ class Server:
         module, function = HANDLERS[type(request)]
         more = [self.channel] if isinstance(request, _GIVEN_THE_CHANNEL) else []
         try:
+            request = checkout.with_ranks(request)
             handler = getattr(importlib.import_module(f"torchgate.{module}"), function)
             return handler(request, *more)
         except BaseException as error:  # A workload may raise SystemExit too.
@@ -116,6 +124,7 @@ class Server:
 
 
 def explain(error: BaseException) -> Failure:
+    error = _cause(error)
     if isinstance(error, UserError):
         places = frames.locations(error.stack, 3)
         return Failure(error.problem, error.advice, "", places, error.kind, error.subject)
@@ -137,17 +146,31 @@ def explain(error: BaseException) -> Failure:
     )
     if _needs_gpu(error, summary):
         return replace(failure, advice=VIRTUAL_ADVICE, kind="needs-gpu")
+    if FOLDER_VARIABLE in os.environ and _FEW_GPUS.search(_said(error, summary)):
+        return replace(failure, kind="needs-gpus")
     if isinstance(error, PermissionError) and error.filename:
         return replace(failure, kind="permission-denied", subject=str(error.filename))
     return failure
 
 
+def _cause(error: BaseException) -> BaseException:
+    """A program such as Hydra prints the error that it has caught, and then exits."""
+    inner: BaseException | None = error
+    while inner and not isinstance(inner, UserError):
+        inner = inner.__context__
+    while isinstance(error, SystemExit) and isinstance(error.code, int) and error.__context__:
+        error = error.__context__
+    return inner or error
+
+
+def _said(error: BaseException, summary: traceback.TracebackException) -> str:
+    last_line = (summary.stack[-1].line or "") if summary.stack else ""
+    return f"{error} {last_line if isinstance(error, AssertionError) else ''}"
+
+
 def _needs_gpu(error: BaseException, summary: traceback.TracebackException) -> bool:
     """By torch's words, a library's, or those of the program's own check."""
-    if FOLDER_VARIABLE in os.environ:
-        return False
-    last_line = (summary.stack[-1].line or "") if summary.stack else ""
-    return bool(_NO_GPU.search(f"{error} {last_line if isinstance(error, AssertionError) else ''}"))
+    return FOLDER_VARIABLE not in os.environ and bool(_NO_GPU.search(_said(error, summary)))
 
 
 def _needs_xla(error: BaseException, stack: list[Frame]) -> bool:

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from torchgate.model.scripts import rank_variables
+from torchgate.model.workload import Workload
 from torchgate.trace import op_names
 from torchgate.worker.errors import UserError
 from torchgate.worker.simulate import absent_ranks
@@ -19,12 +21,12 @@ from torchgate.worker.torch_api.tensors import tensors
 MAX_KEPT_ELEMENTS = 1 << 16
 
 
-def join(ranks: int, device: str, cleanup: ExitStack) -> None:
+def join(workload: Workload, cleanup: ExitStack) -> None:
     """Code written for torchrun finds its variables, and a group that is ready."""
     dist: Any = torch.distributed
     if not dist.is_available():
         raise UserError("ranks needs torch.distributed, which this build of torch lacks")
-    set_variables(ranks, ranks if device == "cpu" else 1)
+    os.environ.update(rank_variables(workload))
     if dist.is_initialized() and dist.get_backend() != "fake":
         raise UserError(
             "its file made a process group on import",
@@ -34,25 +36,12 @@ def join(ranks: int, device: str, cleanup: ExitStack) -> None:
 
     def initialise(original: Callable[..., None], *_: Any, **__: Any) -> None:
         if not dist.is_initialized():
-            original("fake", store=dist.HashStore(), rank=0, world_size=ranks)
+            original("fake", store=dist.HashStore(), rank=0, world_size=workload.ranks)
 
     initialise(dist.init_process_group)
     for patch in patches.JOINING_CALLS:
         if patch.exists():  # Not every release imports each function into each module.
             patch.wrap(cleanup, initialise)
-
-
-def set_variables(ranks: int, local_ranks: int) -> None:
-    os.environ.update(
-        RANK="0",
-        LOCAL_RANK="0",
-        GROUP_RANK="0",
-        WORLD_SIZE=str(ranks),
-        LOCAL_WORLD_SIZE=str(local_ranks),
-        MASTER_ADDR="127.0.0.1",
-        MASTER_PORT="29500",
-        TORCHELASTIC_RUN_ID="torchgate",
-    )
 
 
 def imitate_peers(cleanup: ExitStack, has_nccl: bool) -> None:

@@ -145,3 +145,8 @@ PALLAS_TPU_LOWERING = Name(
 def batches_taken(iterator: Any) -> int:
     """From a DataLoader's iterator."""
     return int(iterator._num_yielded)
+
+
+def address_of_storage(storage: Any) -> int:
+    """Of its C++ object."""
+    return int(storage._cdata)

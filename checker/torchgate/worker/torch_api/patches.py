@@ -126,11 +126,26 @@ TRIANGLE_INDICES = tuple(BuiltinPatch(f"torch:{each}_indices") for each in ("tri
 # torch takes a new stream from a pool, which CUDA does not hear of.
 NEW_STREAM = Patch("torch.cuda:Stream.__new__")
 
+# On a virtual chip, a model's weights are made up where they would be downloaded or are lacking.
+HUB_DOWNLOAD = Patch("huggingface_hub.file_download:_download_to_tmp_and_move")
+TRANSFORMERS_MODEL = Patch("transformers.modeling_utils:PreTrainedModel.from_pretrained")
+DIFFUSERS_MODEL = Patch("diffusers.models.modeling_utils:ModelMixin.from_pretrained")
+PEFT_ADAPTER = Patch("peft.peft_model:PeftModel.load_adapter")
+TIMM_WEIGHTS = Patch("timm.models._builder:load_pretrained")
+LOAD, MAP_FILE = Patch("torch:load"), Patch("torch:UntypedStorage.from_file")
+
+# A job may fall back without a word if it cannot get a kernel from the Hub.
+HUB_KERNEL = Patch("kernels:get_kernel")
+
 # shapes_only: a fake tensor has no values to give.
 FAKE_READS = _each("torch._subclasses.fake_tensor:FakeTensor.", "tolist", "numpy")
 
 # ranks: no other process exists to start, to join or to wait for.
 SPAWNS = _each("torch.multiprocessing:", "spawn", "start_processes")
+NEW_PROCESS = Patch("subprocess:Popen.__init__")
+TORCHRUN = Patch("torch.distributed.launcher.api:launch_agent")
+ACCELERATE_ALONE = Patch("accelerate.commands.launch:simple_launcher")
+DEEPSPEED_FLAGS = Patch("deepspeed.launcher.runner:parse_args")
 JOIN_GROUP = Patch("torch.distributed:init_process_group")
 JOINING_CALLS = (
     JOIN_GROUP,

@@ -1,4 +1,4 @@
-// What the GPU says about itself, through the runtime, the driver and NVML.
+// What the GPU says about itself, through the runtime and the driver.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -63,6 +63,9 @@ static int attribute(int which) {
     case ATTRIBUTE(CONCURRENT_KERNELS):
     case ATTRIBUTE(CAN_MAP_HOST_MEMORY):
     case ATTRIBUTE(COOPERATIVE_LAUNCH):
+    case ATTRIBUTE(MANAGED_MEMORY):
+    case ATTRIBUTE(CONCURRENT_MANAGED_ACCESS):
+    case ATTRIBUTE(MEMORY_POOLS_SUPPORTED):
     case ATTRIBUTE(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED): return 1;
     default: return 0;  // A feature that it lacks.
   }
@@ -94,6 +97,9 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
       .concurrentKernels = 1,
       .canMapHostMemory = 1,
       .cooperativeLaunch = 1,
+      .managedMemory = 1,
+      .concurrentManagedAccess = 1,
+      .memoryPoolsSupported = 1,
       .pciBusID = device,
   };
   strcpy(properties->name, gpu_chip()->name);
@@ -127,7 +133,9 @@ const char *cudaGetErrorString(cudaError_t error) {
     case cudaErrorInvalidValue: return "an argument is not valid";
     case cudaErrorInvalidDevice: return "there is no such device";
     case cudaErrorMemoryAllocation: return "out of memory";
-    case cudaErrorStreamCaptureUnsupported: return "this is not allowed while a CUDA graph is captured";
+    case cudaErrorStreamCaptureUnsupported:
+    case cudaErrorCapturedEvent: return "this is not allowed while a CUDA graph is captured";
+    case cudaErrorStreamCaptureUnjoined: return "a stream that joined the capture of a CUDA graph was never waited for";
     default: return "the virtual GPU does not model this call";
   }
 }
@@ -195,9 +203,3 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, 
                                              enum cudaDriverEntryPointQueryResult *status) {
   return cudaGetDriverEntryPoint(name, function, flags, status);
 }
-
-// torch counts devices through NVML, which would otherwise find the machine's real ones.
-int nvmlDeviceGetCount_v2(unsigned *count) { return *count = gpu_chip()->count, 0; }
-int nvmlSystemGetCudaDriverVersion_v2(int *version) { return *version = CUDART_VERSION, 0; }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, const void **device) { return *device = gpu_chip(), 0; }
-int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count, void *processes) { return *count = 0, 0; }

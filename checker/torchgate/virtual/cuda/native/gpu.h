@@ -38,6 +38,8 @@ extern uint32_t gpu_capturing;
 // The bytes in torch's live tensors, and a function to call before memory is first reserved.
 extern size_t gpu_allocated;
 extern void (*gpu_on_first_reserve)(void);
+// Gets each allocation from CUDA's own pool, and each free with a negative size.
+extern void (*gpu_on_pooled)(void *start, int64_t bytes);
 
 const struct chip *gpu_chip(void);
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail);
@@ -49,6 +51,7 @@ int gpu_current_device(void);
 void *gpu_new_handle(void);
 int gpu_new_object(void **object);
 void gpu_allocation_ended(void);
+void gpu_queue_on(const void *stream);
 
 // For Python.
 void gpu_mute(int mute);

@@ -58,6 +58,10 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, 
   return *blocks = BLOCKS_AT_ONCE, 0;
 }
 
+cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *function, const cudaLaunchConfig_t *launch) {
+  return *clusters = gpu_chip()->multiprocessors / 2, 0;
+}
+
 // The driver's function is its name.
 CUresult cuModuleLoad(CUmodule *module, const char *path) { return *module = gpu_new_handle(), 0; }
 CUresult cuModuleLoadData(CUmodule *module, const void *image) { return *module = gpu_new_handle(), 0; }

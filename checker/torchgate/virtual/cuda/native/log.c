@@ -1,4 +1,6 @@
 // Passes on what is asked of the GPU, and makes handles.
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "gpu.h"
@@ -11,6 +13,7 @@ void (*gpu_on_record)(struct record);
 static __thread int muted;
 
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail) {
+  if (gpu_capturing && kind <= FILL) gpu_queue_on(stream);
   if (gpu_on_record && !muted)
     gpu_on_record((struct record){kind, stream ? gpu_capturing : 0, (intptr_t)stream, size, detail, call});
 }
@@ -26,7 +29,12 @@ int gpu_launch_threads(const char *call, const void *stream, uint64_t threads) {
 
 int gpu_launch(const char *call, const void *stream) { return gpu_launch_threads(call, stream, 0); }
 
+static void print_stack(void) { raise(SIGUSR1); }
+
+// A library may answer the error by ending the process, so the checker is told in its output too.
 int gpu_unmodelled(const char *call) {
+  static int is_told;
+  if (gpu_on_record && !is_told++) fprintf(stderr, "\n%s%s\n", UNMODELLED_WORDS, call), atexit(print_stack);
   gpu_record(UNMODELLED, call, NULL, 0, 0);
   return NOT_SUPPORTED;
 }

@@ -16,10 +16,11 @@
 
 size_t gpu_allocated;
 void (*gpu_on_first_reserve)(void);
+void (*gpu_on_pooled)(void *, int64_t);
 // Set by Python: give whatever is asked for, to learn how much a job that does not fit needs.
 int gpu_unlimited;
 
-enum use { DEVICE, ADDRESSES_ONLY, PINNED, REGISTERED };
+enum use { DEVICE, MANAGED, ADDRESSES_ONLY, PINNED, REGISTERED };
 static struct range {
   char *start;
   size_t bytes;
@@ -131,6 +132,77 @@ cudaError_t cudaFree(void *start) {
   if (start) give_back(__func__, unmap(start));
   return cudaSuccess;
 }
+
+// Managed memory goes to the host when the GPU is full, so it takes none of the GPU's for certain.
+cudaError_t cudaMallocManaged(void **out, size_t bytes, unsigned flags) { return map(out, bytes, MANAGED); }
+
+// The asynchronous allocator has one pool, which keeps what is freed until it is trimmed.
+static size_t pool_size, pool_used, pool_most_used;
+
+cudaError_t cudaMallocAsync(void **out, size_t bytes, cudaStream_t stream) {
+  size_t more = pool_used + bytes > pool_size ? rounded(pool_used + bytes - pool_size) : 0;
+  cudaError_t error = more ? reserve(__func__, more) : cudaSuccess;
+  if (error) return gpu_record(OUT_OF_MEMORY, "", NULL, 0, 0), gpu_fail(error);
+  if ((error = map(out, bytes, DEVICE))) return error;
+  pool_size += more, pool_used += bytes;
+  if (pool_used > pool_most_used) pool_most_used = pool_used;
+  if (gpu_on_pooled) gpu_on_pooled(*out, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void **out, size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
+  return cudaMallocAsync(out, bytes, stream);
+}
+
+cudaError_t cudaFreeAsync(void *start, cudaStream_t stream) {
+  size_t bytes = unmap(start);
+  pool_used -= bytes < pool_used ? bytes : pool_used;
+  if (gpu_on_pooled && bytes) gpu_on_pooled(start, -bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t least) {
+  size_t kept = least > pool_used ? least : pool_used;
+  if (kept < pool_size) give_back(__func__, pool_size - kept), pool_size = kept;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device) { return *pool = (void *)&pool_size, 0; }
+cudaError_t cudaDeviceGetMemPool(cudaMemPool_t *pool, int device) { return cudaDeviceGetDefaultMemPool(pool, device); }
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr which, void *value) {
+  if (which < cudaMemPoolAttrReleaseThreshold) return *(int *)value = 1, 0;
+  *(uint64_t *)value = which == cudaMemPoolAttrUsedMemCurrent ? pool_used
+                       : which == cudaMemPoolAttrUsedMemHigh  ? pool_most_used
+                                                              : pool_size;
+  return cudaSuccess;
+}
+
+// What another rank shares is taken to be what this one does.
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *start) { return *(void **)handle = start, 0; }
+cudaError_t cudaIpcOpenMemHandle(void **out, cudaIpcMemHandle_t handle, unsigned flags) {
+  return *out = *(void **)&handle, 0;
+}
+
+// No kernel runs, so all of a library's variables on the device can share one place.
+cudaError_t cudaGetSymbolAddress(void **out, const void *symbol) {
+  static void *variables;
+  cudaError_t error = variables ? cudaSuccess : map(&variables, GRANULE, MANAGED);
+  return *out = variables, error;
+}
+
+cudaError_t cudaMemcpyToSymbolAsync(const void *symbol, const void *from, size_t bytes, size_t offset,
+                                    enum cudaMemcpyKind kind, cudaStream_t stream) {
+  void *to;
+  return cudaGetSymbolAddress(&to, symbol) ?: cudaMemcpyAsync(to, from, bytes, kind, stream);
+}
+
+cudaError_t cudaMemcpyToSymbol(const void *symbol, const void *from, size_t bytes, size_t offset,
+                               enum cudaMemcpyKind kind) {
+  void *to;
+  return cudaGetSymbolAddress(&to, symbol) ?: cudaMemcpy(to, from, bytes, kind);
+}
+
+cudaError_t cudaHostGetDevicePointer(void **out, void *start, unsigned flags) { return *out = start, 0; }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
   *total = gpu_chip()->memory;

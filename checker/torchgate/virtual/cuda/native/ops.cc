@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
@@ -46,6 +47,23 @@ int contents_at(const void *address) {
 void set_contents(const void *address, int state) {
   std::lock_guard<std::mutex> guard(contents_lock);
   contents[address] = state;
+}
+
+// The host's storages whose floats stand for absent weights, by address. A tensor may be a slice of one.
+auto &made_up = *new std::map<const char *, c10::weak_intrusive_ptr<c10::StorageImpl>, std::greater<>>;
+
+void mark_made_up(c10::StorageImpl *storage) {
+  std::lock_guard<std::mutex> guard(contents_lock);
+  auto own = c10::intrusive_ptr<c10::StorageImpl>::unsafe_reclaim_from_nonowning(storage);
+  made_up.insert_or_assign((const char *)storage->data(), c10::weak_intrusive_ptr(own));
+}
+
+bool is_made_up(const void *address) {
+  std::lock_guard<std::mutex> guard(contents_lock);
+  auto found = made_up.lower_bound((const char *)address);
+  while (found != made_up.end() && found->second.expired()) found = made_up.erase(found);
+  auto storage = found == made_up.end() ? nullptr : found->second._unsafe_get_target();
+  return storage && storage->data() == found->first && address < found->first + storage->nbytes();
 }
 
 bool is_whole(const at::Tensor &tensor) { return c10::isIntegralType(tensor.scalar_type(), true); }
@@ -142,9 +160,12 @@ class Hook : public c10::OperatorKernel, op_rows::Recorder {
   // it is left as zeros, which take no memory, and so is a copy of it in another type.
   bool skips_host_weight(c10::ArrayRef<c10::IValue> arguments) {
     const at::Tensor &target = arguments[0].toTensor(), &source = arguments[copies].toTensor();
-    if (target.numel() < MAX_WHOLE_NUMBERS || target.nbytes() != target.storage().nbytes()) return false;
+    if (!target.has_storage() || !source.has_storage() || target.nbytes() != target.storage().nbytes()) return false;
+    bool is_absent = copies && !is_whole(source) && !source.is_same(target) && is_made_up(address_of(source));
+    if (is_absent) mark_made_up(target.storage().unsafeGetStorageImpl());
+    if (target.numel() < MAX_WHOLE_NUMBERS) return false;
     bool is_weight = contents_at(address_of(target)) != UNSET;
-    bool skips = draws ? is_weight : contents_at(address_of(source)) == MADE_UP && !source.is_same(target);
+    bool skips = draws ? is_weight : is_absent || (contents_at(address_of(source)) == MADE_UP && !source.is_same(target));
     if (is_weight) set_contents(address_of(target), skips ? MADE_UP : UNKNOWN);
     if (skips) gpu_zero(target.storage().mutable_data(), target.nbytes());
     return skips;
@@ -236,19 +257,23 @@ struct Listener : c10::OpRegistrationListener {
   void onOperatorDeregistered(const c10::OperatorHandle &) override {}
 };
 
+// A free has a negative size.
+void allocated(void *start, int64_t bytes) {
+  if (bytes >= 0) set_contents(start, UNSET), gpu_allocation_ended();
+  gpu_allocated += bytes;
+  trace::add({bytes < 0 ? FREE : ALLOCATE, 0, 0, std::abs(bytes), (int64_t)start});
+}
+
 void follow_allocator() {
+  if (c10::cuda::CUDACachingAllocator::name() == "cudaMallocAsync") return;
   c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker([](const auto &entry) {
     using Entry = std::decay_t<decltype(entry)>;
     if (entry.action_ == Entry::ALLOC) {
-      set_contents((void *)entry.addr_, UNSET);
-      gpu_allocated += entry.size_;
-      gpu_allocation_ended();
-      trace::add({ALLOCATE, 0, 0, (int64_t)entry.size_, (int64_t)entry.addr_});
+      allocated((void *)entry.addr_, entry.size_);
     } else if (entry.action_ == Entry::FREE_REQUESTED) {
       // Pages that held values would add up, as small tensors move about in the cache.
       if (contents_at((void *)entry.addr_) >= MADE_UP) gpu_zero((void *)entry.addr_, entry.size_);
-      gpu_allocated -= entry.size_;
-      trace::add({FREE, 0, 0, (int64_t)entry.size_, (int64_t)entry.addr_});
+      allocated((void *)entry.addr_, -(int64_t)entry.size_);
     } else if (entry.action_ == Entry::OOM) {
       gpu_allocation_ended();
       if (!gpu_op) gpu_record(OUT_OF_MEMORY, "", nullptr, 0, 0);
@@ -261,7 +286,7 @@ void follow_allocator() {
 extern "C" {
 void gpu_hook_ops() {
   main_thread = pthread_self();
-  gpu_on_first_reserve = follow_allocator;
+  gpu_on_first_reserve = follow_allocator, gpu_on_pooled = allocated;
   registrations.push_back(c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<Listener>()));
   hook_new_ops();
 }
@@ -278,6 +303,8 @@ void gpu_pause(int pause) {
     c10::impl::_force_tls_local_dispatch_key_set(before);
   }
 }
+void gpu_mark_made_up(c10::StorageImpl *storage) { mark_made_up(storage); }
+int gpu_is_made_up(const void *address) { return is_made_up(address); }
 int gpu_contents(const void *address) { return contents_at(address); }
 void gpu_set_contents(const void *address, int state) { set_contents(address, state); }
 }

@@ -1,6 +1,7 @@
 // Streams, events and CUDA graphs. Nothing is ever pending, since nothing runs.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpu.h"
@@ -8,7 +9,62 @@
 // Whatever is timed takes this long, so an autotuner takes its first choice, and soon.
 #define ELAPSED_MILLISECONDS 25
 
+enum { MOST_CAPTURED_STREAMS = 64 };
+
 uint32_t gpu_capturing;
+
+// For each stream of the capture, and each event that it has recorded: how much of each stream's work
+// comes before it. The stream that began the capture is the first.
+static struct point {
+  const void *handle;
+  uint32_t after[MOST_CAPTURED_STREAMS];
+} streams[MOST_CAPTURED_STREAMS], *events;
+static size_t stream_count, event_count;
+// The mode of this thread's capture, from 1. Other threads, such as NCCL's watchdog, are not held to it.
+static __thread int is_capturing_thread;
+static __thread enum cudaStreamCaptureMode thread_mode;
+
+static struct point *find(struct point *points, size_t count, const void *handle) {
+  while (is_capturing_thread && count--)
+    if (points[count].handle == handle) return points + count;
+  return NULL;
+}
+
+void gpu_queue_on(const void *stream) {
+  struct point *own = find(streams, stream_count, stream);
+  if (own) own->after[own - streams]++;
+}
+
+static void capture_event(const void *event, const void *stream) {
+  struct point *own = find(streams, stream_count, stream);
+  if (!own) return;
+  if (!(events = realloc(events, ++event_count * sizeof *events))) abort();
+  events[event_count - 1] = *own, events[event_count - 1].handle = event;
+}
+
+static void capture_wait(const void *stream, const void *event) {
+  struct point *recorded = find(events, event_count, event), *own = find(streams, stream_count, stream);
+  if (!recorded || (!own && stream_count == MOST_CAPTURED_STREAMS)) return;
+  if (!own) *(own = streams + stream_count++) = (struct point){stream};
+  for (size_t n = 0; n < stream_count; n++)
+    if (recorded->after[n] > own->after[n]) own->after[n] = recorded->after[n];
+}
+
+// Whether the host may wait for an event or a stream, or ask about it.
+static cudaError_t may_ask(const void *handle) {
+  if (find(events, event_count, handle)) return gpu_fail(cudaErrorCapturedEvent);
+  int is_strict = is_capturing_thread == 1 + cudaStreamCaptureModeGlobal ||
+                  is_capturing_thread == 1 + cudaStreamCaptureModeThreadLocal;
+  int is_refused = find(streams, stream_count, handle) || (is_strict && thread_mode != cudaStreamCaptureModeRelaxed);
+  return is_refused ? gpu_fail(cudaErrorStreamCaptureUnsupported) : cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) { return may_ask(event); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return may_ask(stream); }
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
+  enum cudaStreamCaptureMode before = thread_mode;
+  return thread_mode = *mode, *mode = before, 0;
+}
 
 cudaError_t cudaStreamCreate(cudaStream_t *stream) { return *stream = gpu_new_handle(), 0; }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { return cudaStreamCreate(stream); }
@@ -29,19 +85,21 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 cudaError_t cudaDeviceSynchronize(void) {
   return gpu_capturing ? gpu_fail(cudaErrorStreamCaptureUnsupported) : wait_for(__func__, NULL, NULL);
 }
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_for(__func__, NULL, event); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return may_ask(event) ?: wait_for(__func__, NULL, event); }
 CUresult cuStreamSynchronize(CUstream stream) { return (int)cudaStreamSynchronize(stream); }
 CUresult cuCtxSynchronize(void) { return (int)cudaDeviceSynchronize(); }
 
 cudaError_t cudaEventCreate(cudaEvent_t *event) { return *event = gpu_new_handle(), 0; }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return cudaEventCreate(event); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  capture_event(event, stream);
   return gpu_record(EVENT, __func__, stream, 0, (uintptr_t)event), 0;
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
   return cudaEventRecord(event, stream);
 }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  capture_wait(stream, event);
   return gpu_record(WAIT, __func__, stream, 0, (uintptr_t)event), 0;
 }
 
@@ -61,14 +119,17 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t func
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
   static uint32_t graphs;
   if (gpu_capturing) return gpu_unmodelled("a capture inside another");
-  gpu_capturing = ++graphs;
+  gpu_capturing = ++graphs, is_capturing_thread = 1 + mode;
+  streams[0] = (struct point){stream}, stream_count = 1, event_count = 0;
   gpu_record(CAPTURE, __func__, stream, 0, gpu_capturing);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   *graph = (cudaGraph_t)(uintptr_t)gpu_capturing;
-  gpu_capturing = 0;
+  gpu_capturing = is_capturing_thread = 0;
+  for (size_t n = 1; n < stream_count; n++)
+    if (streams[0].after[n] < streams[n].after[n]) return gpu_fail(cudaErrorStreamCaptureUnjoined);
   return cudaSuccess;
 }
 

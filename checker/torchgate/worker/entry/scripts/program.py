@@ -1,17 +1,21 @@
-"""Runs a script or a module as `python` would."""
+"""Runs a script, a module or an installed command in this process, as `python` would."""
 
 from __future__ import annotations
 
 import ast
 import importlib.util
 import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from torchgate.model import scripts
+from torchgate.worker.entry.scripts import shell
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.process import checkout
@@ -22,17 +26,17 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Program:
+    """A launch line. Its launcher runs here too, and then runs the script here."""
+
     def __init__(self, words: Sequence[str]) -> None:
-        self.root = checkout.entered().root
-        self.module = words[1] if words[0] == "-m" else ""
-        self.file = "" if self.module else words[0]
-        self.arguments = words[2 if self.module else 1 :]
+        self.running, self.script = words, scripts.launched(words)
         self.decorated: tuple[str, Callable[[Any], Any]] | None = None
 
     @property
     def names(self) -> set[str]:
-        """What its own module may be called."""
-        parts = Path(self.file or self.module.replace(".", "/")).with_suffix("").parts
+        """What the script's own module may be called."""
+        own = self.script[1].replace(".", "/") if self.script[0] == "-m" else self.script[0]
+        parts = Path(own).with_suffix("").parts
         return {"__main__", *(".".join(parts[n:]) for n in range(len(parts)))}
 
     def decorate(self, name: str, decorator: Callable[[Any], Any]) -> None:
@@ -40,48 +44,27 @@ class Program:
         self.decorated = name, decorator
 
     @calls_the_program
-    def run(self) -> None:
-        os.chdir(self.root)
-        sys.argv[:] = [self.file or "-m", *self.arguments]
-        spec = self._find_module() if self.module else None
-        path = str(spec.origin) if spec else self._find_file()
+    def run(self, words: Sequence[str]) -> None:
+        self.running = words
+        spec = _find_module(words[1]) if words[0] == "-m" else None
+        if not spec and shell.is_script(words[0], _find_file(words[0])):
+            return self.run(shell.launch_line([*map(_find_file, words[:1]), *words[1:]]))
+        path = str(spec.origin) if spec else _find_file(words[0])
+        sys.argv[:] = [path, *words[2:]] if spec else words
         main = ModuleType("__main__")
         main.__file__, main.__spec__ = path, spec
         if spec:
-            sys.argv[0], main.__package__ = path, spec.parent
+            main.__package__ = spec.parent
+        else:
+            sys.path.insert(0, folder := os.path.dirname(os.path.realpath(path)))
+            if os.path.exists(words[0]) and not (frames.is_installed(path) or _is_command(path)):
+                frames.add_folder(folder)
         tree = checkout.parse(path)
-        if self.decorated:
+        if self.decorated and not scripts.is_launcher(words):
             setattr(main, _DECORATOR, self.decorated[1])
             self._mark(tree, self.decorated[0])
         sys.modules["__main__"] = main
         exec(compile(tree, path, "exec", dont_inherit=True), vars(main))
-
-    def _find_file(self) -> str:
-        path = checkout.own_copy(os.path.abspath(self.file))
-        if os.path.isdir(path):
-            path = os.path.join(path, "__main__.py")
-        if not os.path.isfile(path):
-            raise UserError(
-                f"the script {self.file} does not exist",
-                "Give its path from the folder in which torchgate runs.",
-            )
-        folder = os.path.dirname(os.path.realpath(path))
-        sys.path.insert(0, folder)
-        frames.add_folder(folder)
-        return path
-
-    def _find_module(self) -> ModuleSpec:
-        try:
-            spec = importlib.util.find_spec(self.module)
-            if spec and spec.submodule_search_locations is not None:
-                spec = importlib.util.find_spec(f"{self.module}.__main__")
-        except ModuleNotFoundError as error:
-            if not f"{self.module}.".startswith(f"{error.name}."):
-                raise
-            spec = None
-        if spec is None or not spec.has_location:
-            raise UserError(f"there is no module {self.module} to run")
-        return spec
 
     def _mark(self, tree: ast.Module, wanted: str) -> None:
         functions = dict(_functions(tree, ""))
@@ -98,6 +81,39 @@ class Program:
             node.decorator_list.insert(
                 0, ast.copy_location(ast.Name(_DECORATOR, ast.Load()), first)
             )
+
+
+def _find_file(word: str) -> str:
+    path = checkout.own_copy(os.path.abspath(word))
+    if os.path.isdir(path):
+        path = os.path.join(path, "__main__.py")
+    if os.path.isfile(path):
+        return path
+    if "/" in word or word.endswith((".py", ".sh")):
+        advice = "Give its path from the folder in which torchgate runs."
+        raise UserError(f"the script {word} does not exist", advice)
+    if found := shutil.which(word, path=sysconfig.get_path("scripts")) or shutil.which(word):
+        return found
+    advice = "Install its package, or name the Python that has it with --python."
+    raise UserError(f"there is no script or command {word} for {sys.executable}", advice)
+
+
+def _is_command(path: str) -> bool:
+    return os.path.dirname(path) == sysconfig.get_path("scripts")
+
+
+def _find_module(name: str) -> ModuleSpec:
+    try:
+        spec = importlib.util.find_spec(name)
+        if spec and spec.submodule_search_locations is not None:
+            spec = importlib.util.find_spec(f"{name}.__main__")
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        spec = None
+    if spec is None or not spec.has_location:
+        raise UserError(f"there is no module {name} to run")
+    return spec
 
 
 def _functions(

@@ -13,7 +13,7 @@ from torchgate.model.units import plural
 from torchgate.model.workload import Workload
 from torchgate.worker import backends
 from torchgate.worker.entry.scripts import step_ends
-from torchgate.worker.entry.scripts.launching import in_this_process
+from torchgate.worker.entry.scripts.launching import Launching
 from torchgate.worker.entry.scripts.loops import Loops
 from torchgate.worker.entry.scripts.program import Program
 from torchgate.worker.entry.scripts.threads import OtherThreads
@@ -21,6 +21,7 @@ from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
 from torchgate.worker.passes.seeding import seed
 from torchgate.worker.passes.stepping import Plan, Progress
+from torchgate.worker.process import checkout
 
 
 class _Stop(BaseException):
@@ -34,7 +35,7 @@ def run(workload: Workload, _: Any, plan: Plan[Any], loops: Loops | None = None)
         steps = _Run(
             workload, Progress(plan), loops or (Loops() if workload.loop else None), cleanup
         )
-        in_this_process(workload, cleanup)
+        launching = Launching(workload, program, cleanup)
         backend = backends.backend_for(workload.device)
         ends = step_ends.AtOwnSync(backend, steps.step_ended, workload.warmup > 1, cleanup)
         if workload.step:
@@ -44,7 +45,8 @@ def run(workload: Workload, _: Any, plan: Plan[Any], loops: Loops | None = None)
         seed()
         try:
             try:
-                program.run()
+                os.chdir(checkout.entered().root)
+                launching.run(workload.script)
             except SystemExit as exit:
                 if exit.code:
                     raise

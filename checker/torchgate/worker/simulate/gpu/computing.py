@@ -35,6 +35,8 @@ def compute(
             replace(flag, real=False) if old is flag else new
             for old, new in zip(changed, outputs, strict=True)
         ]
+    if op.name.endswith("_ex") and not real:  # A made-up matrix is taken to have its factors.
+        return [*outputs[:-1], known(torch.zeros(outputs[-1].shape, dtype=outputs[-1].dtype), True)]
     if op.name in op_names.CHOOSING and not (real or inputs[0].is_whole or "other" in arguments):
         along = arguments.get("dim", -1 if op.name == op_names.MULTINOMIAL else None)
         return [

@@ -35,7 +35,10 @@ class Region:
 
     @property
     def contents(self) -> int:
-        return Contents.REAL if self.on_host else int(gpu().hooks.gpu_contents(self.address))
+        if self.on_host:
+            is_made_up = self.dtype.is_floating_point and gpu().hooks.gpu_is_made_up(self.address)
+            return Contents.MADE_UP if is_made_up else Contents.REAL
+        return int(gpu().hooks.gpu_contents(self.address))
 
     def load(self) -> Value:
         contents = self.contents

@@ -16,17 +16,19 @@ from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import is_fake, storage_of
 
 WORTH_A_NOTE = 1 << 30
-_ADVICE = 'Build it under `with torch.device("cuda"):`, or on meta and then with to_empty.'
+_LOADING = "Load its weights straight onto the GPU, as device_map or map_location does."
+_BUILDING = 'Build it under `with torch.device("cuda"):`, or on meta and then with to_empty.'
 
 
 class HostWeights:
     def __init__(self, cleanup: ExitStack) -> None:
         self.sizes: dict[int, int] = {}
-        self.most = 0
+        self.most, self.builds_on_meta = 0, False
         register = torch.nn.modules.module.register_module_parameter_registration_hook
         cleanup.callback(register(never_compiled(self._registered)).remove)
 
     def _registered(self, module: Any, name: str, weight: Any) -> None:
+        self.builds_on_meta |= weight is not None and weight.is_meta
         if (
             weight is None
             or not weight.is_cpu
@@ -47,7 +49,8 @@ class HostWeights:
         self.most = max(self.most, sum(self.sizes.values()))
         if self.most >= WORTH_A_NOTE:
             needs = f"a real run needs {amount(self.most, 'bytes')} for its weights in each process"
-            notes.add(f"the model is built on the host, where {needs}", _ADVICE, "host weights")
+            how, advice = ("loaded", _LOADING) if self.builds_on_meta else ("built", _BUILDING)
+            notes.add(f"the model is {how} on the host, where {needs}", advice, "host weights")
 
     def _freed(self, address: int) -> None:
         gpu().hooks.gpu_set_contents(address, Contents.UNSET)

@@ -47,6 +47,8 @@ class Gpu:
         self.driver.gpu_zero.argtypes = ctypes.c_void_p, ctypes.c_size_t
         self.hooks.gpu_contents.argtypes = (ctypes.c_void_p,)
         self.hooks.gpu_set_contents.argtypes = ctypes.c_void_p, ctypes.c_int
+        self.hooks.gpu_mark_made_up.argtypes = (ctypes.c_void_p,)
+        self.hooks.gpu_is_made_up.argtypes = (ctypes.c_void_p,)
         self.hooks.gpu_allocation.argtypes = ctypes.c_void_p, ctypes.c_void_p
         self.hooks.gpu_place_of_node.argtypes = (ctypes.c_uint64,)
         self.unlimited = ctypes.c_int.in_dll(self.driver, "gpu_unlimited")
@@ -74,6 +76,10 @@ class Gpu:
 
         self.callbacks = _LOCATE(never_compiled(find_place)), _NOTIFY(never_compiled(notify))
         self.hooks.gpu_start_trace(*self.callbacks, ctypes.py_object(names.MODULE_CALL_CODE.get()))
+
+    def mark_made_up(self, storage: Any) -> None:
+        """One on the host. Large copies of it are then left as zeros, which take no memory."""
+        self.hooks.gpu_mark_made_up(names.address_of_storage(storage))
 
     def _attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
         with Unwatched():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from torchgate.model.scripts import rank_variables
 from torchgate.model.workload import Workload
 from torchgate.trace import op_names
 from torchgate.worker.simulate import absent_ranks, fake_group
@@ -32,7 +34,7 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
     """A script joins by its own call. A function finds a group, which its own call replaces."""
     dist: Any = torch.distributed
     ranks, is_ours = workload.ranks or 1, not workload.script
-    fake_group.set_variables(ranks, workload.local_devices)
+    os.environ.update(rank_variables(workload))
     fake_group.imitate_peers(cleanup, has_nccl=True)
 
     def initialise(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:

@@ -9,8 +9,9 @@ import torch
 
 from torchgate.model.units import amount
 from torchgate.model.workload import Workload
-from torchgate.virtual.cuda.records import Kind
-from torchgate.worker.errors import UserError
+from torchgate.virtual.cuda.records import UNMODELLED_WORDS, Kind
+from torchgate.worker.errors import NOT_MODELLED_ADVICE, UserError
+from torchgate.worker.simulate import absent_weights
 from torchgate.worker.simulate.gpu import compiled, nccl, triton_stages
 from torchgate.worker.simulate.gpu.host_weights import HostWeights
 from torchgate.worker.simulate.gpu.native import gpu
@@ -23,6 +24,7 @@ def running(workload: Workload) -> Iterator[None]:
         # On this thread a backward op has the user's stack, and takes its turn at a fixed time.
         cleanup.enter_context(torch.autograd.set_multithreading_enabled(False))
         HostWeights(cleanup)
+        absent_weights.stand_in(workload, cleanup, gpu().mark_made_up)
         compiled.follow(cleanup)
         triton_stages.shorten(cleanup)
         nccl.follow(cleanup)
@@ -48,8 +50,8 @@ def verify(needs_room: bool = False) -> None:
     if found := problems.get(Kind.UNMODELLED):
         inside = f", which {found.op} calls" if found.op else ""
         raise UserError(
-            f"was not measured, since the virtual GPU does not model {found.call}{inside}",
-            'Do this on the host, or measure the workload on a real GPU with device="cuda".',
+            f"was not measured, since {UNMODELLED_WORDS}{found.call}{inside}",
+            NOT_MODELLED_ADVICE,
             found.stack,
             "not-modelled",
             found.call,
