@@ -11,6 +11,8 @@ import pytest
 from fake_github import TOKEN
 from harness import CURRENT_TORCH, Project, sources
 
+from torchgate.measure.workers.output import Output
+
 SUITE = """
 import ctypes, json, os, subprocess, sys, time
 
@@ -257,3 +259,13 @@ def test_a_workload_that_times_out_reports_the_steps_that_it_finished(project):
     assert (finding["status"], finding["message"]) == ("error", "timed out after 8 s")
     assert "It had finished 3 steady steps, with host syncs 3." in finding["details"]
     assert sources(finding)[-1] == "x.sum().item()"
+
+
+def test_a_progress_bar_leaves_its_last_state_and_is_no_flood():
+    output = Output()
+    for number in range(200_000):
+        output.add(
+            f"\r{number:>60}/200000".encode() + b"\n\rinner 1/2\x1b[A" * (number % 1000 == 0)
+        )
+    output.add(b"\ndone\r\n")
+    assert not output.is_flood and output.take().split() == ["199999/200000", "done"]

@@ -189,6 +189,29 @@ REAL = {
         position, calls = torch.zeros(2, dtype=torch.long), itertools.count(1)
         => n = next(calls); assert advance(position, x)[0].tolist() == [2 * n + 2] * 2 and position[0] == n
         """,
+    "small solve": "a = torch.eye(4) * 2 => same(torch.linalg.solve(a, a[0]), torch.eye(4, device='cpu')[0])",
+    "stream joins": """
+        side = torch.cuda.Stream()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side): x.add_(1)
+            torch.cuda.current_stream().wait_stream(side)
+        => graph.replay()
+        """,
+    "nvml": """
+        import ctypes
+        nvml, handle, name = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p(), ctypes.create_string_buffer(96)
+        nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(handle))
+        nvml.nvmlDeviceGetName(handle, name, 96), nvml.nvmlDeviceGetMemoryInfo(handle, memory := (ctypes.c_size_t * 3)())
+        assert (name.value.decode(), memory[1], memory[0]) == (torch.cuda.get_device_name(), *torch.cuda.mem_get_info())
+        => x + 1
+        """,
+    "managed": """
+        import ctypes
+        runtime, start = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        assert runtime.cudaMallocManaged(ctypes.byref(start), ctypes.c_size_t(200 << 30), 1) == 0
+        => assert runtime.cudaMemPrefetchAsync(start, 8, 0, 0) == 0; x + 1
+        """,
     "logged loss": "=> loss = x.mean(); print(loss, f'{loss:.2f}'); seen = loss.item(); return seen",
 }
 MADE_UP = {
@@ -208,12 +231,31 @@ MADE_UP = {
     "after triton": "a, b = torch.ones(1024), torch.zeros(1024) => double[(1,)](a, b, 1024); assert b.sum() >= 0",
 }
 FAILING = {
-    "solver": "=> torch.linalg.eigh(x)",
-    "swallowed": "import contextlib\nwith contextlib.suppress(Exception): torch.linalg.cholesky(x)\n=> x + 1",
+    "sparse product": "a = torch.eye(64).to_sparse_csr() => a @ a",
+    "swallowed": "import contextlib\nwith contextlib.suppress(Exception): (a := torch.eye(64).to_sparse_csr()) @ a\n=> x + 1",
+    "library exits": "import ctypes => ctypes.CDLL('libcuda.so.1').cuMemAdvise(0, 0, 0, 0) and ctypes.CDLL(None).exit(1)",
+    "query in a capture": "e = torch.cuda.Event()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()): e.record(); e.synchronize()\n=> pass",
+    "stream never joins": """
+        side = torch.cuda.Stream()
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side): x.add_(1)
+        => pass
+        """,
     "driver": "import ctypes => ctypes.CDLL('libcuda.so.1').cuMemPrefetchAsync(0, 0, 0, 0)",
     "crash": "import ctypes => ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(None)",
     "sync in a capture": "with torch.cuda.graph(torch.cuda.CUDAGraph()): x.sum().item()\n=> pass",
 }
+LIBRARIES = {
+    **{op: f"=> torch.linalg.{op}(x)" for op in ("eigh", "cholesky", "svd", "qr", "inv")},
+    "sparse": "a = torch.eye(64).to_sparse_csr() => a @ x[:64]",
+}
+FALLS_BACK = """
+    try: import flash_attn_interface
+    except ImportError: pass
+    a, b = torch.ones(1024), torch.zeros(1024)
+    => (x @ x).softmax(-1); double[(1,)](a, b, 1024)
+"""
 TOO_LARGE = {
     "activations": "w = torch.empty(50 << 30, dtype=torch.uint8)\n=>\na = torch.empty(20 << 30, dtype=torch.uint8)\nreturn a + 1, w",
     "skipped batch": "=>\ntry: torch.empty(100 << 30, dtype=torch.uint8)\nexcept torch.OutOfMemoryError: pass",
@@ -241,11 +283,13 @@ FITTING = {
 def run(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("virtual") / "project")
     bodies = {name: body for name, (body, _) in COUNTS.items()}
-    bodies |= REAL | MADE_UP | FAILING | TOO_LARGE | FITTING
+    bodies |= (
+        REAL | MADE_UP | FAILING | TOO_LARGE | FITTING | LIBRARIES | {"falls back": FALLS_BACK}
+    )
     workloads(project, bodies, COMMON, f"virtual='h100', steps={STEPS}, timeout=120")
     project.edit("workloads/suite.py", "import collections,", f"{TRITON}\nimport collections,")
     project.torchgate("run", "-o", "snapshot.json", "--python", request.param, expect=3)
-    return project.measured(), project.cli("check", "snapshot.json", "--format", "json")
+    return project.measured(), project.cli("check", "snapshot.json", "--format", "json"), project
 
 
 def measured(run, name):
@@ -278,8 +322,11 @@ def test_a_made_up_value_is_plausible_and_noted_where_it_steers(run, name):
 @pytest.mark.parametrize(
     ("name", "says", "line"),
     [
-        ("solver", "does not model cusolverDn", "eigh"),
-        ("swallowed", "does not model cusolverDn", "cholesky"),
+        ("sparse product", "does not model cusparseSpGEMM", "a @ a"),
+        ("swallowed", "does not model cusparseSpGEMM", "to_sparse_csr"),
+        ("library exits", "does not model cuMemAdvise", ""),
+        ("query in a capture", "while a CUDA graph is captured", "synchronize()"),
+        ("stream never joins", "was never waited for", "CUDAGraph"),
         ("driver", "does not model cuMemPrefetchAsync", "cuMemPrefetchAsync"),
         ("crash", "crashed with SIGSEGV", ""),
         ("sync in a capture", "while a CUDA graph is captured", "item()"),
@@ -315,3 +362,31 @@ def test_a_job_may_find_its_batch_by_running_out_of_memory(run):
 def test_a_model_built_on_the_host_takes_no_memory_here_and_a_note_says_what_it_needs(run):
     [note] = measured(run, "on the host")["notes"]
     assert "needs 30.0 GiB" in note["message"] and "Linear" in sources(note)[0]
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_solvers_and_sparse_products_run_and_their_time_is_called_unmodelled(run, name):
+    assert measured(run, name)["cost"]["device_time.unmodelled"] > 0
+
+
+def test_a_missing_package_of_kernels_is_said_first_and_a_kernel_can_be_required(run):
+    project, fallen_back = run[2], "falls back"
+    (first, *_) = run[1].findings(fallen_back, "note")
+    assert first["rule"] == "missing-kernel" and "FlashAttention 3" in first["message"]
+    assert "import flash_attn_interface" in sources(first)[0]
+    required = ["aten::_softmax", "mm", "double", "flash_attn_3::.*", "xla::_softmax"]
+    project.write("expect.yml", f"expect: {[{'changed': each} for each in required]}")
+    done = project.cli("check", "snapshot.json", "--format", "json", "--policy", "expect.yml")
+    assert [e["metric"] for e in done.findings(fallen_back) if e["rule"] == "expectation"] == [
+        required[3]
+    ]
+
+
+def test_the_asynchronous_allocator_gives_the_same_peak(project):
+    body = "x = torch.empty(1 << 28, device=device) => return (x + 1).sum().item()"
+    env = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    workloads(project, {"pooled": body}, options=f"virtual='h100', steps=2, env={env}")
+    project.torchgate("run", "-o", "snapshot.json", expect=0)
+    result = project.measured()["pooled"]
+    assert result["cost"]["device_memory"] == pytest.approx(2 << 30, rel=0.001)
+    assert result["steady"]["counts"]["cache_flushes"] == [0, 0]

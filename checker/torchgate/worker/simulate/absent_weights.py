@@ -142,8 +142,9 @@ def _wrap_class_method(patch: Patch, around: Original, _: Any) -> None:
         path = pretrained_model_name_or_path
         folder = Path(path or os.devnull, named.get("subfolder") or "")
         if _lacks_weights(folder) and (folder / "config.json").exists():
+            name, build = around(cls, folder)
             with torch.device("meta"):
-                path = _with_weights(folder, *around(cls, folder))
+                path = _with_weights(folder, name, _tensors(build()))
             named = {
                 k: v
                 for k, v in named.items()
@@ -154,7 +155,7 @@ def _wrap_class_method(patch: Patch, around: Original, _: Any) -> None:
     patch.replace(None, classmethod(wrapper))
 
 
-def _transformers(cls: Any, folder: Path) -> tuple[str, Mapping[str, Any]]:
+def _transformers(cls: Any, folder: Path) -> tuple[str, Callable[[], Any]]:
     """The checkpoint is of the architecture that its config names, which may lack `cls`'s head."""
     config = cls.config_class.from_pretrained(folder)
     if getattr(config, "quantization_config", None):
@@ -164,14 +165,14 @@ def _transformers(cls: Any, folder: Path) -> tuple[str, Mapping[str, Any]]:
         )
     dtype = getattr(config, "dtype", None) or getattr(config, "torch_dtype", None)
     saved = getattr(sys.modules["transformers"], (config.architectures or [""])[0], cls)
-    model = (saved if getattr(saved, "config_class", None) is type(config) else cls)(config)
-    return "model.safetensors", _tensors(
-        model.to(dtype) if isinstance(dtype, torch.dtype) else model
+    own = saved if getattr(saved, "config_class", None) is type(config) else cls
+    return "model.safetensors", lambda: own(config).to(
+        dtype if isinstance(dtype, torch.dtype) else None
     )
 
 
-def _diffusers(cls: Any, folder: Path) -> tuple[str, Mapping[str, Any]]:
-    return "diffusion_pytorch_model.safetensors", _tensors(cls.from_config(cls.load_config(folder)))
+def _diffusers(cls: Any, folder: Path) -> tuple[str, Callable[[], Any]]:
+    return "diffusion_pytorch_model.safetensors", partial(cls.from_config, cls.load_config(folder))
 
 
 def _peft(

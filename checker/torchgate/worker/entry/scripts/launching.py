@@ -107,7 +107,9 @@ class Launching:
         is_other = rank not in (None, "0")
         if not (words and os.getpid() == self.process):
             return start(process, args, *rest, **more)
-        if scripts.is_launcher(words):
+        # An installed command may only choose a script, and leave the terminal to it.
+        is_handed_on = self.program.is_command and not (rest or more.get("stdout") or is_other)
+        if scripts.is_launcher(words) or is_handed_on:
             self.run(words, env)
         elif is_first or is_other:
             ranks = int(env["WORLD_SIZE"])

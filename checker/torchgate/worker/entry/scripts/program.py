@@ -30,6 +30,8 @@ class Program:
 
     def __init__(self, words: Sequence[str]) -> None:
         self.running, self.script = words, scripts.launched(words)
+        # Whether what is running is an installed command.
+        self.is_command = False
         self.decorated: tuple[str, Callable[[Any], Any]] | None = None
 
     @property
@@ -51,13 +53,14 @@ class Program:
             return self.run(shell.launch_line([*map(_find_file, words[:1]), *words[1:]]))
         path = str(spec.origin) if spec else _find_file(words[0])
         sys.argv[:] = [path, *words[2:]] if spec else words
+        self.is_command = not (spec or os.path.exists(words[0])) or _is_command(path)
         main = ModuleType("__main__")
         main.__file__, main.__spec__ = path, spec
         if spec:
             main.__package__ = spec.parent
         else:
             sys.path.insert(0, folder := os.path.dirname(os.path.realpath(path)))
-            if os.path.exists(words[0]) and not (frames.is_installed(path) or _is_command(path)):
+            if not (self.is_command or frames.is_installed(path)):
                 frames.add_folder(folder)
         tree = checkout.parse(path)
         if self.decorated and not scripts.is_launcher(words):
