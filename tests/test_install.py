@@ -36,14 +36,13 @@ def test_from_init_to_a_caught_regression(project, tmp_path, origin):
         env = {"PATH": f"{sys.prefix}/bin:/usr/bin:/bin"}
         return project.run(tmp_path / "tool/bin/torchgate", *arguments, env=env, expect=expect).out
 
-    project.write("model.py", "import torch_xla")
     assert torchgate("init").count("created") == 3
-    assert "created baselines/xla-cpu/train_step.yaml" in torchgate("update")
+    assert "created baselines/cpu/train_step.yaml" in torchgate("update", "--no-timing")
     project.edit("workloads/train_step.py", "return loss\n", "return loss.item()\n")
     before = project.files()
     assert torchgate("init").count("kept") == 3 and project.files() == before
     assert "workloads/train_step.py:22" in torchgate(
-        "check", "--format", "html" if origin == "git" else "text", expect=1
+        "check", "--no-timing", "--format", "html" if origin == "git" else "text", expect=1
     )
 
 
@@ -64,7 +63,7 @@ def test_list_shows_the_state_of_each_baseline(project):
 
 
 @pytest.mark.parametrize(
-    "command", ["init", "list", "run", "check", "update", "import", "bisect", "comment"]
+    "command", ["init", "stub", "list", "run", "check", "update", "import", "bisect", "comment"]
 )
 def test_help_has_examples(project, command):
     assert f"torchgate {command}" in project.cli(command, "--help").out.partition("Example")[2]

@@ -26,6 +26,7 @@ if __name__ == "__main__":
 """
 FILES = {
     "pkg/train.py": TRAIN,
+    "pkg/__init__.py": "import sys\nassert '--nproc-per-node' not in sys.argv",
     "spawning.py": """
         import torch
         from pkg.train import train

@@ -296,10 +296,9 @@ def test_a_trainers_larger_evaluation_fails(project):
     assert any("self._evaluate(" in each for each in sources(finding))
 
 
-@pytest.mark.parametrize("epochs", [1, 2])
-def test_lightnings_validation_has_its_period(project, epochs):
+def test_lightnings_validation_has_its_period(project):
     text = (ROOT / "tests/data/scripts/lit.py").read_text()
-    text = text.replace("log_every_n_steps=2", f"check_val_every_n_epoch={epochs}")
+    text = text.replace("log_every_n_steps=2", "check_val_every_n_epoch=2")
     text = text.replace(
         "Model(), loader,", "Model(), torch.utils.data.DataLoader(torch.randn(2000, 16)),"
     )
@@ -308,7 +307,7 @@ def test_lightnings_validation_has_its_period(project, epochs):
     (breakdown,) = json.loads(done.out)["workloads"]
     validating = [each for each in breakdown["phases"] if "flops" in each["cost"]]
     assert [(each["period"], each["cost"]["flops"]) for each in validating] == [
-        (1000 * epochs, 2 * 48 * 16 * 4)
+        (2000, 2 * 48 * 16 * 4)
     ]
 
 

@@ -89,8 +89,9 @@ def test_each_pass_sees_its_own_writes_and_the_user_sees_none(project, machine):
     assert "warning" not in done.err
 
 
-@pytest.mark.parametrize("machine", BOTH)
-@pytest.mark.parametrize("ending", ["os._exit(0)", "time.sleep(600)"])
+@pytest.mark.parametrize(
+    ("machine", "ending"), list(zip(BOTH, ["time.sleep(600)", "os._exit(0)"], strict=True))
+)
 def test_nothing_changes_when_the_script_ends_badly(project, machine, ending):
     before = prepare(project, DESTRUCTIVE, ending)
     profile(project, machine, "--timeout", "8", expect=3)

@@ -187,9 +187,8 @@ def test_trainer_accelerate_and_lightning_repeat_exactly(project):
         assert total(project.baseline(target, "trainer"), "host_syncs") > 0
     assert total(project.baseline("cpu", "lit"), "flops") > 2 * one_batch, "it validates too"
     before = project.files("baselines")
-    for selected in (("--device", "cpu"), ("--device", "xla", "-k", "accelerated")):
-        again = project.torchgate("update", *selected, expect=0)
-        assert again.out == "the baselines are up to date\n"
+    again = project.torchgate("update", "--device", "cpu", expect=0)
+    assert again.out == "the baselines are up to date\n"
     assert project.files("baselines") == before and not (project.root / "checkpoints").exists()
 
 

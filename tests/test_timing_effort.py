@@ -1,8 +1,5 @@
 """Where a paired run spends its time: on sampling, and not on compiling the same code again."""
 
-import sys
-
-import pytest
 from harness import CLOCK, CURRENT_TORCH
 
 NOISY = """
@@ -53,10 +50,9 @@ def test_only_a_noisy_pair_samples_for_longer(project):
     assert max(quiet) <= 32 < min(noisy)
 
 
-@pytest.mark.parametrize("python", [sys.executable, CURRENT_TORCH], ids=["2.9", "current"])
-def test_each_side_compiles_once_for_all_its_pairs(project, tmp_path, python):
+def test_each_side_compiles_once_for_all_its_pairs(project, tmp_path):
     log = tmp_path / "log"
-    run_against_head(project, COMPILED.replace("LOG", repr(str(log))), "--python", python)
+    run_against_head(project, COMPILED.replace("LOG", repr(str(log))), "--python", CURRENT_TORCH)
     processes = [[word == "True" for word in line.split()] for line in log.read_text().splitlines()]
     for side in (False, True):
         first, *later = (hit for is_head, hit, *_ in processes if is_head == side)

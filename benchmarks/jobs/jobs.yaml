@@ -1,9 +1,10 @@
 # Each job: the Python that it needs, its launch line, and two edits as [file, old, new].
 # `checkout` names a repository and a commit, and `files` are what the team would write itself.
+# USE_HUB_KERNELS=NO keeps transformers from fetching kernels, since the benchmark has no network.
 TRL, LoRA on Llama 8B:
   python: new
   prepare: llama
-  line: trl sft --config sft.yaml
+  line: USE_HUB_KERNELS=NO trl sft --config sft.yaml
   files:
     sft.yaml: &sft |
       model_name_or_path: llama-8b
@@ -20,7 +21,7 @@ TRL, LoRA on Llama 8B:
 TRL, QLoRA with Liger and a paged optimizer:
   python: new
   prepare: llama
-  line: trl sft --config sft.yaml --load_in_4bit --use_liger_kernel --optim paged_adamw_8bit
+  line: USE_HUB_KERNELS=NO trl sft --config sft.yaml --load_in_4bit --use_liger_kernel --optim paged_adamw_8bit
   files: {sft.yaml: *sft}
   harmful: *eager
   harmless: *rate
@@ -28,7 +29,7 @@ Trainer, DeepSpeed ZeRO-3:
   python: new
   prepare: llama
   line: >-
-    deepspeed --num_gpus 8 trainer.py --deepspeed zero3.json --output_dir out --bf16
+    USE_HUB_KERNELS=NO deepspeed --num_gpus 8 trainer.py --deepspeed zero3.json --output_dir out --bf16
     --per_device_train_batch_size 2 --report_to none
   files:
     zero3.json: |
@@ -108,6 +109,7 @@ diffusers, text-to-image LoRA:
     accelerate launch --mixed_precision=fp16 train_text_to_image_lora.py --pretrained_model_name_or_path=sd
     --train_data_dir=data --caption_column=text --resolution=512 --random_flip --train_batch_size=1
     --num_train_epochs=100 --checkpointing_steps=5000 --learning_rate=1e-04 --seed=42 --output_dir=out
+    --mixed_precision=fp16
   harmful: [train_text_to_image_lora.py, "latents = latents * vae.config.scaling_factor", "latents = vae.encode(vae.decode(latents).sample).latent_dist.mode()"]
   harmless: [train_text_to_image_lora.py, "noise = torch.randn_like(latents)", "noise = torch.randn(latents.shape, dtype=latents.dtype, device=latents.device)"]
 ultralytics:
@@ -148,7 +150,7 @@ Trainer, FSDPv2 on a TPU:
   chip: v6e-16
   prepare: llama
   line: >-
-    python trainer.py --fsdp full_shard --fsdp_config fsdp.json --output_dir out --optim adafactor
+    XLA_USE_SPMD=1 python trainer.py --fsdp full_shard --fsdp_config fsdp.json --output_dir out --optim adafactor
     --per_device_train_batch_size 16 --dataloader_drop_last --report_to none
   files:
     fsdp.json: |

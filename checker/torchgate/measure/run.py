@@ -28,7 +28,7 @@ from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Key
 from torchgate.model.errors import TorchgateError
-from torchgate.model.policy import Policy
+from torchgate.model.policy import POLICY_FILES, Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Environment, Result, Selection, Snapshot
 from torchgate.model.workload import DEFAULT_TIMEOUT, Workload
 
@@ -121,13 +121,19 @@ def measure(
             SNAPSHOT_VERSION, (), commit, base_commit, selection=_selection(options, found)
         )
         saved = time.monotonic()
-        sources = Sources(options.root, edits)
+        configs = repository.config_edits(base_commit or commit) if repository and commit else {}
+        gate = os.path.relpath(store.folder, options.root) + os.sep, *POLICY_FILES
+        sources = Sources(
+            options.root, edits, {f: configs[f] for f in configs if not f.startswith(gate)}
+        )
 
         def snapshot() -> Snapshot:
             measured = kept | dict(zip(scheduler.results, scheduler.so_far(), strict=True))
             modules = {key: cache.results[key].modules for key in kept if cache} | scheduler.modules
             results = (
-                sources.add_edits(measured[key], baselines.get(key), modules.get(key, ()))
+                sources.add_edits(
+                    measured[key], baselines.get(key), modules.get(key, ()), wanted[key].script
+                )
                 for key in wanted
                 if key in measured
             )

@@ -31,6 +31,7 @@ OFFLINE: Mapping[str, str | None] = {
     "YOLO_OFFLINE": "true",
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "DO_NOT_TRACK": "1",
     # gRPC's own resolver does not accept the sandbox's answers.
     "GRPC_DNS_RESOLVER": "native",

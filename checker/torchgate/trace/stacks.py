@@ -30,8 +30,13 @@ class Detailed(tuple[Frame, ...]):
     library: Frame | None
     module: str
     __hash__ = object.__hash__
-    __eq__ = object.__eq__
-    __ne__ = object.__ne__
+
+    def __eq__(self, other: object) -> bool:
+        """One with only a library's line is not `()`."""
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
 
     def __reduce__(self) -> Any:
         return detailed, ((*self,), self.library, self.module)

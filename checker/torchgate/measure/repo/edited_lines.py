@@ -10,7 +10,7 @@ import difflib
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +43,8 @@ class Sources:
 
     root: Path
     edits: Mapping[str, list[Edit] | None]
+    # The edits of files such as YAML, other than the gate's own.
+    configs: Mapping[str, list[Edit]] = field(default_factory=dict)
     parsed: dict[str, tuple[list[str], list[_Statement]]] = field(default_factory=dict)
     # A long run saves its snapshot again and again, so each result's code is found once.
     known: dict[frozenset[tuple[str, int]], _Code] = field(default_factory=dict)
@@ -69,9 +71,13 @@ class Sources:
         return replace(result, phases=phases, sites=sites, clues=clues)
 
     def add_edits(
-        self, result: Result, baseline: Baseline | None, modules: Collection[str]
+        self,
+        result: Result,
+        baseline: Baseline | None,
+        modules: Collection[str],
+        line: Sequence[str] = (),
     ) -> Result:
-        """`modules` are the project's files that the workload imported."""
+        """`modules` are the project's files that the workload imported, and `line` launches it."""
         result = self.marked(result)
         if result.error or not result.at:
             return result
@@ -84,13 +90,24 @@ class Sources:
         for file in code if baseline and not edits else ():
             stored = re.findall("." * DIGITS, baseline.code.get(file, "") if baseline else "")
             edits += self._differing(file, code[file], stored, digests[file]) if stored else ()
+        edits += self._in_configs(line, every=not edits) if line else ()
         joined = {file: "".join(each) for file, each in digests.items()}
         return replace(result, code=joined, edits=tuple(edits[:MAX_EDITS]))
+
+    def _in_configs(self, line: Sequence[str], every: bool) -> Iterator[Location]:
+        """Those of the files that a launch line names, or else of `every` one."""
+        named = [file for file in self.configs if any(word.endswith(file) for word in line)]
+        for file in named or (self.configs if every else ()):
+            for edit in self.configs[file]:
+                for number, text in zip(edit.lines, edit.added, strict=True):
+                    if number in edit.touched and _code(text):
+                        source = text.strip()[:200].encode(errors="replace").decode()
+                        yield Location(file, number, "", source, "edited", True)
 
     def _code_of(self, result: Result) -> dict[str, list[int]]:
         """Each file's top-level code, the definitions that ran, and those that they name."""
         ran = defaultdict(set)
-        for at in filter(None, (result.at, *(site.at for site in result.sites))):
+        for at in filter(None, (result.at, *(e.at for e in result.sites if not e.at.library))):
             ran[at.file].add(at.line)
         code, room = {}, MAX_LINES
         for file, lines in ran.items():

@@ -17,6 +17,7 @@ from torchgate.model.errors import InputError
 _SETTINGS = ("core.hooksPath=/dev/null", "core.quotePath=false", "advice.detachedHead=false")
 # Set when torchgate runs inside a git hook, where they would point a worktree at the user's index.
 _HOOK_VARIABLES = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE")
+_CONFIGS = "*.yaml", "*.yml", "*.toml", "*.json", ":!*.github/*"
 _PARTIAL = "\nThis is a partial clone, and git could not fetch the files that it lacks."
 
 
@@ -170,6 +171,10 @@ class Repository:
         options = "-p", "-U0", "-M", "--ignore-space-at-eol", "--relative"
         found = edits.in_patch(self.run("diff-index", *options, commit, "--", "*.py"))
         return {**found, **dict.fromkeys(self.untracked("*.py"))}
+
+    def config_edits(self, commit: str) -> dict[str, list[Edit]]:
+        options = "-p", "-U0", "--diff-filter=M", "--ignore-space-at-eol", "--relative"
+        return edits.in_patch(self.run("diff-index", *options, commit, "--", *_CONFIGS))
 
     @contextmanager
     def worktree(self, commit: str, folder: Path) -> Iterator[Repository]:

@@ -48,16 +48,16 @@ class Program:
     @calls_the_program
     def run(self, words: Sequence[str]) -> None:
         self.running = words
+        sys.argv[:] = ["-m", *words[2:]] if words[0] == "-m" else words
         spec = _find_module(words[1]) if words[0] == "-m" else None
         if not spec and shell.is_script(words[0], _find_file(words[0])):
             return self.run(shell.launch_line([*map(_find_file, words[:1]), *words[1:]]))
         path = str(spec.origin) if spec else _find_file(words[0])
-        sys.argv[:] = [path, *words[2:]] if spec else words
         self.is_command = not (spec or os.path.exists(words[0])) or _is_command(path)
         main = ModuleType("__main__")
         main.__file__, main.__spec__ = path, spec
         if spec:
-            main.__package__ = spec.parent
+            sys.argv[0], main.__package__ = path, spec.parent
         else:
             sys.path.insert(0, folder := os.path.dirname(os.path.realpath(path)))
             if not (self.is_command or frames.is_installed(path)):

@@ -25,7 +25,7 @@ _python() {{
     esac
 }}
 exec() {{ if declare -F -- "$1" > /dev/null; then "$@"; exit; else builtin exec "$@"; fi; }}
-{"; ".join(f'{name}() {{ _launch {name} "$@"; }}' for name in scripts.LAUNCHERS)}
+{"; ".join(f'{name}() {{ _launch {name} "$@"; }} 2> /dev/null' for name in scripts.LAUNCHERS)}
 {"; ".join(f'{name}() {{ _python {name} "$@"; }}' for name in _PYTHONS)}
 export -f _note _launch _python exec {" ".join((*scripts.LAUNCHERS, *_PYTHONS))}
 source "$0"

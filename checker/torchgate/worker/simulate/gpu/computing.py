@@ -13,7 +13,7 @@ from torchgate.trace import op_names
 from torchgate.virtual.cuda.records import MAX_FLOATS, MAX_WHOLE_NUMBERS
 from torchgate.worker.simulate.gpu import made_up
 from torchgate.worker.simulate.gpu.made_up import SAMPLE_SIZE, Value, known
-from torchgate.worker.torch_api import cpu_kernels
+from torchgate.worker.torch_api import cpu_kernels, factories
 from torchgate.worker.torch_api.signatures import Signature, leaves, mapped
 from torchgate.worker.torch_api.tensors import tensors
 
@@ -36,7 +36,10 @@ def compute(
             for old, new in zip(changed, outputs, strict=True)
         ]
     if op.name.endswith("_ex") and not real:  # A made-up matrix is taken to have its factors.
-        return [*outputs[:-1], known(torch.zeros(outputs[-1].shape, dtype=outputs[-1].dtype), True)]
+        return [
+            *outputs[:-1],
+            known(factories.zeros(outputs[-1].shape, dtype=outputs[-1].dtype), True),
+        ]
     if op.name in op_names.CHOOSING and not (real or inputs[0].is_whole or "other" in arguments):
         along = arguments.get("dim", -1 if op.name == op_names.MULTINOMIAL else None)
         return [

@@ -12,7 +12,7 @@ from torchgate.virtual.cuda.records import MAX_WHOLE_NUMBERS, Contents
 from torchgate.worker.simulate.gpu import made_up
 from torchgate.worker.simulate.gpu.made_up import Value
 from torchgate.worker.simulate.gpu.native import gpu
-from torchgate.worker.torch_api import names
+from torchgate.worker.torch_api import factories, names
 from torchgate.worker.torch_api.tensors import storage_of
 
 _HOST = torch.device("cpu")
@@ -53,7 +53,7 @@ class Region:
         """A program that fills an empty tensor in place does not depend on what was in it."""
         value = self.load()
         if self.contents == Contents.UNSET and value.is_small:
-            return made_up.known(torch.zeros(self.shape, dtype=self.dtype), True)
+            return made_up.known(factories.zeros(self.shape, dtype=self.dtype), True)
         return value
 
     def store(self, value: Value) -> None:
@@ -100,7 +100,9 @@ class Region:
 
     def alias(self) -> Any:
         storage = names.STORAGE_AT(self.address, _HOST, self.storage_bytes)
-        alias = torch.empty(0, dtype=self.dtype).set_(storage, self.offset, self.shape, self.stride)
+        alias = factories.empty(0, dtype=self.dtype).set_(
+            storage, self.offset, self.shape, self.stride
+        )
         return alias.conj() if self.conjugate else alias
 
 

@@ -12,6 +12,7 @@ import torch
 
 from torchgate.trace import op_names
 from torchgate.virtual.cuda.records import MAX_FLOATS, MAX_WHOLE_NUMBERS
+from torchgate.worker.torch_api import factories
 
 SAMPLE_SIZE = 256
 
@@ -41,7 +42,7 @@ class Value:
 
     def typical(self) -> Any:
         if self.data is not None and self.count:
-            spaced = torch.arange(SAMPLE_SIZE) * (self.count - 1) // (SAMPLE_SIZE - 1)
+            spaced = factories.arange(SAMPLE_SIZE) * (self.count - 1) // (SAMPLE_SIZE - 1)
             return self.data.reshape(-1)[spaced]
         return _plausible(self.dtype) if self.sample is None else self.sample
 
@@ -68,9 +69,9 @@ def most_elements(dtype: Any) -> int:
 def _plausible(dtype: Any) -> Any:
     """Floats lie evenly between 0 and 1, a mask keeps all, and 0 is an index into anything."""
     if is_whole(dtype):
-        return torch.full((SAMPLE_SIZE,), dtype == torch.bool, dtype=dtype)
+        return factories.full((SAMPLE_SIZE,), dtype == torch.bool, dtype=dtype)
     # 159 / 256 is close to the golden ratio, so that any few neighbours are spread out too.
-    positions = torch.arange(1, SAMPLE_SIZE + 1, dtype=torch.float32) * 159 % SAMPLE_SIZE
+    positions = factories.arange(1, SAMPLE_SIZE + 1, dtype=torch.float32) * 159 % SAMPLE_SIZE
     return ((positions + 0.5) / (SAMPLE_SIZE + 1)).to(dtype)
 
 
@@ -83,7 +84,7 @@ def chosen(scores: Value, indices: Value, dimension: int | None) -> Value:
         return indices
     along = dimension % len(scores.shape) if dimension is not None and scores.shape else None
     candidates = scores.count if along is None else scores.shape[along]
-    picks = (torch.arange(indices.count) + candidates // 2) % candidates
+    picks = (factories.arange(indices.count) + candidates // 2) % candidates
     if along is None or len(indices.shape) < len(scores.shape):
         return known(picks.view(indices.shape), False)
     rows = (*indices.shape[:along], *indices.shape[along + 1 :], indices.shape[along])

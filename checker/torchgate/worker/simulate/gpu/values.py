@@ -18,7 +18,7 @@ from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.contents import Region, region_of
 from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api import patches, patching
+from torchgate.worker.torch_api import factories, patches, patching
 from torchgate.worker.torch_api.signatures import Signature, leaves, mapped, signature_named
 from torchgate.worker.torch_api.tensors import is_fake
 
@@ -86,7 +86,7 @@ def _equal(first: Any, second: Any) -> Value:
     a, b = contents.load(first), contents.load(second)
     if a.data is None or b.data is None:
         return Value((), torch.bool)
-    return known(torch.tensor(torch.equal(a.data, b.data)), a.real and b.real)
+    return known(factories.tensor(torch.equal(a.data, b.data)), a.real and b.real)
 
 
 def _computed(op: Signature, regions: dict[str, Any], targets: list[Region]) -> list[Value] | None:
