@@ -33,8 +33,9 @@ def round_trip(path, known=()):
     assert not made.problem
     held = made.text.encode()
     for like in (
-        each for entry in json.loads(made.text)["files"] for each in entry.get("like", ())
+        each for entry in json.loads(made.text)["files"] for each in expanding.descriptions(entry)
     ):
+        held += json.dumps(like).encode()
         held += (
             zlib.decompress(base64.b64decode(like["binary"]["layout"])) if "binary" in like else b""
         )
@@ -234,6 +235,7 @@ TRAIN = """
 import os, numpy, torch, torchvision
 tokens = numpy.memmap("data/train.bin", "u2")
 images = torchvision.datasets.ImageFolder({outside!r}, torchvision.transforms.ToTensor())
+assert ("/views/" in os.getcwd()) == {in_link_tree}
 assert open({outside!r} + "/README.md").read() == "notes"
 # None of these may reach the user's files, or a later run.
 assert not os.path.exists({outside!r} + "/labels.cache") and tokens[0] != 60000
@@ -257,7 +259,9 @@ def test_a_laptop_and_a_clone_without_the_data_agree(project, tmp_path, machine)
     outside.write("README.md", "notes")
     project.write("data/train.bin", numpy.arange(300, 1300, dtype="u2").tobytes())
     torch.save({"weight": torch.ones(5, 3)}, project.write("out/last.pt", b""))
-    project.write("train.py", TRAIN.format(outside=str(outside.root)))
+    project.write(
+        "train.py", TRAIN.format(outside=str(outside.root), in_link_tree=machine != "overlay")
+    )
     project.workloads(
         "import torchgate\ntorchgate.script('train.py', timing=False, phase_budget=0)"
     )

@@ -55,7 +55,8 @@ def prove(options: Options) -> tuple[Result, list[str]]:
 
 def _missing(here: Trial, clone: Trial, stubbing: Stubbing) -> Iterator[str]:
     for file in (each for each in clone.files if each not in stubbing.tracked):
-        yield f"It reads {file}, which CI will not have. {stubbing.remedy(file)}"
+        remedy = "Install its package." if file.suffix == ".py" else stubbing.remedy(file)
+        yield f"It reads {file}, which CI will not have. {remedy}"
     if clone.result.error:
         yield f"In a clean clone, the script {_failure(clone.result)}"
     elif names := _differences(here.result, clone.result):

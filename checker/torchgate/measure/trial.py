@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torchgate
 from torchgate.measure import suite
 from torchgate.measure.options import Options
 from torchgate.measure.run import open_launcher
@@ -27,6 +28,8 @@ _USUAL = re.compile(
 )
 _SYSTEM = re.compile(
     r"/(usr|etc|lib\w*|s?bin|var/lib|snap)/|.*/((site|dist)-packages|lib/python[\d.]+|\.git)/"
+    # torch makes a module in a temporary folder as it is imported.
+    r"|.*/tmp\w{8}/\w+\.py$"
 )
 _CODE = (".py", ".pyc", ".so")
 
@@ -53,6 +56,7 @@ def run(options: Options, progress: Progress, environ: Mapping[str, str] = os.en
         home = Path(environ.get("HOME", "/"))
         hidden = launcher.sandboxes.own, Path(options.python).parents[1], *launcher.stubs()
         hidden += home / ".config", home / ".local", home / ".cache/huggingface"
+        hidden += (Path(torchgate.__file__).parent,)
     opened = (Path(path) for path, is_open in reads.stamps if is_open and not _SYSTEM.match(path))
     own = [
         e

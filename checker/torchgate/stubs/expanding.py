@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import shutil
@@ -30,11 +31,16 @@ def expand(request: ExpandStub) -> str:
     return ""
 
 
+def descriptions(entry: dict[str, Any]) -> Any:
+    like = entry.get("like", ())
+    return json.loads(zlib.decompress(base64.b64decode(like))) if isinstance(like, str) else like
+
+
 def _entry(top: Path, entry: dict[str, Any]) -> None:
     numbers = [n for start, count in entry.get("numbers", ()) for n in range(start, start + count)]
     names = [entry["name"].replace("{}", f"{n:08}") for n in numbers] or [entry["name"]]
     written: dict[int, Path] = {}
-    for name, (kind, like) in zip(names, cycle(enumerate(entry["like"])), strict=False):
+    for name, (kind, like) in zip(names, cycle(enumerate(descriptions(entry))), strict=False):
         if not (path := Path(os.path.normpath(top / name))).is_relative_to(top):
             raise ValueError(f"{name} is outside its folder")
         path.parent.mkdir(parents=True, exist_ok=True)

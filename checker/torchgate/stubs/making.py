@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import pickle
 import struct
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -23,6 +25,7 @@ from torchgate.stubs.sparse import Layout
 MAX_SAMPLES, MIN_SAMPLES = 4096, 4
 # A file of no known format is used as it is, if it could be committed.
 MAX_REAL_BYTES = 50 << 20
+MAX_PLAIN_BYTES = 8 << 10
 # Beside one of these, a text is a model's vocabulary and no data.
 _MODELS = ("config.json", "tokenizer_config.json")
 _METADATA = ".metadata"
@@ -50,8 +53,16 @@ def make(request: MakeStub) -> StubMade:
     real = tuple(each["name"] for each in entries if "like" not in each)
     if len(real) == len(entries):
         return StubMade("", problem="it holds no file of a known format")
-    lines = ",\n".join(json.dumps(each, separators=(",", ":")) for each in entries)
+    lines = ",\n".join(map(_line, entries))
     return StubMade(f'{{"version": {VERSION}, "files": [\n{lines}\n]}}\n', real)
+
+
+def _line(entry: dict[str, Any]) -> str:
+    """A long description is compressed."""
+    like = json.dumps(entry.get("like")).encode()
+    if len(like) > MAX_PLAIN_BYTES:
+        entry = entry | {"like": base64.b64encode(zlib.compress(like, 9)).decode()}
+    return json.dumps(entry, separators=(",", ":"))
 
 
 class _Folder:

@@ -146,6 +146,8 @@ OVERWRITING = (
     *_aten("exponential_", "geometric_", "cauchy_", "log_normal_"),
 )
 # GradScaler's check. It leaves its flag alone while all is finite.
+# The end of the name of a solver whose last result is its status.
+WITH_STATUS = "_ex"
 FIND_INFINITIES = "aten::_amp_foreach_non_finite_check_and_unscale_"
 MULTINOMIAL = "aten::multinomial"
 CHOOSING = (MULTINOMIAL, *_aten("argmax", "argmin", "max", "min", "topk", "sort", "kthvalue"))

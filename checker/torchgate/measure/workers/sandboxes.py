@@ -209,6 +209,8 @@ class Sandboxes:
     ) -> overlays.Overlays | None:
         required = checkout.top, os.path.realpath(tempfile.gettempdir()), SHARED_MEMORY
         request = MountOverlays(folder, overlays.mounts_for(allowed.files), required, allowed.stubs)
+        if worker.supervisor:  # Its parent's guard would refuse the places of the stubs.
+            supervise(worker, [])
         try:
             mounts = worker.call(request, HOUSEKEEPING_SECONDS)
         except WorkerError:

@@ -43,7 +43,7 @@ def found(root: Path, environ: Mapping[str, str]) -> dict[Path, Path]:
     ):
         return {}
     real = {}
-    for file in (each for each in files if each.suffix not in (".py", ".pyi", ".md")):
+    for file in (e for e in files if e.suffix != ".pyi" and e != top / "README.md"):
         first, *rest = file.relative_to(top).parts
         own = Path(places[first], *rest) if first in places and rest else Path(root, first, *rest)
         real[own.with_name(own.name.removesuffix(stubs.SUFFIX))] = file

@@ -6,7 +6,6 @@ that lacks the weights, or has a stub. Such a file is mapped, and never read.
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 import sys
@@ -28,11 +27,10 @@ from torchgate.stubs.sparse import Layout
 from torchgate.worker.errors import UserError
 from torchgate.worker.simulate import notes
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.import_hooks import after_import
-from torchgate.worker.torch_api.patching import Patch
 
 Original = Callable[..., Any]
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_CHOOSING_FILES = ("subfolder", "variant", "use_safetensors")
 _TYPES = {"float": "F", "bfloat": "BF", "int": "I", "uint": "U", "bool": "BOOL"}
 # A smaller file is a pointer of Git LFS.
 _LEAST_BYTES = 200
@@ -45,11 +43,8 @@ def stand_in(workload: Workload, cleanup: ExitStack, on_mapped: Callable[[Any], 
     patches.HUB_DOWNLOAD.wrap_if_present(cleanup, partial(_download, real))
     patches.MAP_FILE.wrap(cleanup, partial(_map, on_mapped))
     patches.LOAD.wrap(cleanup, _load)
-    for patch, around in (
-        (patches.TRANSFORMERS_MODEL, _transformers),
-        (patches.DIFFUSERS_MODEL, _diffusers),
-    ):
-        after_import(cleanup, patch.module, partial(_wrap_class_method, patch, around))
+    patches.TRANSFORMERS_MODEL.wrap_class_method(cleanup, partial(_from_folder, _transformers))
+    patches.DIFFUSERS_MODEL.wrap_class_method(cleanup, partial(_from_folder, _diffusers))
     patches.PEFT_ADAPTER.wrap_if_present(cleanup, _peft)
     patches.TIMM_WEIGHTS.wrap_if_present(cleanup, _timm)
 
@@ -132,27 +127,22 @@ def _write(layout: Layout, path: Path) -> None:
     stubs.mark(path)
 
 
-def _wrap_class_method(patch: Patch, around: Original, _: Any) -> None:
-    original = patch.get().__func__
-
-    @functools.wraps(original)
-    def wrapper(
-        cls: Any, pretrained_model_name_or_path: Any = None, *given: Any, **named: Any
-    ) -> Any:
-        path = pretrained_model_name_or_path
-        folder = Path(path or os.devnull, named.get("subfolder") or "")
-        if _lacks_weights(folder) and (folder / "config.json").exists():
-            name, build = around(cls, folder)
-            with torch.device("meta"):
-                path = _with_weights(folder, name, _tensors(build()))
-            named = {
-                k: v
-                for k, v in named.items()
-                if k not in ("subfolder", "variant", "use_safetensors")
-            }
-        return original(cls, path, *given, **named)
-
-    patch.replace(None, classmethod(wrapper))
+def _from_folder(
+    builder: Original,
+    load: Original,
+    cls: Any,
+    pretrained_model_name_or_path: Any,
+    *given: Any,
+    **named: Any,
+) -> Any:
+    path = pretrained_model_name_or_path
+    folder = Path(path or os.devnull, named.get("subfolder") or "")
+    if _lacks_weights(folder) and (folder / "config.json").exists():
+        name, build = builder(cls, folder)
+        with torch.device("meta"):
+            path = _with_weights(folder, name, _tensors(build()))
+        named = {k: v for k, v in named.items() if k not in _CHOOSING_FILES}
+    return load(cls, path, *given, **named)
 
 
 def _transformers(cls: Any, folder: Path) -> tuple[str, Callable[[], Any]]:

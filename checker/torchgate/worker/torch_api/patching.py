@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial, reduce
+from functools import partial, reduce, wraps
 from typing import Any, TypeVar, cast
 
 from torchgate.worker.torch_api import names, versions
@@ -96,6 +96,17 @@ class Patch(Name):
         after_import(
             cleanup, self.module, lambda _: self.wrap(cleanup, around) if self.exists() else None
         )
+
+    def wrap_class_method(self, cleanup: ExitStack, around: Around) -> None:
+        """On import, and for good. `around` gets the original, and then the class."""
+
+        def wrap(_: Any) -> None:
+            original = self.get().__func__
+            self.replace(
+                None, classmethod(wraps(original)(lambda *a, **k: around(original, *a, **k)))
+            )
+
+        after_import(cleanup, self.module, wrap)
 
     def replace(self, cleanup: ExitStack | None, value: object) -> None:
         """Without a `cleanup`, for the rest of the process."""

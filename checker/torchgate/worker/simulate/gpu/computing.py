@@ -35,7 +35,9 @@ def compute(
             replace(flag, real=False) if old is flag else new
             for old, new in zip(changed, outputs, strict=True)
         ]
-    if op.name.endswith("_ex") and not real:  # A made-up matrix is taken to have its factors.
+    if (
+        op.name.endswith(op_names.WITH_STATUS) and not real
+    ):  # A made-up matrix is taken to have its factors.
         return [
             *outputs[:-1],
             known(factories.zeros(outputs[-1].shape, dtype=outputs[-1].dtype), True),
