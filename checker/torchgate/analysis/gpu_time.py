@@ -167,9 +167,14 @@ class Pricer:
         in_library = any(each.function.startswith(_LIBRARIES) for each in own)
         seconds = launches * host.LAUNCH + in_library * host.LIBRARY_CALL
         self._busy(_host(op.call.short_name, seconds), op.stack, first)
-        for kernel in kernels_of(op, launches, any(e.function.startswith("cudnn") for e in own)):
-            if isinstance(kernel, Sweep) and any(e.function.startswith(_UNMODELLED) for e in own):
-                kernel = replace(kernel, pattern="unmodelled")
+        kernels: Iterable[Kernel] = kernels_of(
+            op, launches, any(e.function.startswith("cudnn") for e in own)
+        )
+        if any(each.function.startswith(_UNMODELLED) for each in own):
+            kernels = [
+                Sweep(op.call.short_name, "unmodelled", 0, Traffic(bytes_moved(op.call)), launches)
+            ]
+        for kernel in kernels:
             self._launch(cost := self.costs.of(kernel), op.stack, first)
             if searches:
                 search = Cost("cudnn_search", _SEARCH_RUNS * cost.seconds, cost.bound, "searches")
