@@ -109,3 +109,24 @@ def test_no_weights_are_downloaded_and_none_are_left_in_a_folder(run, shared_pro
 def test_a_large_model_that_is_cast_on_the_host_takes_no_memory(run):
     assert run["large"]["cost"]["device_memory"] > 12 << 30
     assert not any("meta" in each["advice"] for each in run["large"]["notes"])
+
+
+def test_on_a_virtual_tpu_too_a_large_model_takes_no_memory(project):
+    transformers.LlamaConfig(num_hidden_layers=6, dtype=torch.bfloat16).save_pretrained(
+        project.root / "large"
+    )
+    project.workloads("""
+        import resource, transformers
+
+        @workload(virtual="v6e-1", steps=2)
+        def large(device):
+            model = transformers.AutoModelForCausalLM.from_pretrained("large", dtype="float32")
+            assert not model.lm_head.weight.any()
+            assert torch.empty(1 << 20).copy_(torch.ones(1)).all() and torch.empty(1).copy_(2) == 2
+            model.to(device)
+            assert resource.getrusage(0).ru_maxrss < 2 * 2**20
+            tokens = torch.randint(1000, (2, 64)).to(device)
+            return lambda: model.lm_head(model.model.embed_tokens(tokens))
+        """)
+    project.torchgate("run", "-o", "snapshot.json", expect=0, offline=True)
+    assert project.measured()["large"]["cost"]["flops.f32"] == 2 * 128 * 4096 * 32000

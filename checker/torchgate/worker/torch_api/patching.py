@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _DISABLE = Name("torch:compiler.disable")
 _IS_COMPILING = Name("torch:compiler.is_dynamo_compiling")
 _LIBRARY = Name("torch.library:Library")
+_KERNEL = Name("torch.library:get_kernel")
 # Kept alive, so that no other object gets their ids.
 _builtin_wrappers: list[object] = []
 # The file and the name of each function that is marked with `calls_the_program`.
@@ -49,6 +50,17 @@ def define_op(schema: str, kernel: Callable[..., Any]) -> object:
     library = _LIBRARY("torchgate", "FRAGMENT")
     library.impl(library.define(schema), never_compiled(kernel), "CPU")
     return library
+
+
+def wrap_cpu_kernel(cleanup: ExitStack, op: str, around: Around) -> None:
+    """Unlike a `Patch`, it also gets the calls that native code makes."""
+    original, library = _KERNEL(op, "CPU"), _LIBRARY("aten", "IMPL")
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        return around(partial(original.call_boxed, keys), *arguments)
+
+    library.impl(op, never_compiled(kernel), "CPU", with_keyset=True)
+    cleanup.callback(library._destroy)
 
 
 class Patch(Name):
