@@ -19,6 +19,7 @@ from common import ENVIRON, Project, cpu_seconds
 
 JOBS = Path(__file__).with_name("jobs")
 ENVIRON |= {"WANDB_MODE": "disabled", "YOLO_OFFLINE": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
+ENVIRON |= {"HF_UPDATE_DOWNLOAD_COUNTS": "0", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
 
 def team_project(job: dict[str, Any], root: Path, python: str, repositories: Path) -> Project:
@@ -53,18 +54,20 @@ def after_edit(clone: Project, edit: list[str], python: str) -> tuple[str, bool]
         clone.torchgate("check", "--format", "json", "--python", python, allowed=(0, 1, 3))
     )
     clone.write(file, text)
+    clone.write(f"../{report['verdict']}.json", json.dumps(report))
     failing = (each for each in report["findings"] if each["status"] == "regression")
     places = [(at["file"], at["line"]) for each in failing for at in each["locations"][:3]]
     return report["verdict"], (file, line) in places
 
 
 def measure(job: dict[str, Any], folder: Path, given: argparse.Namespace) -> str:
-    python = getattr(given, job["python"])
+    python = str(given.environments / job["python"] / "bin/python")
     team = team_project(job, folder / "team", python, given.repositories)
     options = "--python", python, "--virtual", job.get("chip", "h100"), *job.get("options", ())
     if given.only_prepare:
         return shlex.join(["torchgate", "profile", *options, "--", *shlex.split(job["line"])])
     said = team.torchgate("init", *options, *shlex.split(job["line"]), allowed=(0,))
+    print(said, file=sys.stderr, flush=True)
     team.torchgate("update", "--python", python, allowed=(0,))
     team.commit()
     team.run("git", "clone", "--quiet", ".", str(folder / "clone"))
@@ -72,19 +75,19 @@ def measure(job: dict[str, Any], folder: Path, given: argparse.Namespace) -> str
     check = sys.executable, "-m", "torchgate", "check", "--format", "json", "--python", python
     report, _, memory = clone.capped(8 << 30, *check)
     cost = f"{cpu_seconds() - before:.0f} | {memory / 2**30:.1f}"
-    (harmful, is_located), (harmless, _) = (
-        after_edit(clone, job[e], python) for e in ("harmful", "harmless")
-    )
-    proved, located = "A clean clone gives" in said, "at its line" if is_located else "elsewhere"
-    return (
-        f"{proved} | {json.loads(report)['verdict']} | {cost} | {harmful}, {located} | {harmless}"
-    )
+    cells = [str("A clean clone gives" in said), json.loads(report)["verdict"], cost]
+    if "harmful" in job:
+        verdict, is_located = after_edit(clone, job["harmful"], python)
+        cells.append(f"{verdict}, {'at its line' if is_located else 'elsewhere'}")
+        cells.append(after_edit(clone, job["harmless"], python)[0])
+    return " | ".join(cells)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--old", required=True, help="a Python with requirements/jobs-old.txt")
-    parser.add_argument("--new", required=True, help="a Python with requirements/jobs-new.txt")
+    parser.add_argument("--jobs", default="jobs.yaml", help="or others.yaml")
+    about = "has a virtual environment NAME for each requirements/jobs-NAME.txt"
+    parser.add_argument("--environments", type=Path, required=True, help=about)
     parser.add_argument("--repositories", type=Path, required=True, help="has each OWNER/NAME")
     parser.add_argument("-k", default="", help="only the jobs with this in their names")
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
@@ -92,7 +95,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     print("| Job | Proved | Check | CPU s | GiB | Harmful edit | Harmless edit |")
     for number, (title, own) in enumerate(
-        yaml.safe_load((JOBS / "jobs.yaml").read_text()).items(), 1
+        yaml.safe_load((JOBS / arguments.jobs).read_text()).items(), 1
     ):
         with tempfile.TemporaryDirectory() as scratch:
             try:

@@ -120,14 +120,21 @@ def picture(name, size):
     Image.new("RGB", size, tuple(RANDOM.randbytes(3))).save(name)
 
 
+def autoencoder(folder):
+    import diffusers
+
+    blocks = [(f"{way}Block2D",) * 4 for way in ("DownEncoder", "UpDecoder")]
+    with torch.device("meta"):
+        diffusers.AutoencoderKL(3, 3, *blocks, (128, 256, 512, 512), 2).save_config(folder)
+
+
 def diffusion():
     import diffusers
     import transformers
 
     with torch.device("meta"):
         diffusers.UNet2DConditionModel(64, cross_attention_dim=768).save_config("sd/unet")
-        blocks = [(f"{way}Block2D",) * 4 for way in ("DownEncoder", "UpDecoder")]
-        diffusers.AutoencoderKL(3, 3, *blocks, (128, 256, 512, 512), 2).save_config("sd/vae")
+    autoencoder("sd/vae")
     diffusers.DDPMScheduler().save_config("sd/scheduler")
     sizes = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
     transformers.CLIPTextConfig(**sizes).save_pretrained("sd/text_encoder")
@@ -179,6 +186,31 @@ def gpt_fast():
 
 def torchtitan():
     rows("data/c4.jsonl", 2000, lambda: {"text": text(100, 900)})
+
+
+def factory():
+    llama_config().save_pretrained("llama-8b")
+    tokenizer("llama-8b")
+    turns = [{"instruction": text(5, 20), "input": "", "output": text(50, 300)} for _ in range(999)]
+    write("data/own.json", json.dumps(turns))
+    write("data/dataset_info.json", json.dumps({"own": {"file_name": "own.json"}}))
+
+
+def captions():
+    names = [f"data/images/photo{number}.jpg" for number in range(4096)]
+    write("data/train.csv", "filepath\ttitle\n" + "".join(f"{e}\t{text(4, 12)}\n" for e in names))
+    for name in names:
+        picture(name, (320, 256))
+
+
+def classes():
+    autoencoder("stabilityai/sd-vae-ft-ema")
+    for number in range(8000):
+        picture(f"data/train/n{number % 20}/photo{number}.jpg", (400, 300))
+
+
+def minimind():
+    rows("dataset/pretrain_t2t_mini.jsonl", 20_000, lambda: {"text": text(20, 200)})
 
 
 sys.path.insert(0, os.getcwd())
