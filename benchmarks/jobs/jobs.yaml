@@ -17,7 +17,7 @@ TRL, LoRA on Llama 8B:
       learning_rate: 2.0e-4
       attn_implementation: sdpa
   harmful: &eager [sft.yaml, "attn_implementation: sdpa", "attn_implementation: eager"]
-  harmless: &rate [sft.yaml, 2.0e-4, 1.0e-4]
+  harmless: &rate [sft.yaml, "2.0e-4", "1.0e-4"]
 TRL, QLoRA with Liger and a paged optimizer:
   python: new
   prepare: llama
@@ -69,7 +69,7 @@ torchtune, LoRA:
       dtype: bf16
       enable_activation_checkpointing: true
   harmful: [lora.yaml, "dtype: bf16", "dtype: fp32"]
-  harmless: [lora.yaml, 3.0e-4, 1.0e-4]
+  harmless: [lora.yaml, "3.0e-4", "1.0e-4"]
 nanochat:
   python: old
   checkout: [karpathy/nanochat, 92d63d4]
