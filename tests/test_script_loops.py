@@ -95,6 +95,7 @@ THREAD = "thread = threading.Thread(target=train, args=(2, STEPS))\nthread.start
     [
         (THREAD.replace("STEPS", "10**9") + "thread.join()", "in a thread of its own"),
         (THREAD.replace("STEPS", "5"), "in a thread of its own"),
+        (THREAD.replace("STEPS", "None") + "thread.join()", "after a thread raised TypeError"),
         ("os.execv(sys.executable, [sys.executable, '-c', 'pass'])", "os.exec"),
     ],
 )

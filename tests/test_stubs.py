@@ -301,8 +301,8 @@ def test_init_stubs_what_git_lacks_and_says_what_is_still_missing(project):
     project.write("data/train.jsonl", json.dumps({"text": SECRET}))
     project.write("data/unread.jsonl", "{}")
     job = """
-        import os, torch
-        os.environ["LOCAL_SETTING"]
+        import os, platform, torch
+        os.environ["LOCAL_SETTING"], platform.libc_ver(os.path.realpath(os.sys.executable))
         weight = torch.ones(len(open("data/train.jsonl").read()))
         optimizer = torch.optim.SGD([weight])
         for _ in range(20):
@@ -312,8 +312,25 @@ def test_init_stubs_what_git_lacks_and_says_what_is_still_missing(project):
     project.write("train.py", job)
     project.commit()
     done = project.torchgate("init", "train.py", env={"LOCAL_SETTING": "1"}, expect=0)
-    assert list(project.files("stubs")) == ["stubs/data/train.jsonl.stub"]
+    added = project.run("git", "ls-files", "--others", "--exclude-standard", "stubs").out.split()
+    assert added == ["stubs/.gitignore", "stubs/data/train.jsonl.stub"]
     assert "raised KeyError: 'LOCAL_SETTING' at train.py:3" in done.out
     assert "LOCAL_SETTING is set here" in done.out
     done = project.torchgate("init", "LOCAL_SETTING=1", "train.py", expect=0)
     assert "A clean clone gives the same figures" in done.out and "missing" not in done.out
+
+
+def test_a_stub_that_git_would_still_ignore_is_pointed_out(project):
+    project.commit()
+    project.write("data.jsonl", "{}")
+    assert "git ignores" not in project.torchgate("stub", "data.jsonl", expect=0).out
+    project.write(".gitignore", "stubs/")
+    assert "git add --force" in project.torchgate("stub", "data.jsonl", expect=0).out
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_pickled_model_keeps_the_names_of_its_own_layers(protocol):
+    saved = {"model": torch.nn.Upsample(2), "layers": ["nn.Upsample", "size", "nn.Private"]}
+    made_up, _ = pickles.made_up(pickle.dumps(saved, protocol), ())
+    assert pickle.loads(made_up)["layers"][:2] == ["nn.Upsample", "size"]
+    assert b"Private" not in made_up

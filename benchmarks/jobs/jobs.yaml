@@ -145,13 +145,14 @@ torchtitan, pipeline stages:
     --model.hf_assets_path tests/assets/tokenizer --training.dataset c4_test --training.dataset_path data
   harmful: [torchtitan/models/llama3/model/model.py, "F.silu(self.w1(x)) * self.w3(x)", "F.silu(self.w1(x)) * self.w3(x) + self.w3(x)"]
   harmless: [torchtitan/models/llama3/model/model.py, "F.silu(self.w1(x)) * self.w3(x)", "self.w3(x) * F.silu(self.w1(x))"]
+# With JAX installed, torch_xla 2.9 imports torchax, after which pinning fails without torchgate too.
 Trainer, FSDPv2 on a TPU:
   python: old
   chip: v6e-16
   prepare: llama
   line: >-
     XLA_USE_SPMD=1 python trainer.py --fsdp full_shard --fsdp_config fsdp.json --output_dir out --optim adafactor
-    --per_device_train_batch_size 16 --dataloader_drop_last --report_to none
+    --per_device_train_batch_size 16 --dataloader_drop_last --dataloader_pin_memory false --report_to none
   files:
     fsdp.json: |
       {"fsdp_transformer_layer_cls_to_wrap": ["LlamaDecoderLayer"], "xla": true, "xla_fsdp_v2": true, "xla_fsdp_grad_ckpt": true}

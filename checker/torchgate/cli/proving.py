@@ -79,4 +79,5 @@ def _differences(first: Result, second: Result) -> list[str]:
 def _failure(result: Result) -> str:
     assert result.error
     at = "".join(f" at {each.file}:{each.line}" for each in result.error.locations[:1])
-    return f"{result.error.message.rstrip('.')}{at}. {result.error.advice}".strip()
+    what = result.error.message.rstrip(".").removeprefix("the script ")
+    return f"{what}{at}. {result.error.advice}".strip()

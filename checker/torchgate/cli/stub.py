@@ -36,6 +36,8 @@ def write(stubbing: Stubbing, path: Path) -> None:
     written = stubbing.write(path)
     size = amount((stubbing.root / written.stub).stat().st_size, "bytes")
     emit(f"wrote {written.stub} ({size})\n")
+    if stubbing.is_ignored(written.stub):
+        emit("    git ignores it, so CI will not have it. Add it with `git add --force`.\n")
     for each in written.lacking[:5]:
         emit(f"    {stubbing.shown(each)} is left out. {stubbing.remedy(each)}\n")
     if written.lacking[5:]:

@@ -19,6 +19,7 @@ from torchgate.model.messages import MakeStub
 from torchgate.stubs import FOLDER, SUFFIX
 
 SOURCE = (".py", ".yaml", ".yml", ".toml", ".sh", ".cfg", ".ini")
+_NOT_IGNORED = "# Stubs have the paths of data that git ignores, but they are committed.\n!*\n"
 _MAX_TEXT_BYTES = 16 << 20
 _WORD = re.compile(r"[\w./-]{1,200}")
 
@@ -70,6 +71,8 @@ class Stubbing:
                 f"{self.shown(path)} cannot be stubbed: {made.problem}. {self.remedy(path)}"
             )
         files.write(self.root / (stub := copy.with_name(copy.name + SUFFIX)), made.text)
+        if not (rules := self.root / FOLDER / ".gitignore").exists():
+            files.write(rules, _NOT_IGNORED)
         lacking = (path / name for name in made.real if name not in inner)
         return Written(
             stub,
@@ -79,6 +82,11 @@ class Stubbing:
                 if not (self.root / stubs.file_for(self.root, e, self.environ)).exists()
             ),
         )
+
+    def is_ignored(self, stub: Path) -> bool:
+        repository, options = Repository.find(self.root), ("--others", "--exclude-standard")
+        path = f":(literal){self.root / stub}"
+        return bool(repository and repository.text("ls-files", "--ignored", *options, "--", path))
 
     def shown(self, path: Path) -> str:
         return os.path.relpath(path, self.root) if path.is_relative_to(self.root) else str(path)

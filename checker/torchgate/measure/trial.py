@@ -56,7 +56,7 @@ def run(options: Options, progress: Progress, environ: Mapping[str, str] = os.en
         home = Path(environ.get("HOME", "/"))
         hidden = launcher.sandboxes.own, Path(options.python).parents[1], *launcher.stubs()
         hidden += home / ".config", home / ".local", home / ".cache/huggingface"
-        hidden += (Path(torchgate.__file__).parent,)
+        hidden += Path(torchgate.__file__).parent, Path(options.python).resolve().parents[1]
     opened = (Path(path) for path, is_open in reads.stamps if is_open and not _SYSTEM.match(path))
     own = [
         e

@@ -1,7 +1,8 @@
 """Overwrites the user's content in a pickle, without loading it and without moving a byte.
 
 It keeps structure: classes, the keys of dictionaries, and numbers outside long lists, which are
-settings. A text stays only if the project's own files have it too.
+settings. A text stays only if the project's own files have it too, or if it only names that
+structure, as the list of a model's layers does.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ MAX_SETTINGS, MAX_KEYS = 16, 256
 # NumPy's types, and the settings of torch's own modules.
 _FORMAT = re.compile(
     r".{0,2}|latin1|zeros|reflect|replicate|circular|same|valid|nearest|(bi|tri)?linear|bicubic"
-    r"|none|mean|sum|tanh|relu|gelu|min|max|rel|abs|cos|cpu|cuda(:\d+)?|torch\.\w+",
+    r"|None|none|mean|sum|tanh|relu|gelu|min|max|rel|abs|cos|cpu|cuda(:\d+)?|torch\.\w+",
     re.DOTALL,
 )
 _NUMBERS = {"BININT": 4, "BININT1": 1, "BININT2": 2, "BINFLOAT": 8}
@@ -43,12 +44,16 @@ def made_up(data: bytes, known: Container[str] | None) -> tuple[bytes, dict[str,
     if known is None:
         return data, storages
     result = bytearray(data)
+    kept = (str(each.value) for each in items if each.is_structure or each.name == "GLOBAL")
+    names = {name for each in kept for name in re.split("[ .]", each)}
     for number, item in enumerate(items):
         if _is_data(item.parts):
             _clear_numbers(item, result)
         if item.is_structure or not re.search("UNICODE|STRING|BYTE", item.name):
             continue
-        if isinstance(item.value, str) and (item.value in known or _FORMAT.fullmatch(item.value)):
+        if isinstance(text := item.value, str) and (
+            text in known or _FORMAT.fullmatch(text) or names.issuperset(text.split("."))
+        ):
             continue
         own = item.value.encode(errors="surrogatepass") if "UNICODE" in item.name else item.value
         result[item.end - len(own) : item.end] = _text(item.value, len(own), number)

@@ -42,8 +42,8 @@ def found(root: Path, environ: Mapping[str, str]) -> dict[Path, Path]:
         each.suffix == stubs.SUFFIX or each.relative_to(top).parts[0] in places for each in files
     ):
         return {}
-    real = {}
-    for file in (e for e in files if e.suffix != ".pyi" and e != top / "README.md"):
+    real, own_files = {}, (top / "README.md", top / ".gitignore")
+    for file in (e for e in files if e.suffix != ".pyi" and e not in own_files):
         first, *rest = file.relative_to(top).parts
         own = Path(places[first], *rest) if first in places and rest else Path(root, first, *rest)
         real[own.with_name(own.name.removesuffix(stubs.SUFFIX))] = file

@@ -151,6 +151,8 @@ class _Run:
     def _never_stepped(self) -> UserError:
         if self.threads.error:
             return self.threads.error
+        if raised := self.threads.raised:
+            return UserError(f"the script ended without a step, after a thread raised {raised}", "")
         if self.workload.loop and self.loops and (seen := self.loops.seen):
             return UserError(
                 f"the script has no loop {self.workload.loop}",

@@ -1,4 +1,4 @@
-"""Recognises a script that trains in a thread of its own, where its steps cannot be measured."""
+"""Recognises a script that took no step because it trains in a thread, or because a thread died."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import frames
@@ -27,6 +29,14 @@ class OtherThreads:
         self.earlier = set(threading.enumerate())
         cleanup.callback(signal.signal, _WAKE, signal.SIG_IGN)
         signal.signal(_WAKE, lambda *_: stop())
+        self.raised = ""
+        cleanup.callback(setattr, threading, "excepthook", threading.excepthook)
+        threading.excepthook = partial(self._died, threading.excepthook)
+
+    def _died(self, report: Callable[[Any], object], death: Any) -> None:
+        if not issubclass(death.exc_type, SystemExit):
+            self.raised = self.raised or f"{death.exc_type.__name__}: {death.exc_value}"
+        report(death)
 
     def stepped(self) -> None:
         """Called in another thread, while the main one has taken no step."""
