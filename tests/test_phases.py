@@ -348,8 +348,19 @@ def test_an_evaluation_that_outgrows_the_chip_does_not_fit(project):
     assert "32.0 GiB every 500 steps, at train.py:31" in finding["message"]
 
 
-def test_a_checkpoint_too_large_for_the_runner_is_counted_in_part(project):
-    saving = "[torch.empty(2**28, device=device).cpu() is None for _ in range(1000)]"
+LARGE = "torch.zeros(2**28, device=device)"
+
+
+@pytest.mark.parametrize(
+    ("device", "chip", "saving"),
+    [
+        ("cuda", "l4", "[torch.empty(2**28, device=device).cpu() is None for _ in range(1000)]"),
+        ("xla", "v5e-1", f"torch_xla.core.xla_model.save([{LARGE} for _ in range(5)], 'saved')"),
+        ("xla", "v5e-1", "[y.cpu() is None for y in [x.repeat(2**12, 1)] * 200]"),
+    ],
+)
+def test_a_checkpoint_too_large_for_the_runner_is_counted_in_part(project, device, chip, saving):
     loop = LOOP.replace("evaluate(40)", saving).replace("% 500 == 0", "% 500 == 499")
-    write(project, "train", loop, "cuda", virtual="l4")
-    assert "since it reads more than 4.00 GiB" in project.torchgate("update", expect=0).out
+    write(project, "train", loop, device, virtual=chip)
+    done = project.torchgate("update", expect=0, offline=True)
+    assert "since it reads more than 4.00 GiB" in done.out

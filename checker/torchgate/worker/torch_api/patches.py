@@ -188,6 +188,7 @@ XLA_DEVICE_COUNTS = _each(
     "torch_xla.runtime:", "global_device_count", "global_runtime_device_count"
 )
 XLA_USE_SPMD = Patch("torch_xla.runtime:use_spmd")
+XLA_DOWNLOAD_ALL = Patch("torch_xla:_XLAC._xla_get_cpu_tensors")
 XLA_RENDEZVOUS = Patch("torch_xla.core.xla_model:xla_rendezvous")
 XLA_GROUP_BROADCAST = Patch("torch_xla.distributed.xla_backend:ProcessGroupXla.broadcast")
 SPLASH_MASKS = _each(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from torchgate.analysis import phases
@@ -28,6 +29,7 @@ _FLOP_ON_A_CPU, _FLOP_ON_A_CHIP = 2e-11, 1e-13
 class Pace:
     def __init__(self, workload: Workload, target: str) -> None:
         has_data = not (workload.chip or workload.shapes_only)
+        self.may_download = MAX_CHECKPOINT if workload.chip else math.inf
         self.flop = has_data * (_FLOP_ON_A_CPU if runs_on_the_cpu(target) else _FLOP_ON_A_CHIP)
         self.counted_op = (
             _PLAIN_OP if workload.chip and not workload.chip.tpu else _OP_SEEN_BY_PYTHON
@@ -52,7 +54,7 @@ class Meter:
         """`saving` is the size of a storage that is about to be read from the chip."""
         if saving or self.recorder.backlog(self.position) > self.recorder.FEW_ENTRIES:
             self._catch_up()
-        if self.downloaded + saving > MAX_CHECKPOINT:
+        if self.downloaded + saving > self.pace.may_download:
             return f"it reads more than {amount(MAX_CHECKPOINT, 'bytes')} from the chip"
         return "it takes more than phase_budget" * (self.seconds > self.left)
 

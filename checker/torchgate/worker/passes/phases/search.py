@@ -25,6 +25,7 @@ from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
 from torchgate.worker.passes.phases.tracer import Line, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
 from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.torch_api import patches
 
 LEARNING_STEPS = 3
 MAX_STEPS = 256
@@ -85,7 +86,9 @@ class Search:
 
     def take_over(self, python_calls: Number) -> None:
         self.triggers.is_active, self.python_calls = True, python_calls
-        if self.workload.chip and self.workload.chip.tpu:  # No meter can stop its checkpoint.
+        if self.workload.chip and self.workload.chip.tpu:
+            patches.XLA_DOWNLOAD_ALL.wrap(self.tracer.cleanup, self.tracer.downloading)
+            # No meter can stop its other ways to save.
             resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_CHECKPOINT, MAX_CHECKPOINT))
 
     def _plan(self) -> Iterator[bool]:
@@ -244,7 +247,7 @@ def _is_notable(stretch: Stretch) -> bool:
     """A new epoch's first batch, or a few ops on a progress bar's numbers, is no phase."""
     cost = stretch.cost
     is_small = cost["ops"] <= FEW_OPS and cost["bytes_moved"] <= FEW_BYTES
-    return bool(cost["flops"] or cost["host_syncs"] or not is_small)
+    return bool(cost["flops"] or cost["host_syncs"] or stretch.is_over_budget or not is_small)
 
 
 def _share_a_test(one: Trigger, other: Trigger) -> bool:

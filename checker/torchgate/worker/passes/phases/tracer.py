@@ -47,6 +47,7 @@ class Stretch:
     live: Counter[str] = field(default_factory=Counter)
     seconds: float = 0
     partial: str = ""
+    is_over_budget: bool = False
 
 
 @dataclass
@@ -191,9 +192,16 @@ class Tracer:
             self._check_budget()
         return place
 
+    def downloading(self, download: Callable[..., Any], tensors: list[Any]) -> Any:
+        """torch_xla reads a whole checkpoint from the chip in one call."""
+        self.to_save = sum(each.numel() * each.element_size() for each in tensors)
+        self._check_budget()
+        return download(tensors)
+
     def _check_budget(self) -> None:
         last = self.running[-1] if self.running and self.triggers.is_active else None
         if last and last.meter and (reason := last.meter.reason_to_stop(self.to_save)):
+            last.stretch.is_over_budget = True
             self._stop(reason)
 
     def _stop(self, reason: str) -> None:
