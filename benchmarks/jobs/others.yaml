@@ -22,6 +22,7 @@ DiT:
 MiniMind:
   python: old
   checkout: [jingyaogong/minimind, d65ef2c]
+  paths: [dataset, model, trainer]
   prepare: minimind
   ignored: ["*.jsonl"]
   line: bash train.sh

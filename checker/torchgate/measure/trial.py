@@ -28,6 +28,8 @@ _USUAL = re.compile(
 )
 _SYSTEM = re.compile(
     r"/(usr|etc|lib\w*|s?bin|var/lib|snap)/|.*/((site|dist)-packages|lib/python[\d.]+|\.git)/"
+    # OpenSSL's settings and certificates lie wherever its build put them.
+    r"|.*/(open)?ssl/"
     # torch makes a module in a temporary folder as it is imported.
     r"|.*/tmp\w{8}/\w+\.py$"
 )
