@@ -269,3 +269,17 @@ def test_a_progress_bar_leaves_its_last_state_and_is_no_flood():
         )
     output.add(b"\ndone\r\n")
     assert not output.is_flood and output.take().split() == ["199999/200000", "done"]
+
+
+def test_an_error_in_a_loaders_worker_gives_its_own_message(project):
+    project.workloads("""
+        @workload(device="cpu")
+        def loads():
+            loader = torch.utils.data.DataLoader([1], num_workers=1, collate_fn=lambda _: open("gone"))
+            return lambda: list(loader)
+        """)
+    done = project.torchgate("run", "-o", "snapshot.json", expect=3)
+    assert (
+        "raised FileNotFoundError: [Errno 2] No such file or directory: 'gone'"
+        in done.out + done.err
+    )

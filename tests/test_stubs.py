@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from test_private_files import BOTH, MACHINES
 
+from torchgate.measure.trial import Trial, untracked_data
 from torchgate.model.messages import ExpandStub, MakeStub
 from torchgate.stubs import expanding, making, pickles
 
@@ -334,3 +335,21 @@ def test_a_pickled_model_keeps_the_names_of_its_own_layers(protocol):
     made_up, _ = pickles.made_up(pickle.dumps(saved, protocol), ())
     assert pickle.loads(made_up)["layers"][:2] == ["nn.Upsample", "size"]
     assert b"Private" not in made_up
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_table_keeps_its_delimiter_and_no_first_row_of_data(tmp_path, delimiter):
+    people = "Ada Byron,London\nAlan Turing,Wilmslow\n".replace(",", delimiter)
+    (file := tmp_path / "people.csv").write_text(people)
+    assert "Ada" not in (text := round_trip(file).read_text()) and text.count(delimiter) == 2
+    (file := tmp_path / "named.csv").write_text(f"name{delimiter}town\n{people}")
+    assert round_trip(file).read_text().startswith(f"name{delimiter}town\n")
+
+
+def test_images_are_stubbed_together_with_the_table_that_names_them(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (table := data / "train.csv").write_text("images/a.jpg,cat")
+    read = Trial(None, (table, data / "images/a.jpg"), frozenset())
+    assert list(untracked_data(read, set(), tmp_path)) == [data]
+    table.write_text("other,things")
+    assert list(untracked_data(read, set(), tmp_path)) == [table, data / "images"]

@@ -19,7 +19,7 @@ from torchgate.measure.workers import passes
 from torchgate.measure.workers.progress import Progress
 from torchgate.measure.workers.reads import Reads
 from torchgate.model.snapshot import Result
-from torchgate.stubs import FOLDER, images
+from torchgate.stubs import FOLDER, images, tables
 
 # A runner has these too, or has no need of them.
 _USUAL = re.compile(
@@ -93,13 +93,23 @@ def left_out() -> set[str]:
 
 
 def untracked_data(trial: Trial, tracked: set[Path], root: Path) -> Iterator[Path]:
-    """A folder that the job lists is taken whole, and so is the one with its images."""
+    """A folder that the job lists is taken whole, as is that of its images or of their table."""
     files = [e for e in trial.files if e not in tracked and e.suffix not in _CODE]
     files = [each for each in files if not tracked.intersection(each.parents)]
     stems = {each.stem for each in files if each.suffix.lower() in images.SUFFIXES}
     samples = [each.parent for each in files if each.stem in stems]
     wholes = {*trial.folders, *([Path(os.path.commonpath(samples))] if samples else ())}
+    above = {folder for each in samples for folder in (each, *each.parents)}
+    wholes |= {each.parent for each in files if each.parent in above and _names_images(each)}
     holds_code = {folder for each in tracked if each.suffix == ".py" for folder in each.parents}
     wholes -= {*holds_code, root, *root.parents, Path.home(), Path(tempfile.gettempdir())}
     outermost = (next((e for e in reversed(file.parents) if e in wholes), file) for file in files)
     return iter(dict.fromkeys(outermost))
+
+
+def _names_images(file: Path) -> bool:
+    if file.suffix not in tables.SUFFIXES:
+        return False
+    with file.open("rb") as table:
+        start = table.read(1 << 16).lower()
+    return any(suffix.encode() in start for suffix in images.SUFFIXES)

@@ -23,6 +23,7 @@ MAX_ROWS = 1000
 # A text has no holes, so all of it is really written.
 MAX_TEXT_BYTES = 2 << 30
 _COLUMNAR = (".parquet", ".arrow")
+_NAME = re.compile(r"[a-z_][a-z_\d]{0,23}|")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e-?\d+)?", re.IGNORECASE)
 
 
@@ -33,21 +34,24 @@ def describe(path: Path, patterns: Patterns, most: int = MAX_ROWS) -> dict[str, 
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UnknownFormat("it is a text of over 2 GiB. Stub a part of it under the same name")
     with path.open(encoding="utf-8-sig", newline="") as file:
-        found = _read(file, suffix)
+        delimiter = max("\t,;" if suffix == ".tsv" else ",\t;", key=file.readline(1 << 16).count)
+        file.seek(0)
+        found = _read(file, suffix, delimiter)
         first = list(islice(found, most))
         count = len(first) + sum(1 for _ in found)
-    header = first[:1] if suffix in (".csv", ".tsv") and _is_header(first) else []
+    header = first[:1] if suffix in (".csv", ".tsv") and _is_header(first, patterns) else []
     return {
+        "delimiter": delimiter,
         "header": header,
         "count": count - len(header),
         "rows": patterns.of(first[len(header) :]),
     }
 
 
-def _read(file: IO[str], suffix: str) -> Iterator[Any]:
+def _read(file: IO[str], suffix: str, delimiter: str) -> Iterator[Any]:
     if suffix in (".csv", ".tsv"):
         csv.field_size_limit(MAX_TEXT_BYTES - 1)
-        lines = csv.reader(file, delimiter="," if suffix == ".csv" else "\t")
+        lines = csv.reader(file, delimiter=delimiter)
         return ([_typed(cell) for cell in row] for row in lines)
     if suffix == ".txt":
         return (_line(line.rstrip("\r\n")) for line in file)
@@ -74,12 +78,15 @@ def _line(text: str) -> Any:
     return cells if cells and not any(isinstance(each, str) for each in cells) else text
 
 
-def _is_header(first: list[Any]) -> bool:
-    names = first[0] if first else [0]
-    are_names = all(
-        isinstance(each, str) and len(each) <= 64 and len(each.split()) <= 4 for each in names
-    )
-    return are_names and len(set(names)) == len(names)
+def _is_header(first: list[Any], patterns: Patterns) -> bool:
+    """A header is kept as it is. Above nothing but texts, only plain names make one."""
+    names, below = first[0] if first else [0], [each for row in first[1:] for each in row]
+    if not all(isinstance(e, str) and len(e) <= 64 and len(e.split()) <= 4 for e in names):
+        return False
+    has_numbers = any(not isinstance(each, str) for row in first[1:2] for each in row)
+    are_plain = all(each in patterns.known or _NAME.fullmatch(str(each)) for each in names)
+    is_unique = len(set(names)) == len(names) and not set(filter(None, names)) & set(below)
+    return is_unique and (has_numbers or are_plain)
 
 
 def _describe_columns(path: Path, patterns: Patterns, most: int) -> dict[str, Any]:
@@ -105,9 +112,9 @@ def write(path: Path, stored: dict[str, Any]) -> None:
     suffix, made = path.suffix.lower(), rows.made_up(stored["rows"], random.Random(0))
     if suffix in _COLUMNAR:
         return _write_columns(path, stored, made)
-    lines = [_text(row, suffix) for row in made]
+    lines = [_text(row, suffix, stored["delimiter"]) for row in made]
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(_text(row, suffix) for row in stored["header"])
+        file.writelines(_text(row, suffix, stored["delimiter"]) for row in stored["header"])
         every = islice(cycle(lines), stored["count"])
         if suffix == ".json":
             file.write("[\n")
@@ -117,12 +124,10 @@ def write(path: Path, stored: dict[str, Any]) -> None:
             file.writelines(every)
 
 
-def _text(row: Any, suffix: str) -> str:
+def _text(row: Any, suffix: str, delimiter: str) -> str:
     if suffix in (".csv", ".tsv"):
         line = io.StringIO()
-        csv.writer(line, delimiter="," if suffix == ".csv" else "\t", lineterminator="\n").writerow(
-            row
-        )
+        csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(row)
         return line.getvalue()
     if suffix == ".txt":
         return (row if isinstance(row, str) else " ".join(map(str, row))) + "\n"

@@ -136,7 +136,10 @@ def explain(error: BaseException) -> Failure:
     if isinstance(error, SystemExit):
         message = f"exited through sys.exit({error.code!r})"
     else:
-        first_line = str(error).strip().partition("\n")[0]
+        first_line, _, rest = str(error).strip().partition("\n")
+        # torch raises a loader worker's error again, with its traceback as the message.
+        if rest.startswith("Original Traceback"):
+            first_line = rest.rpartition(f"{type(error).__name__}: ")[2].partition("\n")[0]
         message = f"raised {type(error).__name__}: {first_line}".removesuffix(": ")
     failure = Failure(
         message[:500],
