@@ -22,7 +22,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt", ".parquet", ".
 MAX_ROWS = 1000
 # A text has no holes, so all of it is really written.
 MAX_TEXT_BYTES = 2 << 30
-_COLUMNAR = (".parquet", ".arrow")
+_COLUMNAR, _DELIMITED = (".parquet", ".arrow"), (".csv", ".tsv")
 _NAME = re.compile(r"[a-z_][a-z_\d]{0,23}|")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e-?\d+)?", re.IGNORECASE)
 
@@ -39,9 +39,9 @@ def describe(path: Path, patterns: Patterns, most: int = MAX_ROWS) -> dict[str, 
         found = _read(file, suffix, delimiter)
         first = list(islice(found, most))
         count = len(first) + sum(1 for _ in found)
-    header = first[:1] if suffix in (".csv", ".tsv") and _is_header(first, patterns) else []
+    header = first[:1] if suffix in _DELIMITED and _is_header(first, patterns) else []
     return {
-        "delimiter": delimiter,
+        **({"delimiter": delimiter} if suffix in _DELIMITED else {}),
         "header": header,
         "count": count - len(header),
         "rows": patterns.of(first[len(header) :]),
@@ -49,7 +49,7 @@ def describe(path: Path, patterns: Patterns, most: int = MAX_ROWS) -> dict[str, 
 
 
 def _read(file: IO[str], suffix: str, delimiter: str) -> Iterator[Any]:
-    if suffix in (".csv", ".tsv"):
+    if suffix in _DELIMITED:
         csv.field_size_limit(MAX_TEXT_BYTES - 1)
         lines = csv.reader(file, delimiter=delimiter)
         return ([_typed(cell) for cell in row] for row in lines)
@@ -112,9 +112,9 @@ def write(path: Path, stored: dict[str, Any]) -> None:
     suffix, made = path.suffix.lower(), rows.made_up(stored["rows"], random.Random(0))
     if suffix in _COLUMNAR:
         return _write_columns(path, stored, made)
-    lines = [_text(row, suffix, stored["delimiter"]) for row in made]
+    lines = [_text(row, suffix, stored) for row in made]
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(_text(row, suffix, stored["delimiter"]) for row in stored["header"])
+        file.writelines(_text(row, suffix, stored) for row in stored["header"])
         every = islice(cycle(lines), stored["count"])
         if suffix == ".json":
             file.write("[\n")
@@ -124,10 +124,10 @@ def write(path: Path, stored: dict[str, Any]) -> None:
             file.writelines(every)
 
 
-def _text(row: Any, suffix: str, delimiter: str) -> str:
-    if suffix in (".csv", ".tsv"):
+def _text(row: Any, suffix: str, stored: dict[str, Any]) -> str:
+    if suffix in _DELIMITED:
         line = io.StringIO()
-        csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(row)
+        csv.writer(line, delimiter=stored["delimiter"], lineterminator="\n").writerow(row)
         return line.getvalue()
     if suffix == ".txt":
         return (row if isinstance(row, str) else " ".join(map(str, row))) + "\n"

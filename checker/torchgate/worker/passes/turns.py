@@ -25,6 +25,9 @@ _monotonic, _sleep = time.monotonic, time.sleep
 _pid = 0
 _restless: set[int] = set()
 _pausing: set[int] = set()
+# By path. They stay open, since the sandbox makes each `open` slow.
+_descriptors: dict[str, int] = {}
+_TASKS = "/proc/self/task"
 
 
 def take_turns(cleanup: ExitStack) -> None:
@@ -36,6 +39,7 @@ def take_turns(cleanup: ExitStack) -> None:
         if not loaders.is_waiting():
             wait_for_others()
 
+    _close(*_descriptors)
     loaders.follow(cleanup, wait_for_others)
     patches.RELEASE_CONDITION.replace(cleanup, never_compiled(release_and_wait))
 
@@ -73,9 +77,22 @@ def _look() -> tuple[set[int], dict[int, bytes]]:
     busy = (loaders.waiting | _pausing) - _restless - {_pid}
     switches: dict[int, bytes] = {}
     python = {each.native_id for each in threading.enumerate()}
-    for thread in set(map(int, os.listdir("/proc/self/task"))) - _restless - {_pid}:
-        with suppress(OSError), open(f"/proc/self/task/{thread}/status", "rb") as status:
-            ((state, blocked),) = _STATUS.findall(status.read())
+    paths = {int(each): f"{_TASKS}/{each}/status" for each in os.listdir(_opened(_TASKS))}
+    _close(*_descriptors.keys() - {_TASKS, *paths.values()})
+    for thread in paths.keys() - _restless - {_pid}:
+        with suppress(OSError):
+            ((state, blocked),) = _STATUS.findall(os.pread(_opened(paths[thread]), 1 << 16, 0))
             busy |= {thread} if state in b"RD" else set()
             switches |= {thread: blocked} if thread in python else {}
     return busy, switches
+
+
+def _opened(path: str) -> int:
+    if path not in _descriptors:
+        _descriptors[path] = os.open(path, os.O_RDONLY)
+    return _descriptors[path]
+
+
+def _close(*paths: str) -> None:
+    for path in paths:
+        os.close(_descriptors.pop(path))

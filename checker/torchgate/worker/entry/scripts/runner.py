@@ -142,7 +142,8 @@ class _Run:
             other = "Leave out the virtual chip" if self.workload.chip else f'Set device="{used}"'
             raise UserError(
                 f"the script runs on {used}, not on {wanted}",
-                f"{other}, or give the script the arguments that select {wanted}.",
+                f"{other}, or give the script the arguments that select {wanted}. "
+                "The work of another process, such as a server's engine, is not measured.",
                 frames.user_stack(sys._getframe()),
                 "wrong-device",
                 used,
