@@ -31,12 +31,12 @@ cost:
   flops: 0
   largest_graph: 0
   output_bytes: 0
-  python_calls: 215
+  python_calls: 202
   slow_warnings: 0
   traced_flops: 0
   traced_ops: 100
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/dispatch.py 269d478b6a8367d3fa08de30834d4f5a59461194b02b1b89b6748ca20452e882d4c116598323
 sites:

@@ -42,16 +42,16 @@ cost:
   flops: 0
   largest_graph: 1
   output_bytes: 256
-  python_calls: 29
+  python_calls: 16
   slow_warnings: 0
   traced_flops: 0
   traced_ops: 2
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/detection.py e1da478b7e926a8382ad2c4e9364ea7f7950e882745a8323
 graphs:
-- 2151715349c4
+- 4394291ac247
 sites:
 - torchvision/ops/boxes.py:nms library host_syncs=8 ops=1 transfers_to_device=8 torchvision::nms=8 code=8aab33
 - workloads/detection.py:step torchvision::nms bytes_from_device=10240 bytes_to_device=3008 executions=8 host_syncs=8 ops=2 output_bytes=376 python_calls=14 result_bytes=632 transfers_to_device=8 torchvision::nms=8 code=7b94e6 shape=79ee58

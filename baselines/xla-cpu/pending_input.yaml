@@ -37,17 +37,17 @@ cost:
   joined_ops: 3
   largest_graph: 2
   output_bytes: 1024
-  python_calls: 151
+  python_calls: 138
   slow_warnings: 0
   traced_flops: 4096
   traced_ops: 1
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/compiled.py 0be5478b6a8382adb8144bc3c2bde2d2e882285a8323
 graphs:
-- c2d00622d4e9
-- 07c903aa242c
+- 1f978a5f0e45
+- 4da8ba99348f
 sites:
 - workloads/compiled.py:<lambda> aten::mm compiled_ops=2 flops.f32=4096 output_bytes=512 python_calls=107 result_bytes=1024 code=4b3889 shape=40abdb
 - workloads/compiled.py:step aten::mm compiled_ops=2 executions=16 flops.f32=4096 ops=1 output_bytes=512 python_calls=136 result_bytes=1536 DynamoSyncInputExecuteTime=8 code=d2ec66 shape=37a444

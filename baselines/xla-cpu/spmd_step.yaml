@@ -50,16 +50,16 @@ cost:
   flops.f32: 16384
   largest_graph: 25
   output_bytes: 2116
-  python_calls: 406
+  python_calls: 393
   slow_warnings: 0
   traced_flops: 16384
   traced_ops: 18
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/spmd.py 443c478b883773b96a83d08d2be1e66cb96903118829609bcdb79cc9e882f57e10f7599f005114a18323
 graphs:
-- 9d9e5d6647bb
+- 3db20cadd6e1
 sites:
 - workloads/spmd.py:step aten::add ops=2 python_calls=272 result_bytes=1056 code=fae737 shape=027f72
 - workloads/spmd.py:step aten::mm flops.f32=16384 gradient_bytes=2112 ops=15 output_bytes=2116 python_calls=9 result_bytes=9796 code=4235f3 shape=6bbc06

@@ -52,16 +52,16 @@ cost:
   flops.f32: 1294336
   largest_graph: 68
   output_bytes: 115324
-  python_calls: 1198
+  python_calls: 1185
   slow_warnings: 0
   traced_flops: 1294336
   traced_ops: 39
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a1832382ad56f9ec199cc82552f9cd
 graphs:
-- 55e745d85737
+- 17025bf002dd
 sites:
 - workloads/training.py:step aten::mm flops.f32=1294336 gradient_bytes=76880 ops=22 output_bytes=76880 python_calls=28 result_bytes=259408 code=07bdfd shape=c97048
 - workloads/training.py:step aten::mul ops=12 python_calls=1039 result_bytes=115320 code=fae737 shape=645c2d

@@ -73,19 +73,19 @@ cost:
   flops.f32: 8306688
   largest_graph: 374
   output_bytes: 188708
-  python_calls: 2714
+  python_calls: 2701
   slow_warnings: 0
   traced_flops: 8306688
   traced_ops: 416
 phases: {}
-methods: {compiled_ops: 2, python_calls: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
 graphs:
-- fe5c4cfeece1
+- 328dbc1d996a
 sites:
 - workloads/training.py:step aten::add ops=27 python_calls=2265 result_bytes=94352 code=fae737 shape=82be1e
-- workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 python_calls=318 result_bytes=3746592 code=07bdfd shape=9db6e5
+- workloads/training.py:step aten::mm flops.f32=8306688 gradient_bytes=175904 ops=381 output_bytes=175904 python_calls=318 result_bytes=3746592 code=07bdfd shape=7eb902
 - workloads/training.py:step aten::ones_like constant_ops=1 ops=1 python_calls=26 result_bytes=4 code=e0fc93 shape=bc16d0
 - workloads/training.py:step aten::view_copy ops=7 output_bytes=4 python_calls=6 result_bytes=128520 code=157638 shape=4622c3
 - workloads/training.py:step sync python_calls=84 code=8478b9

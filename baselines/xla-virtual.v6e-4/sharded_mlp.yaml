@@ -61,10 +61,10 @@ cost:
   device_time.compute: 7.966e-05
   device_time.memory: 4.441e-05
   device_time.network: 0.0001741
-  exposed_time.python: 8.56e-05
+  exposed_time.python: 8.3e-05
   flops: 343597383680
   flops.bf16: 343597383680
-  host_time: 0.0006666
+  host_time: 0.000664
   kernel_time.all-gather: 0.0001016
   kernel_time.all-reduce: 4.8e-06
   kernel_time.dot: 0.000109
@@ -73,15 +73,15 @@ cost:
   kernel_time.transpose: 3.761e-06
   largest_graph: 31
   output_bytes: 16777220
-  python_calls: 428
+  python_calls: 415
   replicated_bytes: 1280
   slow_warnings: 0
-  step_time: 0.0006666
-  step_time.host: 0.0006666
+  step_time: 0.000664
+  step_time.host: 0.000664
   traced_flops: 343597383680
   traced_ops: 23
 phases: {}
-methods: {compiled_ops: 2, device_time: 2, host_time: 2, python_calls: 2, step_time: 2, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, device_time: 3, host_time: 3, python_calls: 3, step_time: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/virtual_tpu.py 66c5478b883773b96a83ff8126b6e66c69cbe73ddb22557edbd73121a22f1174e882c193007b599f0051f57e14a18323
 timeline:
@@ -90,7 +90,7 @@ timeline:
 - stream 1 000000000000000000000000000000000000000000004999910000000000
 - memory 222222222222222222222222222224888899977799999777999998844222
 graphs:
-- 9d1c0223b79d
+- 72b36778b683
 sites:
 - workloads/virtual_tpu.py:step aten::add device_time=1.008e-05 host_time=3e-05 ops=2 peak_memory=256 python_calls=299 replicated_bytes=256 result_bytes=16777216 code=fae737 shape=86141d
 - workloads/virtual_tpu.py:step aten::mm collective_bytes.all-gather=16777216 collective_bytes.all-reduce=4 collective_bytes.reduce-scatter=8388608 collectives.all-gather=2 collectives.all-reduce=1 collectives.reduce-scatter=1 device_time=0.0001805 flops.bf16=206158430208 host_time=0.000225 ops=15 output_bytes=4 peak_memory=16778752 python_calls=3 replicated_bytes=1024 result_bytes=427819012 upcasts=8 code=7330bd shape=9c4e36
