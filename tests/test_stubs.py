@@ -353,3 +353,18 @@ def test_images_are_stubbed_together_with_the_table_that_names_them(tmp_path):
     assert list(untracked_data(read, set(), tmp_path)) == [data]
     table.write_text("other,things")
     assert list(untracked_data(read, set(), tmp_path)) == [table, data / "images"]
+
+
+def test_no_bound_of_a_range_and_no_key_that_is_data_is_kept(tmp_path):
+    rows = [
+        {"id": 123456789 + 7 * n, "same": 86753091, "label": n * 99, "by": {f"{SECRET}{n}": 1}}
+        for n in range(50)
+    ]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    text = round_trip(file).read_text()
+    assert not any(each in text for each in ("123456789", "86753091", SECRET))
+    made_up = [json.loads(line) for line in text.splitlines()]
+    assert len({row["id"] for row in made_up}) == 50 and {len(e["by"]) for e in made_up} == {1}
+    assert all(0 <= row["label"] <= 49 * 99 for row in made_up)
+    numpy.save(file := tmp_path / "cards.npy", [555123456, 777888999])
+    assert numpy.load(round_trip(file)).max() == 770_000_000

@@ -8,17 +8,19 @@ from __future__ import annotations
 import io
 import random
 import re
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from torchgate.stubs import images
+from torchgate.stubs import images, ranges
 
 # Chat templates need these.
 _ROLES = ("system", "user", "assistant", "tool", "human", "gpt")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?(Z|[+-][\d:]+)?")
 _MAX_RUNS = 16
+# If more keys than this are each in under half of the rows, they are data.
+_MAX_RARE_KEYS = 16
 # Common English words, by length, so that a tokenizer makes about as many tokens as of real text.
 _WORDS = (
     *("a I", "of to in it is on", "the and for you was", "that with have from time"),
@@ -35,22 +37,34 @@ class Patterns:
         # By column: its distinct texts, and the patterns of its numbers with each one's value.
         self.texts: dict[str, dict[str, int]] = defaultdict(dict)
         self.numbers: dict[str, list[tuple[list[Any], float]]] = defaultdict(list)
+        # The new names of keys that are data.
+        self.keys: dict[str, str] = {}
 
     def of(self, rows: Iterable[Any]) -> list[Any]:
+        rows = list(rows)
+        uses = Counter(key for row in rows for key in dict.fromkeys(_keys(row)))
+        rare = [key for key, n in uses.items() if 2 * n < len(rows) and key not in self.known]
+        if len(rare) > _MAX_RARE_KEYS:
+            self.keys = {key: f"key{number}" for number, key in enumerate(rare)}
         patterns = [self._cell(row, "") for row in rows]
         for column in self.numbers.values():
             values = [value for _, value in column]
             whole = all(isinstance(value, int) for value in values)
             is_id = whole and len(set(values)) == len(values) > _MAX_RUNS
-            # A float's bounds are rounded, or they would be two of the user's own.
-            bounds = [n if whole else float(f"{n:.1g}") for n in (min(values), max(values))]
+            ends: Any = min(values), max(values)
+            bounds = ranges.whole(*ends) if whole else [float(f"{n:.1g}") for n in ends]
             for number, (pattern, _) in enumerate(column):
                 pattern += [bounds[0] + number] * 2 if is_id else bounds
         return patterns
 
     def _cell(self, value: Any, column: str) -> Any:
         if isinstance(value, dict):
-            return {str(k): self._cell(each, f"{column}.{k}") for k, each in value.items()}
+            return {
+                self.keys.get(key, key): self._cell(
+                    each, f"{column}.{key * (key not in self.keys)}"
+                )
+                for key, each in zip(map(str, value), value.values(), strict=True)
+            }
         if isinstance(value, list | tuple):
             if len(value) > _MAX_RUNS and all(type(each) in (int, float) for each in value):
                 return {"$": ["numbers", *_runs(value)]}
@@ -80,14 +94,23 @@ class Patterns:
         return {"$": ["text", len(text), len(text.split()), variant]}
 
 
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from map(str, value)
+        value = list(value.values())
+    for each in value if isinstance(value, list | tuple) else ():
+        yield from _keys(each)
+
+
 def _runs(numbers: list[Any] | tuple[Any, ...]) -> list[list[Any]]:
     """Each run's length and range. Padding and masks are runs of numbers under 2."""
     if any(isinstance(each, float) for each in numbers):
         return [[len(numbers), 0.0, 1.0]]
     runs = [list(run) for _, run in groupby(numbers, lambda each: min(each, 2))]
     most, runs = max(numbers), runs if len(runs) <= _MAX_RUNS else [list(numbers)]
+    large = max(min(numbers), 2), most
     return [
-        [len(run), *((max(min(numbers), 2), most) if min(run) > 1 else (min(run), max(run)))]
+        [len(run), *ranges.whole(*(large if min(run) > 1 else (min(run), max(run))))]
         for run in runs
     ]
 

@@ -11,6 +11,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from torchgate.stubs import ranges
+
 # By numpy's kind and size, the code of the array module. A boolean is a `u1`.
 WHOLE = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 # For each type of float, by torch's name: the last bytes of a number between 0.007 and 0.04.
@@ -43,7 +45,8 @@ class Layout:
         elif dtype in WHOLE and size and file:
             file.seek(offset)
             numbers = array(WHOLE[dtype], file.read(min(size, _SAMPLE_BYTES)))
-            self.arrays.append((offset, size, dtype, max(min(numbers), 0), max(*numbers, 0)))
+            bounds = ranges.whole(max(min(numbers), 0), max(*numbers, 0))
+            self.arrays.append((offset, size, dtype, *bounds))
 
     def include(self, other: Layout, offset: int) -> None:
         self.headers |= {offset + start: data for start, data in other.headers.items()}
