@@ -146,19 +146,6 @@ LOOPS = {
                 evaluate(1)
                 subprocess.run([sys.executable, "-c", "print('done')"])
     """,
-    "hot": """
-        def pack():
-            total = 0
-            for each in range(60_000):
-                total += each
-            assert step < 7 or not sys._getframe().f_trace_lines
-        for step in range(1, 100_000):
-            pack()
-            train()
-            if step % 100 == 0:
-                pack()
-                evaluate(2)
-    """,
     "short": """
         for step in range(1, 11):
             train()
@@ -210,10 +197,6 @@ class TestSearch:
             cost = found(result)[f"evaluate({batches})"]["cost"]
             assert (cost["flops"], cost["host_syncs"]) == (batches * BATCH_FLOPS, 1)
         assert result["steady"]["counts"]["host_syncs"] == [0] * 8
-
-    def test_a_long_loop_of_plain_python_is_not_followed(self, measured):
-        [phase] = found(measured.measured()["hot"]).values()
-        assert phase["cost"]["flops"] == 2 * BATCH_FLOPS
 
     def test_an_epoch_lasts_for_the_loaders_length_in_steps(self, measured):
         assert periods(measured.measured()["epochs"]) == {"evaluate(5)": 1500}

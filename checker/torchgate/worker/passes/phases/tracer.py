@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from torchgate.trace.stacks import Frame
@@ -18,14 +18,13 @@ from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes.phases.meter import Meter
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
 from torchgate.worker.simulate.gpu import native
-from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api import patches, tensors
 
 Line = tuple[str, int]
 # A stretch that lasts for more steps is another way into the loop.
 MAX_SPAN = 2
-# A function that runs more lines than this in the set-up is no longer followed there. Nor is one
-# that does so in each step, such as a loader that packs texts, unless it tests a remainder.
-MAX_LINES = 100_000
+# A function that runs more lines than this in the set-up is no longer followed there.
+MAX_EARLY_LINES = 100_000
 
 
 class Stop(BaseException):
@@ -85,9 +84,8 @@ class Tracer:
         self.error: Exception | None = None
         # Whether it has stopped following, and whether a budget was the reason.
         self.is_over = self.is_spent = False
-        # How many lines of each function have run, in the set-up or in this step, by its code's id.
+        # Before it learns: how many lines of each function have run, by the id of its code.
         self.heat: Counter[int] = Counter()
-        self.hot: dict[int, CodeType] = {}
         # The bytes of the storages that the running call of `torch.save` has been given.
         self.to_save = 0
         patches.SAVED_LOCATION.wrap(cleanup, self._saving, from_dynamo=True)
@@ -95,7 +93,6 @@ class Tracer:
 
     def start_learning(self) -> None:
         self.follows_libraries = self.triggers.is_learning = True
-        self.heat.clear()
         following.refresh()
 
     def finish_learning(self, ordinary: set[Line]) -> list[Frame]:
@@ -103,8 +100,6 @@ class Tracer:
         stack = [each for each in following.running() if _whose(each.f_code.co_filename)][::-1]
         self.ordinary = ordinary | {(f.f_code.co_filename, f.f_lineno) for f in stack}
         self.plain = {line for line in ordinary if line[1] not in conditions_in(line[0])}
-        outer = {id(each.f_code) for each in stack}
-        self.hot = {k: e for k, e in self.hot.items() if k not in outer and not _has_condition(e)}
         for depth, frame in enumerate(stack):
             if lines := loop_statements.outermost(frame.f_code.co_filename, frame.f_lineno):
                 self.loop, file = (id(frame), lines), frame.f_code.co_filename
@@ -118,9 +113,6 @@ class Tracer:
             raise RuntimeError("the program has a trace function of its own")
         self.step = self.triggers.step = self.step + 1
         self.raised.clear()
-        if self.follows_libraries and not self.ordinary:
-            self.hot = {key: code for key, code in self.hot.items() if self.heat[key] > MAX_LINES}
-            self.heat.clear()
         if self.running and self.step - self.running[0].stretch.steps[-1] > MAX_SPAN:
             for each in self.running:
                 self.ordinary |= each.stretch.lines
@@ -145,9 +137,7 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> bool:
         is_plain = event == "line" and (frame.f_code.co_filename, frame.f_lineno) in self.plain
-        if event == "call":
-            return bool(self.ordinary) and id(frame.f_code) in self.hot
-        if is_plain and not (self.running or self.triggers.shifted):
+        if event == "call" or (is_plain and not (self.running or self.triggers.shifted)):
             return False
         try:
             if event == "line":
@@ -170,14 +160,11 @@ class Tracer:
             self.ran[file].add(number)
         if not self.follows_libraries:
             self.heat[id(frame.f_code)] += 1
-            return self.heat[id(frame.f_code)] > MAX_LINES
+            return self.heat[id(frame.f_code)] > MAX_EARLY_LINES
         if self.ordinary:
             self._follow(frame, line)
         else:
             self.seen.add(line)
-            self.heat[key := id(frame.f_code)] += 1
-            if self.heat[key] == MAX_LINES:
-                self.hot[key] = frame.f_code
         conditions = conditions_in(file).get(number, ())
         if (conditions or id(frame) in self.triggers.shifted) and not self.is_over:
             parent = self.running[-1].stretch.trigger if self.running else None
@@ -192,11 +179,11 @@ class Tracer:
             self._check_budget()
         return place
 
-    def downloading(self, download: Callable[..., Any], tensors: list[Any]) -> Any:
+    def downloading(self, download: Callable[..., Any], wanted: list[Any]) -> Any:
         """torch_xla reads a whole checkpoint from the chip in one call."""
-        self.to_save = sum(each.numel() * each.element_size() for each in tensors)
+        self.to_save = sum(map(tensors.size, wanted))
         self._check_budget()
-        return download(tensors)
+        return download(wanted)
 
     def _check_budget(self) -> None:
         last = self.running[-1] if self.running and self.triggers.is_active else None
@@ -267,10 +254,6 @@ class Tracer:
 @cache
 def _whose(file: str) -> str:
     return "user" if frames.is_user(file) else "library" if frames.library_path(file) else ""
-
-
-def _has_condition(code: CodeType) -> bool:
-    return any(line in conditions_in(code.co_filename) for *_, line in code.co_lines())
 
 
 def _place(frame: FrameType) -> Frame:
