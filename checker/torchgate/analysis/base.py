@@ -8,7 +8,17 @@ from dataclasses import dataclass, field, replace
 
 from torchgate.model.fields import Number
 from torchgate.model.passes import combined
-from torchgate.model.snapshot import Clue, Collective, Fit, Note, Overhead, Result, Timeline, Window
+from torchgate.model.snapshot import (
+    Clue,
+    Collective,
+    Fit,
+    Input,
+    Note,
+    Overhead,
+    Result,
+    Timeline,
+    Window,
+)
 from torchgate.model.units import rounded
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack
@@ -36,6 +46,7 @@ class Measured:
     fit: Fit | None = None
     collectives: tuple[Collective, ...] = ()
     timeline: Timeline | None = None
+    input: Input | None = None
 
     def added_to(self, result: Result, revisions: Mapping[str, int]) -> Result:
         cost = {name: rounded(name, value) for name, value in self.cost.items()}

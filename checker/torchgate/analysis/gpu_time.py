@@ -254,7 +254,10 @@ def _dispatch(call: Call) -> Cost:
     if not call.does_work:
         return _host(call.short_name, host.DISPATCH)
     cost = _host(call.short_name, host.DISPATCH + host.WORKING_OP)
-    if call.touches("cuda"):
-        return cost
-    work = bytes_moved(call) / host.BANDWIDTH + (call.flops or 0) / host.FLOPS
-    return replace(cost, seconds=cost.seconds + work * (not call.touches("meta")))
+    return replace(cost, seconds=cost.seconds + work) if (work := work_on_host(call)) else cost
+
+
+def work_on_host(call: Call) -> float:
+    if call.touches("cuda") or call.touches("meta") or not call.does_work:
+        return 0
+    return bytes_moved(call) / host.BANDWIDTH + (call.flops or 0) / host.FLOPS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torchgate.analysis import gpu_time, phases
+from torchgate.analysis import gpu_time, host_work, phases, samples
 from torchgate.analysis.attention import FUSED_ATTENTION, NON_FLASH_ATTENTION, UNFUSED_ATTENTION
 from torchgate.analysis.base import Analysis, Unavailable
 from torchgate.analysis.collectives import COLLECTIVES
@@ -40,13 +40,14 @@ def _revised(analysis: Analysis, revisions: Mapping[str, int]) -> Analysis:
 
 def analyses_of(workload: Workload) -> tuple[Sequence[Analysis], Sequence[Analysis]]:
     """Those that need no tracing, since a virtual GPU always records, and those that do."""
+    everywhere = *_EVERYWHERE, samples.analysis(workload)
     if workload.device == "xla":
-        return (), (TRACED_OPS, TRACED_FLOPS, *_EVERYWHERE)
+        return (), (TRACED_OPS, TRACED_FLOPS, *everywhere)
     if not workload.chip:
-        return (), (*_EAGER, PEAK_MEMORY, SYNC_LINES, *_EVERYWHERE)
+        return (), (*_EAGER, PEAK_MEMORY, SYNC_LINES, *everywhere)
     counts = KERNELS, STALLS, NCCL_CALLS, MADE_UP_VALUES, gpu_memory(workload.chip.memory)
     own = (_revised(each, _ON_A_VIRTUAL_GPU) for each in _EAGER)
-    return counts, (*own, NON_FLASH_ATTENTION, gpu_time.analysis(workload), *_EVERYWHERE)
+    return counts, (*own, NON_FLASH_ATTENTION, gpu_time.analysis(workload), *everywhere)
 
 
 def analysed(result: Result, trace: Trace, workload: Workload) -> Result:
@@ -67,6 +68,7 @@ def analysed(result: Result, trace: Trace, workload: Workload) -> Result:
         lost = dict.fromkeys(analysis.figures, cause)
         result = replace(result, unmeasured=result.unmeasured | lost)
     result = with_sites(result, lines, len(segment.steps), trace.sources.__getitem__)
+    result = host_work.with_slack(result, segment, workload)
     return with_phases(result, trace, workload)
 
 

@@ -28,6 +28,7 @@ OPTIONS = (
     "writes",
     "network",
     "phase_budget",
+    "samples",
 )
 options = flags.group(
     click.option(
@@ -57,6 +58,12 @@ options = flags.group(
         type=float,
         metavar="SECONDS",
         help="For counting each of a script's periodic phases. 0 looks for none.  [default: 60]",
+    ),
+    click.option(
+        "--samples",
+        type=lambda text: int(text) if re.fullmatch(r"\s*-?\d+\s*", text) else text,
+        metavar="N|MODULE:FUNCTION",
+        help="The samples in a step, or the function that counts a batch's.  [default: counted]",
     ),
 )
 

@@ -54,6 +54,23 @@ _TOPOLOGIES = {
         *((4, 4, 4), (4, 4, 8), (4, 4, 12), (4, 8, 8)),
     ),
 }
+# vCPUs for each chip: of AWS's p4d, p5 and p6 and Google's g2-standard-12 and TPU VMs. A desktop
+# is taken to have 16 threads.
+_HOST_CORES = {
+    "a100-40": 12,
+    "a100": 12,
+    "h100": 24,
+    "h200": 24,
+    "b200": 24,
+    "l4": 12,
+    "rtx3090": 16,
+    "rtx4090": 16,
+    "rtx5090": 16,
+    "v4": 60,
+    "v5e": 28,
+    "v5p": 52,
+    "v6e": 45,
+}
 _SMALLEST_TORUS = {1: 256, 2: 64}
 
 
@@ -65,7 +82,9 @@ def _slices(generation: str) -> Iterator[Chip]:
         rates = flops * 1e12, clock * 1e9, cores, width, int8, link * _GB
         is_torus = count >= _SMALLEST_TORUS[cores]
         tpu = Slice(name.replace("v5e", "v5litepod"), topology, is_torus, *rates)
-        yield Chip(name, label, memory * _MIB, bandwidth * _GB, tpu=tpu)
+        yield Chip(
+            name, label, memory * _MIB, bandwidth * _GB, tpu=tpu, host_cores=_HOST_CORES[generation]
+        )
 
 
 def _gpus() -> Iterator[Chip]:
@@ -73,7 +92,9 @@ def _gpus() -> Iterator[Chip]:
         scales = *[1e12] * 5, *[_GB] * 3, 1, 1
         rates = Rates(*(rate * scale for rate, scale in zip(_RATES[name], scales, strict=True)))
         sizes = memory * _MIB, bandwidth * _GB
-        yield Chip(name, label, *sizes, capability, cores, cache * _MIB, rates)
+        yield Chip(
+            name, label, *sizes, capability, cores, cache * _MIB, rates, None, _HOST_CORES[name]
+        )
 
 
 CHIPS = {chip.name: chip for chips in (_gpus(), *map(_slices, _TPUS)) for chip in chips}

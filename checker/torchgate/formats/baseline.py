@@ -17,6 +17,7 @@ from torchgate.model.baseline import (
     Acceptance,
     Baseline,
     Build,
+    InputCost,
     StoredInstructions,
     StoredPhase,
     StoredPhases,
@@ -64,6 +65,7 @@ def decode(file: object, data: bytes, target: str, workload: str) -> Baseline:
         code=_by_name(top.get("code", ())),
         timeline=_by_name(top.get("timeline", ())),
         phases=_phases(top["phases"]) if "phases" in top else None,
+        input=InputCost(**top["input"]) if "input" in top else None,
         graphs=tuple(top.get("graphs", ())),
         sites=tuple(
             document.parse(("sites", n), _site, text) for n, text in enumerate(top.get("sites", ()))
@@ -137,6 +139,7 @@ def encode(baseline: Baseline) -> str:
         "ranks": {rank: _Flow(_numbers(own)) for rank, own in sorted(baseline.ranks.items())},
         "cost": _numbers(baseline.cost),
         "phases": baseline.phases and _phases_fields(baseline.phases),
+        "input": baseline.input and _Flow(_given(vars(baseline.input))),
         "methods": _Flow(sorted(baseline.methods.items())),
         "ops": _Flow(_numbers(baseline.ops)),
         "code": [f"{file} {lines}" for file, lines in sorted(baseline.code.items())],
@@ -150,7 +153,12 @@ def encode(baseline: Baseline) -> str:
         ],
         "accepted": accepted[0] if len(accepted) == 1 else accepted,
     }
-    always = ("counters", "fallback_ops", "timing", *["phases"] * bool(baseline.phases))
+    always = (
+        "counters",
+        "fallback_ops",
+        "timing",
+        *(k for k in ("phases", "input") if getattr(baseline, k)),
+    )
     fields = ({"version": BASELINE_VERSION} | vars(baseline) | written).items()
     kept = {"recorded_with" if k == "packages" else k: v for k, v in fields if v or k in always}
     return yaml.dump(kept, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100_000)

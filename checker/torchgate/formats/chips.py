@@ -106,6 +106,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "label": _label,
     "capability": _capability,
     "multiprocessors": int,
+    "host_cores": int,
     "memory": partial(_bytes, "94 GiB"),
     "cache": partial(_bytes, "50 MiB"),
     "bandwidth": partial(_rate, "2.4 TB/s"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict, get_type_hints
 
-from torchgate.model.baseline import Acceptance, Baseline, StoredPhases
+from torchgate.model.baseline import Acceptance, Baseline, InputCost, StoredPhases
 from torchgate.model.fields import (
     Amount,
     PositiveAmount,
@@ -68,6 +68,7 @@ class _OtherForms(_Versioned, total=False):
         doc("A track, then how busy it is through the step. Not judged."),
     ]
     phases: Annotated[StoredPhases, doc("Periodic work. Without this key, none is judged.")]
+    input: Annotated[InputCost, doc("The host's own work. Without this key, it is not judged.")]
     graphs: list[Scalar]
     sites: Annotated[list[str], doc("FILE:FUNCTION OP, then any KEY=VALUE.")]
     timing: Annotated[list[TimingEntry], doc("One entry for each machine class and build.")]
@@ -121,6 +122,9 @@ class ChipEntry(TypedDict, total=False):
     flops: Annotated[str, doc("In bfloat16, such as 835 TFLOPS. Other precisions scale with it.")]
     link: Annotated[str, doc("To another chip in one direction, such as 300 GB/s.")]
     network: Annotated[str, doc("From one GPU to other hosts, such as 50 GB/s.")]
+    host_cores: Annotated[
+        int, doc("For each chip's loader workers."), limits(minimum=1, maximum=10_000)
+    ]
     bus: Annotated[str, doc("Between a GPU and its host, such as 32 GB/s.")]
 
 

@@ -107,7 +107,9 @@ def decide(case: Case, baseline: Baseline) -> Decided:
     # A base that has some of the change in it cannot show that a figure has not moved.
     failed = {name for name, each in ordered.items() if each.status is Status.FAILED}
     unknown = tuple(e for e in beyond if case.result.base.borrowed and e.figure.name not in failed)
-    return replace(decided, decisions=ordered, base=base if moved else None, inconclusive=unknown)
+    return replace(
+        decided, decisions=ordered, base=step.old if moved else None, inconclusive=unknown
+    )
 
 
 def compare(sides: BeforeAfter) -> dict[str, Decision]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchgate.judge.scaling import scaled
 from torchgate.model.baseline import Baseline
 from torchgate.model.summary import family, figures_of
 from torchgate.model.workload import LAUNCH
@@ -38,6 +39,7 @@ class Aligned:
 
 def align(old: Baseline, new: Baseline, case: Case) -> Aligned:
     """A figure that `new` has only by an older method than `old`'s counts as not measured."""
+    old = scaled(old, new)
     before, after = figures_of(old, case.renames), figures_of(new, case.renames)
     outdated = frozenset(name for name, n in new.methods.items() if old.methods.get(name, 1) < n)
     if "compiled_ops" in outdated:

@@ -27,6 +27,7 @@ from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest, unmodelled_share
 from torchgate.model.units import Unit
 from torchgate.rules import RESULT_RULES, WORST_FIRST, library_advice
+from torchgate.rules.input_bound import InputBound
 
 MAX_ROWS = 8
 MAX_INSIDE = 4
@@ -86,6 +87,8 @@ def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
         key = found.rule, found.metric
         worst[key] = max(worst.get(key, found), found, key=lambda each: each.current or 0)
     yield from worst.values()
+    if policy.settings(result.name).severity(InputBound.id) != "ignore":
+        yield from InputBound().standing(result)
     standing = [rule for rule in RESULT_RULES if rule.warns_in_update]
     notes = workload.judgements(workload.case_of(result, None, policy), standing)
     yield from (each for each in notes if all(rule != each.rule for rule, _ in worst))

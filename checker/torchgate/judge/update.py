@@ -79,12 +79,18 @@ def as_judged(new: Baseline, old: Baseline, drifted: Collection[str]) -> Baselin
         cost={k: n for k, n in new.cost.items() if family(k) not in kept}
         | {k: n for k, n in old.cost.items() if family(k) in kept},
         phases=old.phases if SEARCH in drifted else new.phases,
+        input=old.input if _but_for_slack(old) == _but_for_slack(new) else new.input,
         timeline=old.timeline or new.timeline,
         sites=old.sites or new.sites,
         ops=old.ops or new.ops,
         code=old.code or new.code,
         graphs=old.graphs or new.graphs,
     )
+
+
+def _but_for_slack(baseline: Baseline) -> object:
+    """The slack follows the step's time."""
+    return baseline.input and replace(baseline.input, slack=0)
 
 
 def _drifted(ranks: Sequence[Result], old: Baseline | None, policy: Policy) -> set[str]:
@@ -190,6 +196,7 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
         graphs=new.graphs or (old.graphs if lost else ()),
         sites=old.sites if lost and not (result.ops or result.graphs) else new.sites,
         phases=old.phases if SEARCH in result.unmeasured else new.phases,
+        input=old.input,
         timing=old.timing,
         instructions=old.instructions,
         accepted=old.accepted,

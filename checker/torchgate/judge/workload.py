@@ -21,10 +21,11 @@ from torchgate.model.snapshot import Failure, Location, Result
 from torchgate.model.summary import for_rank, slowest, summarise, unmodelled_share
 from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, plural
-from torchgate.rules import FIGURES, RESULT_RULES
+from torchgate.rules import FIGURES, RESULT_RULES, input_times
 from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.notes import MissingKernel
 from torchgate.rules.rule import Case, ResultRule
+from torchgate.rules.samples import earlier_cost, has_unknown_inputs
 
 _FIRST = DoesNotFit.id, MissingKernel.id
 
@@ -57,7 +58,20 @@ def judge(
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
     findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
+    findings = _without_false_gains(findings, whole)
     return [with_proof(each, result) for each in fold_times(findings)], row
+
+
+def _without_false_gains(findings: list[Finding], case: Case) -> list[Finding]:
+    """A cheaper step is no gain if it may have fewer samples, or if the host now does its work."""
+    result, settings = case.result, case.settings
+    sides = input_times.paired(result, settings) or input_times.stored(
+        result, case.baseline, settings
+    )
+    is_moved = sides and sides.state != "faster" and sides.new.waits and not sides.is_shorter
+    if is_moved or has_unknown_inputs(earlier_cost(case), result.cost):
+        return [each for each in findings if each.status != "improvement"]
+    return findings
 
 
 def _estimated(case: Case) -> Estimated:

@@ -27,7 +27,7 @@ from torchgate.model.policy import Policy
 from torchgate.model.snapshot import Base, Failure, Result
 from torchgate.model.units import plural
 from torchgate.model.workload import Workload
-from torchgate.rules import times
+from torchgate.rules import input_times, times
 
 # Each such pair costs two start-ups of torch, which no workload's budget covers.
 MAX_RESTARTED_PAIRS = 18
@@ -100,6 +100,7 @@ class Scheduler:
             self.results[key] = replace(result, base=base)
             self.unfinished.remove((key, "counts"))
             self.on_result()
+        self._confirm_input(workloads)
         timed = {
             key: each for key, each in workloads.items() if each.timing and self.options.timing
         }
@@ -107,6 +108,21 @@ class Scheduler:
         self._pair(timed)
         self._confirm(timed)
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
+
+    def _confirm_input(self, workloads: Mapping[Key, Workload]) -> None:
+        """One workload at a time, and the two sides in turns."""
+        again = partial(passes.with_another_input, options=self.options, scratch=self.scratch)
+        for key, workload in workloads.items():
+            for _ in range(input_times.MAX_ROUNDS):
+                if not self._wants(input_times.wants_round, key, self.to_store):
+                    break
+                with self.progress.doing(f"{key[1]} ({key[0]})", "measuring the input again"):
+                    result = again(self.head, workload, self.results[key])
+                    base = result.base
+                    if self.base and base and base.result and base.result.input:
+                        other = again(self.base.launcher, self.counterparts[key], base.result)
+                        result = replace(result, base=replace(base, result=other))
+                self.results[key] = result
 
     def _is_stored(self, key: Key) -> bool:
         """Otherwise pairs time it, and there is no stored figure to compare with or to write."""

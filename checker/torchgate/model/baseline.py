@@ -89,6 +89,26 @@ class StoredPhases:
 
 
 @dataclass(frozen=True)
+class InputCost:
+    """What the host did for one step on a virtual chip. CPU times are measured, in seconds."""
+
+    host: Annotated[Amount, doc("CPU time of the main thread's native calls.")] = 0
+    host_sleep: Amount = 0
+    slack: Annotated[Amount, doc("How much of those two the chip's work hides.")] = 0
+    loading: Annotated[Amount, doc("CPU time of the slowest loader's workers, together.")] = 0
+    loading_sleep: Amount = 0
+    workers: Count = 0
+    batches: Annotated[Amount, doc("From that loader.")] = 0
+    cores: Annotated[Amount, doc("The chip's host_cores.")] = 0
+    reference: Annotated[Amount, doc("CPU time of the reference loop.")] = 0
+    machine: Annotated[str, doc("The machine class.")] = ""
+    lines: Annotated[dict[str, Amount], doc("By a digest of the line. Not judged.")] = field(
+        default_factory=dict
+    )
+    start: Annotated[Amount, doc("Until the steady steps, with a price for each compile.")] = 0
+
+
+@dataclass(frozen=True)
 class Acceptance:
     """An intended regression from the base. It counts only while the base's file lacks it."""
 
@@ -121,6 +141,8 @@ class Baseline:
     cost: Annotated[dict[str, Amount], doc("Estimates for one step.")] = field(default_factory=dict)
     # None if periodic work was not looked for.
     phases: StoredPhases | None = None
+    # None if it was not measured.
+    input: InputCost | None = None
     methods: _Methods = field(default_factory=dict)
     ops: _Ops = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)

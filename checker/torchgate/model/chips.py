@@ -67,6 +67,8 @@ class Chip:
     cache: int = 0
     rates: Rates | None = None
     tpu: Slice | None = None
+    # The CPU threads that its host has for each chip.
+    host_cores: int = 12
 
     @property
     def flops(self) -> float:

@@ -53,6 +53,8 @@ class Hints:
     # How many equal steady steps one traced step stands for, in the lines' counts.
     repeats: int = 1
     python_calls: Number = 0
+    # The workload's function that counts a batch's samples.
+    samples: str = ""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def combined(first: Result, second: Result) -> Result:
         fit=_fit(first.fit, second.fit),
         collectives=first.collectives or second.collectives,
         timeline=first.timeline or second.timeline,
+        input=first.input or second.input,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from torchgate.model.baseline import Acceptance, StoredPhases
+from torchgate.model.baseline import Acceptance, InputCost, StoredPhases
 from torchgate.model.fields import (
     Amount,
     Count,
@@ -265,6 +265,16 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class Input:
+    """The host's own work beside a virtual chip."""
+
+    rounds: Annotated[tuple[InputCost, ...], doc("One for each process."), limits(minItems=1)]
+    host_lines: Annotated[tuple[Location, ...], doc("Those that take longest first.")] = ()
+    loading_lines: tuple[Location, ...] = ()
+    loader: Annotated[Location | None, doc("Where the slowest loader was made.")] = None
+
+
+@dataclass(frozen=True)
 class Instructions:
     """Instructions for one step."""
 
@@ -291,6 +301,7 @@ class StoredFigures:
     fallback_ops: dict[str, Amount] = field(default_factory=dict)
     cost: dict[str, Amount] = field(default_factory=dict)
     phases: StoredPhases | None = None
+    input: InputCost | None = None
 
 
 @dataclass(frozen=True)
@@ -376,6 +387,7 @@ class Result:
     proofs: tuple[Proof, ...] = ()
     phases: Phases | None = None
     ran: Annotated[tuple[str, ...], doc("On a GPU: the steady steps' ops and named kernels.")] = ()
+    input: Input | None = None
 
     @property
     def key(self) -> tuple[str, str]:

@@ -22,6 +22,7 @@ from torchgate.model.fields import Number
 from torchgate.model.names import canonical, fold
 from torchgate.model.outline import outline
 from torchgate.model.samples import LOW, quantile
+from torchgate.model.sizes import INPUT_TIME
 from torchgate.model.snapshot import (
     Clue,
     Instructions,
@@ -82,7 +83,7 @@ def summarise(result: Result) -> Baseline:
         steps=steady.steps,
         counters=counters | result.totals,
         fallback_ops=_sums(steady.fallback_ops),
-        cost=result.cost,
+        cost={name: n for name, n in result.cost.items() if name != INPUT_TIME},
         methods=result.methods,
         ops=result.ops,
         code=result.code,
@@ -176,6 +177,10 @@ def stored_phase(phase: Phase) -> StoredPhase:
     return StoredPhase(
         place, phase.period, phase.cost, code, phase.found_after, bool(phase.partial)
     )
+
+
+def line_digest(at: Location) -> str:
+    return _known_by(at)[1]
 
 
 def _known_by(at: Location) -> tuple[str, str]:

@@ -65,4 +65,11 @@ def plural(count: int, noun: str) -> str:
 
 def rounded(figure: str, value: float) -> float:
     """As it is stored. A figure in seconds, and its parts, have names such as `device_time`."""
-    return float(f"{value:.4g}") if figure.partition(".")[0].endswith("_time") else round(value, 2)
+    is_small = figure.startswith("input_size.") and value < 10
+    is_time = figure.partition(".")[0].endswith("_time")
+    return float(f"{value:.4g}") if is_time or is_small else round(value, 2)
+
+
+def rate(value: float) -> str:
+    """To three digits."""
+    return amount(float(f"{value:.3g}")) if value >= 1 else f"{value:.3g}"

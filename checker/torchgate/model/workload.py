@@ -20,6 +20,7 @@ DEFAULT_PHASE_BUDGET = 60.0
 TRACE_SLOWDOWN = 4
 # In an XLA script's `methods`: the revision of how it is launched, on which every figure depends.
 LAUNCH, LAUNCH_REVISION = "replicas", 2
+_FUNCTION = r"[\w.-]+:[\w.]+"
 
 
 def check_name(name: object) -> None:
@@ -71,6 +72,8 @@ class Workload:
     whole_timeline: bool = False
     # About how many seconds one phase may take to count. With 0, none is looked for.
     phase_budget: float = DEFAULT_PHASE_BUDGET
+    # In a step, over all ranks. Or the function that counts those of a batch.
+    samples: int | str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -98,7 +101,14 @@ class Workload:
             raise ValueError('ranks needs device="xla" or an eager device, such as cpu')
         if self.shapes_only and self.instructions:
             raise ValueError("instructions cannot be counted with shapes_only=True")
-        if self.step and not re.fullmatch(r"[\w.-]+:[\w.]+", str(self.step)):
+        if isinstance(self.samples, str):
+            if not re.fullmatch(_FUNCTION, self.samples):
+                raise ValueError(
+                    f'samples must be a number or "package.module:function", not {self.samples!r}'
+                )
+        elif self.samples is not None:
+            check_count("samples", self.samples, 1)
+        if self.step and not re.fullmatch(_FUNCTION, str(self.step)):
             raise ValueError(
                 f'step must have the form "package.module:function", not {self.step!r}'
             )

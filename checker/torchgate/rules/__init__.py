@@ -30,6 +30,7 @@ from torchgate.rules.growth import Growth
 from torchgate.rules.host_sync import HostSync
 from torchgate.rules.idle import Idle
 from torchgate.rules.inductor_fallback import InductorFallback
+from torchgate.rules.input_bound import InputBound, Start
 from torchgate.rules.instructions import Instructions
 from torchgate.rules.kernels import Kernels
 from torchgate.rules.leak import Leak
@@ -45,6 +46,7 @@ from torchgate.rules.python_overhead import PythonOverhead
 from torchgate.rules.recompile import Recompile
 from torchgate.rules.recompile_limit import RecompileLimit
 from torchgate.rules.rule import FigureRule, ResultRule, Rule
+from torchgate.rules.samples import Samples
 from torchgate.rules.saved import Saved
 from torchgate.rules.sharding import Sharding
 from torchgate.rules.slow_warning import SlowWarning
@@ -111,6 +113,9 @@ RESULT_RULES: tuple[ResultRule, ...] = (
     NotReached(),
     ValueRead(),
     Expectation(),
+    Samples(),
+    InputBound(),
+    Start(),
     Timing(),
     Instructions(),
 )
@@ -127,7 +132,7 @@ RULE_OF = {figure.name: rule for rule in _DECLARING for figure in rule.figures}
 FIGURE_RULES = (*_DECLARING, Counter(FIGURES))
 RULES: dict[str, Rule] = {rule.id: rule for rule in (*FIGURE_RULES, *RESULT_RULES)}
 # Every name that a baseline may hold, beside torch_xla's own counters.
-STORED = {*FIGURES, *(name for rule in _DECLARING for name in rule.reads)}
+STORED = {*FIGURES, *Samples.reads, *(name for rule in _DECLARING for name in rule.reads)}
 # The id of the finding about a figure that was not measured. The policy can set its severity.
 PROBE = "probe"
 SETTINGS: dict[str, Unit] = {

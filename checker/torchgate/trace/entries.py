@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torchgate.trace.calls import Call
+from torchgate.trace.calls import Call, Tensor
 from torchgate.trace.stacks import Stack
 
 # The tally that holds torch's own peak of allocated bytes, since the tally before it.
 ALLOCATOR_PEAK = "allocator_peak"
+# The tally that holds the nanoseconds of a line's own work on the host in a step, as measured.
+HOST_WORK = "host_work"
 
 
 class CudaCall(NamedTuple):
@@ -97,4 +99,33 @@ class Tally(NamedTuple):
     text: str = ""
 
 
-Entry = Op | Direct | CompiledCall | Allocation | Tally
+class Batch(NamedTuple):
+    """A loader hands over a batch."""
+
+    stack: Stack
+    samples: int
+    # Of its largest tensor.
+    elements: int
+    # How many ranks read different data, if its sampler says.
+    shards: int = 0
+
+
+class ModelCall(NamedTuple):
+    """An outermost module or compiled function is called on data."""
+
+    stack: Stack
+    # Models are numbered as they are first called.
+    model: int
+    # Its first input, and the elements of its largest.
+    input: Tensor
+    elements: int
+    # Whether autograd is on, and whether the model has parameters that need it.
+    grad_enabled: bool
+    is_trainable: bool
+    # Whether this step has called it on the same memory before.
+    is_repeat: bool
+    # What the workload's `samples` function says of its first argument.
+    samples: int | None = None
+
+
+Entry = Op | Direct | CompiledCall | Allocation | Tally | Batch | ModelCall

@@ -19,7 +19,7 @@ _ALLOWED: tuple[Any, ...] = (
     *(collections.Counter, collections.defaultdict, Location, Source, Trace, stacks.detailed),
     *(calls.Call, calls.Tensor, calls.AttentionSizes, lines.LineCosts, lines.Share, lines.Naming),
     *(entries.Op, entries.Origin, entries.CudaCall, entries.Direct, entries.CompiledCall),
-    *(entries.Allocation, entries.Tally),
+    *(entries.Allocation, entries.Tally, entries.Batch, entries.ModelCall),
 )
 
 

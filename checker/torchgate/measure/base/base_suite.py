@@ -83,7 +83,7 @@ class BaseSuite:
         with suppress(InputError):  # This change may be the one that repairs the file.
             if old := self.store.get(key):
                 stored = StoredFigures(
-                    old.steps, old.counters, old.fallback_ops, old.cost, old.phases
+                    old.steps, old.counters, old.fallback_ops, old.cost, old.phases, old.input
                 )
                 return replace(base, accepted=old.accepted, stored=stored)
         return replace(base, stored=StoredFigures())
@@ -114,6 +114,7 @@ class BaseSuite:
                     virtual=workload.virtual,
                     chip=workload.chip,
                     phase_budget=workload.phase_budget,
+                    samples=other.samples or workload.samples,
                     shapes_only=other.shapes_only and not workload.chip,
                 )
                 timeout = self.options.timeout or other.timeout

@@ -30,6 +30,7 @@ from torchgate.model.policy import Policy
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Result, Snapshot
 from torchgate.model.summary import summarise
 from torchgate.model.workload import Workload
+from torchgate.rules import input_times
 from torchgate.trace import files as trace_files
 from torchgate.trace.trace import Trace
 from torchgate.virtual.building import prune
@@ -92,7 +93,7 @@ class TraceCache:
         seen = (
             (chip, _source_digest("estimate"))
             if chip and chip.tpu
-            else chip and describing(chip, 1)
+            else chip and (describing(chip, 1), chip.host_cores)
         )
         own = replace(workload, line=1, timeout=1, chip=None), seen, head.target, head.environment
         key = repr((self.inputs, commit, *own)).encode(errors="backslashreplace")
@@ -106,6 +107,8 @@ def shows_no_change(result: Result, baseline: Baseline | None, policy: Policy) -
     moves = compare(align(summarise(case.base), summarise(result), case).sides)
     stored = decide(case, baseline).decisions if baseline else {}
     is_excused = any(e.status in (Status.FAILED, Status.INHERITED) for e in stored.values())
+    inputs = input_times.paired(result, case.settings)
+    is_excused |= inputs is not None and inputs.state != "same"
     return not is_excused and all(each.status in _PASSING for each in moves.values())
 
 

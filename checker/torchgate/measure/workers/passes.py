@@ -5,11 +5,12 @@ from __future__ import annotations
 import linecache
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from torchgate.analysis import results
+from torchgate.analysis import host_work, results
 from torchgate.analysis.results import TRACE
 from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
@@ -77,6 +78,26 @@ def measure(
         result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
     listener.recorded = result, trace
     return results.analysed(result, trace, workload)
+
+
+def with_another_input(
+    launcher: Launcher, workload: Workload, result: Result, options: Options, scratch: str
+) -> Result:
+    """Measures the host's work in one more process. If that fails, the result stays as it is."""
+    assert result.input
+    steady = replace(workload, warmup=result.warmup.steps + bool(workload.script))
+    steady = replace(steady, steps=result.steady.steps, unlimited_memory=True)
+    starts = _Starts(launcher, result.target, options, scratch, Listener())
+    with suppress(_Ended):
+        if found := starts.start(steady, Pass.COUNT, Hints(counted=True), "no")[0].result.input:
+            first = result.input.rounds[0]
+            own = replace(
+                found.rounds[0], slack=first.slack, machine=first.machine, start=first.start
+            )
+            return host_work.with_input(
+                result, replace(result.input, rounds=(*result.input.rounds, own))
+            )
+    return result
 
 
 @dataclass
@@ -152,7 +173,7 @@ class _Starts:
             self.listener.doing("tracing")
             try:
                 own = search if purpose is Pass.TRACE else "no"
-                later, whole = self._start(workload, purpose, first.hints, own)
+                later, whole = self.start(workload, purpose, first.hints, own)
             except _Ended as ended:
                 if self.listener.echo:
                     self.listener.echo(ended.failure.detail)
@@ -172,7 +193,7 @@ class _Starts:
     ) -> tuple[Recording, Trace]:
         listener, checkout = self.listener, self.launcher.checkout
         listener.doing("tracing" if purpose is Pass.TRACE else "counting")
-        first, trace = self._start(workload, purpose, Hints(), search)
+        first, trace = self.start(workload, purpose, Hints(), search)
         listener.modules, listener.installed = first.modules, first.installed
         if listener.reads:
             listener.reads.add(str(checkout.root / e) for e in first.modules if not checkout.other)
@@ -189,7 +210,7 @@ class _Starts:
         self.listener.doing("looking for periodic work")
         own = replace(workload, writes=(), steps=min(workload.steps, SEARCH_STEPS))
         try:
-            found, trace = self._start(own, Pass.TRACE, first.hints, "always")
+            found, trace = self.start(own, Pass.TRACE, first.hints, "always")
         except _Ended as ended:
             failure = ended.failure
             reason = f"as it ran on, the workload {failure.message}. {failure.advice}".rstrip(". ")
@@ -204,7 +225,7 @@ class _Starts:
         fit = max(filter(None, (whole.fit, result.fit)), key=lambda e: e.needed, default=None)
         return replace(result, phases=whole.phases or Phases(), fit=fit), found.busy_steps
 
-    def _start(
+    def start(
         self,
         workload: Workload,
         purpose: Pass,

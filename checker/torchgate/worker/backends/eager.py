@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from torchgate.model.messages import Hints, Pass
 from torchgate.worker.backends.backend import Backend
+from torchgate.worker.probes.common.batches import Batches
 from torchgate.worker.probes.common.compile_calls import CompileCalls
 from torchgate.worker.probes.common.conversions import Conversions
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
@@ -53,7 +54,7 @@ class Eager(Backend):
             return [self.recorder, *self.counting_probes()]
         if purpose is Pass.TRACE:
             return [
-                *(self.recorder, *self.op_probes(), *syncs, CompileCalls),
+                *(self.recorder, *self.op_probes(), *syncs, CompileCalls, Batches),
                 *(SavedForBackward, OptimizerTensors, Growth, WorkGrowth),
                 *(SlowWarnings, DebugSwitches, Conversions),
                 *(() if hints.counted else self.counting_probes()),

@@ -13,6 +13,8 @@ from torchgate.worker.probes.cuda.python_calls import NativePythonCalls
 from torchgate.worker.probes.cuda.recorder import GpuRecorder
 from torchgate.worker.probes.eager.host_reads import ListReads
 from torchgate.worker.probes.eager.inductor import VirtualInductor
+from torchgate.worker.probes.input.host_work import HostWork
+from torchgate.worker.probes.input.native_calls import BesideGpu
 from torchgate.worker.simulate.gpu import session
 
 
@@ -34,6 +36,9 @@ class VirtualGpu(Eager):
 
     def sync_probes(self, purpose: Pass) -> Probes:
         return [ListReads]
+
+    def counting_probes(self) -> Probes:
+        return [*super().counting_probes(), BesideGpu, HostWork]
 
     def op_probes(self) -> Probes:
         return [VirtualInductor]

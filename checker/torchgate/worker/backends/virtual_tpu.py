@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
+from torchgate.worker.probes.input.host_work import HostWork
+from torchgate.worker.probes.input.native_calls import BesideTpu
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
@@ -35,5 +37,5 @@ class VirtualTpu(Xla):
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
         if purpose is Pass.COUNT:
-            return [*shared, Executions, ProgramCosts, Aliases, StepTime]
+            return [*shared, Executions, ProgramCosts, Aliases, StepTime, BesideTpu, HostWork]
         return [*shared, Executions, ProgramLines, PhaseTime] if purpose is Pass.TRACE else shared

@@ -18,6 +18,7 @@ from torchgate.virtual.xla import settings
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
+from torchgate.worker.probes.common.batches import Batches
 from torchgate.worker.probes.common.compile_calls import CompileCalls
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
 from torchgate.worker.probes.common.dispatch import LazyDispatch
@@ -139,7 +140,7 @@ class Xla(Backend):
                 *(() if hints.compiled else (GraphCosts, CompiledCosts)),
                 *[CounterLines] * bool(hints.moved),
                 *(LazyDispatch, LazyOrigins, Recompiles, OpRecorder, CompileCalls),
-                *(SlowWarnings, DebugSwitches),
+                *(SlowWarnings, DebugSwitches, Batches),
             ]
         if purpose is Pass.RECORD:
             return [LeanCounters, DynamoSignals, RecordedLines]

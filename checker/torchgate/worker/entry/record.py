@@ -22,12 +22,11 @@ from torchgate.model.workload import check_count, check_name
 from torchgate.worker import backends
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.lines import frames
-from torchgate.worker.passes import timing
 from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.downsampling import EvenSample
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.probes.xla.counter_lines import CounterLines
-from torchgate.worker.process import environment
+from torchgate.worker.process import environment, speed
 
 MAX_READINGS = 64
 MAX_SAMPLES = 32
@@ -105,7 +104,7 @@ class Recorder:
         if steady and not observer.slows_steps:
             wanted = self.times.wants_next
             waited = self.waits.since_last_call() if wanted else 0
-            self.times.offer((elapsed, timing.reference() if wanted else 0, waited))
+            self.times.offer((elapsed, speed.reference() if wanted else 0, waited))
         if not self.steps:
             # After the framework's own handlers were registered, so that this one runs first.
             atexit.register(self._at_exit)

@@ -49,6 +49,7 @@ def workload(
     shapes_only: bool = ...,
     virtual: str | None = ...,
     phase_budget: float = ...,
+    samples: int | str | None = ...,
     writes: _Path | Iterable[_Path] = ...,
     network: str | Iterable[str] = ...,
 ) -> Callable[[Setup], Setup]: ...
@@ -69,6 +70,7 @@ def workload(
     shapes_only: bool = False,
     virtual: str | None = None,
     phase_budget: float = DEFAULT_PHASE_BUDGET,
+    samples: int | str | None = None,
     writes: _Path | Iterable[_Path] = (),
     network: str | Iterable[str] = (),
 ) -> Any:
@@ -106,6 +108,7 @@ def workload(
                 shapes_only=bool(shapes_only),
                 virtual=virtual,
                 phase_budget=phase_budget,
+                samples=samples,
                 writes=paths,
                 network=peers,
             )

@@ -30,6 +30,8 @@ class Listener:
 _listeners: list[Listener] = []
 # Gives a debugger or a coverage tool its place back.
 _restore = ExitStack()
+# While the main thread is timed: what to call before the listeners hear of an event, and after.
+timer: tuple[Callable[[FrameType, str], None], Callable[[], None]] | None = None
 
 
 @contextmanager
@@ -91,10 +93,14 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
 
 def _on_event(frame: FrameType, event: str, argument: Any) -> Any:
     wants_more, thread = False, threading.get_ident()
+    if timing := timer:
+        timing[0](frame, event)
     for each in _of_file(frame.f_code.co_filename):
         if each.thread in (0, thread) and not each.hear(frame, event, argument):
             wants_more = True
     frame.f_trace_lines = wants_more
+    if timing:
+        timing[1]()
     return _on_event
 
 

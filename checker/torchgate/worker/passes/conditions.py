@@ -31,7 +31,7 @@ def of(
         compile_caches.always_autotune(cleanup)
         if not (timed or counts_instructions):
             turns.take_turns(cleanup)
-        if workload.script and not timed:
+        if workload.is_sandboxed and not timed:
             steady_clock.make_steady(cleanup, shows_date=bool(workload.network))
         if workload.device == "cuda":
             fast_kernels.watch(cleanup)

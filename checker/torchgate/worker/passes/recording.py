@@ -49,7 +49,8 @@ def record(
     workload = request.workload
     if request.hints.repeats > 1:
         workload = replace(workload, steps=1)
-    hints = replace(request.hints, shapes_only=workload.shapes_only)
+    samples = workload.samples if isinstance(workload.samples, str) else ""
+    hints = replace(request.hints, shapes_only=workload.shapes_only, samples=samples)
     with conditions.of(workload), ExitStack() as cleanup:
         following.pause_while_compiling(cleanup)
         observer = Observer(

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import frames, sleeps
 from torchgate.worker.passes import turns
 from torchgate.worker.torch_api import loaders, patches
 
@@ -83,6 +83,7 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
             return real(seconds)
         (own := clock()).seconds += seconds
         turns.sleep(seconds)
+        sleeps.asked_for(seconds)
         own.mark()
 
     loaders.follow(cleanup, lambda: clock().mark())  # Slow workers must not move the clock.

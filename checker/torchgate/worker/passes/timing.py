@@ -19,20 +19,13 @@ from torchgate.worker.passes.core_waits import CoreWaits
 from torchgate.worker.passes.stepping import Plan, Runner, Steps
 from torchgate.worker.process import checkout
 from torchgate.worker.process.channel import Channel
+from torchgate.worker.process.speed import reference
 from torchgate.worker.torch_api import compile_caches, names
 
 T = TypeVar("T")
 BLOCK_SECONDS = 0.001
 MIN_SAMPLES = 5
 MAX_SAMPLES = 400
-
-
-def reference() -> float:
-    """Time a fixed piece of pure Python, which tells how fast the machine is right now."""
-    start = time.perf_counter()
-    for number in range(300):
-        sorted({str(number): (number,), "": [0.5 * number]}, key=len)
-    return time.perf_counter() - start
 
 
 class Timer:

@@ -83,6 +83,8 @@ WRAPPED_MODULE = frozenset(
 CHILD_MODULES = "_modules"
 dataset_of = attrgetter("_dataset")
 workers_of = attrgetter("_num_workers")
+# Each worker's seed is this plus its number.
+seed_of = attrgetter("_base_seed")
 
 # torch.compile.
 DYNAMO = Name("torch._dynamo")
@@ -150,3 +152,13 @@ def batches_taken(iterator: Any) -> int:
 def address_of_storage(storage: Any) -> int:
     """Of its C++ object."""
     return int(storage._cdata)
+
+
+def shards_of(iterator: Any) -> int:
+    """Among how many ranks the sampler of a DataLoader's iterator divides the data, or 0."""
+    sampler = iterator._index_sampler
+    return int(getattr(getattr(sampler, "sampler", sampler), "num_replicas", 0))
+
+
+def base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base

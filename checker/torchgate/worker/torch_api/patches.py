@@ -75,6 +75,13 @@ PYTHON_SEED, TORCH_SEED, URANDOM = map(Patch, ("random:Random.seed", "torch:seed
 RELEASE_CONDITION = Patch("threading:Condition.__exit__")
 # Batches arrive from a DataLoader's workers at no fixed time.
 AWAIT_BATCH = Patch("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter._next_data")
+FETCHES = _each(
+    "torch.utils.data._utils.fetch:", "_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch"
+)
+LOADER_WORKER = Patch("torch.utils.data._utils.worker:_worker_loop")
+# A DataLoader's constructor ends with this. Lightning reads the constructor's own signature.
+LOADER_MADE = Patch("torch.utils.data:DataLoader.check_worker_number_rationality")
+QUEUE_PUT, QUEUE_GET = Patch("queue:Queue._put"), Patch("queue:Queue._get")
 NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.

@@ -6,6 +6,7 @@ import re
 import statistics
 import sys
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -45,6 +46,20 @@ def flags_of(file: str, function: str) -> int:
     return sum(flag for flag, is_set in zip(Code, flags, strict=True) if is_set)
 
 
+def on_behalf_of(frame: FrameType | None) -> tuple[bool, FrameType | None]:
+    """Whether what a frame does counts, and the user's innermost frame at it or above."""
+    is_passed_on = False
+    while frame:
+        found = flags_of(frame.f_code.co_filename, frame.f_code.co_name)
+        if found & _USERS:
+            break
+        is_passed_on = bool(found & _OWN) and (is_passed_on or bool(found & _PASSING))
+        if found & _VARIES or (found & _OWN and not is_passed_on):
+            return False, None
+        frame = frame.f_back
+    return True, frame
+
+
 class PythonCalls(Probe):
     name = "python"
     figures = {"python_calls": 3, "call_growth": 1}
@@ -59,7 +74,7 @@ class PythonCalls(Probe):
         self.counting = False
         self.place: tuple[object, ...] = ()
         self.stack: Stack = ()
-        self.hook = never_compiled(self._on_event)
+        self.hook: Callable[[FrameType, str, Any], None] = never_compiled(self._on_event)
         self.cleanup.callback(self.unhook)
 
     def begin(self, step: Step) -> None:
@@ -118,15 +133,9 @@ class PythonCalls(Probe):
         own = flags_of(frame.f_code.co_filename, frame.f_code.co_name)
         if (event == "call" and own & _OWN) or loaders.is_waiting():
             return
-        caller, is_passed_on = frame if event == "c_call" else frame.f_back, False
-        while caller:
-            found = flags_of(caller.f_code.co_filename, caller.f_code.co_name)
-            if found & _USERS:
-                break
-            is_passed_on = bool(found & _OWN) and (is_passed_on or bool(found & _PASSING))
-            if found & _VARIES or (found & _OWN and not is_passed_on):
-                return
-            caller = caller.f_back
+        counts, caller = on_behalf_of(frame if event == "c_call" else frame.f_back)
+        if not counts:
+            return
         # Holding the frame itself would keep its tensors alive.
         place = (id(caller), caller.f_code, caller.f_lineno) if caller else ()
         if place != self.place:

@@ -1,0 +1,129 @@
+"""How many fresh samples a model was given, by following its inputs back through the trace."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from torchgate.trace.calls import Tensor
+from torchgate.trace.entries import ModelCall, Op, Origin
+from torchgate.trace.trace import Segment
+
+# How far from a call its input is looked for, and how many ops it is followed back through.
+MAX_DISTANCE, MAX_DEPTH = 200, 16
+_SLICING = tuple(f"aten::{each}" for each in ("slice", "narrow", "split", "split_with_sizes"))
+
+
+def the_model(calls: Sequence[ModelCall]) -> list[ModelCall]:
+    """The calls of the first model that trains, or else of the first."""
+    if not calls:
+        return []
+    first = min(calls, key=lambda e: (not e.grad_enabled, not e.is_trainable, e.model))
+    return [e for e in calls if (e.model, e.grad_enabled) == (first.model, first.grad_enabled)]
+
+
+class Sources:
+    """A source is an op that brings rows into the step, or a tensor from before the step.
+
+    However often its rows are used, padded or duplicated, a source gives no more than it has.
+    """
+
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+
+    @cached_property
+    def made(self) -> dict[Origin, list[tuple[Op, int]]]:
+        found = defaultdict(list)
+        for entry, times in self.segment.counted:
+            if isinstance(entry, Op) and entry.call.fresh and not entry.call.is_view:
+                found[Origin(entry.call.name, entry.stack)].append((entry, times))
+        return found
+
+    def samples(self, calls: Sequence[ModelCall]) -> float:
+        """Over all of the segment's steps."""
+        used: Counter[object] = Counter()
+        has: Counter[object] = Counter()
+        for call, origins, step in self._with_origins(set(calls)):
+            rows = _rows(call.input)
+            if not origins:  # Compiled code hides where its inputs come from.
+                used[call.model] += rows
+                has[call.model] += rows * (not call.is_repeat)
+                continue
+            rows, source, fresh = self._followed(origins[0], call.input, MAX_DEPTH)
+            key = source if fresh else (source, step)
+            used[key] += rows
+            if fresh:
+                has[key] = fresh
+            else:
+                own = has[key] + rows * (source == origins[0] and not call.is_repeat)
+                has[key] = max(own if key in has else rows, self._sliced(source, step))
+        return sum(min(rows, has[key]) for key, rows in used.items())
+
+    def _with_origins(
+        self, calls: set[ModelCall]
+    ) -> Iterator[tuple[ModelCall, list[Origin | None], int]]:
+        """Each call, with the origin that the first op to read its input gives that."""
+        trace = self.segment.trace
+        for step, (positions, counted) in enumerate(
+            zip(self.segment.steps, self.segment.by_step, strict=True)
+        ):
+            numbers = {n for n in counted if isinstance(trace.entries[n], ModelCall)}
+            for position in (each for each in positions if trace.order[each] in numbers):
+                if (call := trace.entries[trace.order[position]]) not in calls:
+                    continue
+                assert isinstance(call, ModelCall)
+                later = (trace.entries[n] for n in trace.order[position : position + MAX_DISTANCE])
+                origins = (
+                    origin
+                    for op in later
+                    if isinstance(op, Op) and not op.in_generated_code
+                    for tensor, origin in zip(op.call.inputs, op.origins, strict=False)
+                    if (tensor.shape, tensor.dtype) == (call.input.shape, call.input.dtype)
+                )
+                yield call, [*[*origins][:1]], step
+
+    def _followed(
+        self, origin: Origin | None, tensor: Tensor, depth: int
+    ) -> tuple[int, Origin | None, int]:
+        """A tensor's distinct rows, their source, and all rows that the steps took from that."""
+        makers = self.made.get(origin, []) if origin else []
+        makers = [e for e in makers if e[0].call.fresh[0].dtype == tensor.dtype] or makers
+        if not makers:
+            return _rows(tensor), origin, 0
+        op = next((e for e, _ in makers if e.call.fresh[0].shape == tensor.shape), makers[0][0])
+        result, inputs = op.call.fresh[0], list(zip(op.origins, op.call.inputs, strict=False))
+        own = sum(times * _rows(each.call.fresh[0]) for each, times in makers)
+        parts = {e[0]: e[1] for e in inputs if e[1].shape and _rows(e[1]) <= _rows(result)}
+        if op.call.short_name == "stack" or not (parts and depth):
+            return _rows(tensor), origin, own
+        most = max(map(_rows, parts.values()))
+        found = [
+            self._followed(*each, depth - 1) for each in parts.items() if _rows(each[1]) == most
+        ]
+        rows, source, fresh = min(found, key=lambda each: bool(each[2]))
+        if op.call.short_name == "cat" and most < _rows(result):
+            if len({each[1] for each in found}) > 1 or fresh >= own:
+                return _rows(tensor), origin, own
+        elif not fresh and inputs[0][1].device != result.device:
+            source, fresh = origin, own
+        return min(rows, _rows(tensor)), source, fresh
+
+    def _sliced(self, source: Origin | None, step: int) -> int:
+        """The rows in the distinct slices that a step took of a tensor from before it."""
+        entries = map(self.segment.trace.entries.__getitem__, self.segment.by_step[step])
+        calls = {
+            each.call
+            for each in entries
+            if isinstance(each, Op) and each.call.name in _SLICING and each.origins[:1] == (source,)
+        }
+        return sum(
+            _rows(part)
+            for call in calls
+            for part in call.outputs
+            if _rows(part) < _rows(call.inputs[0])
+        )
+
+
+def _rows(tensor: Tensor) -> int:
+    return tensor.shape[0] if tensor.shape else 1

@@ -1,0 +1,134 @@
+"""Scales an earlier measurement to the samples and the shapes of a later one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torchgate.model.baseline import Baseline
+from torchgate.model.fields import Number
+from torchgate.model.sizes import BATCHES, ERROR, LARGEST, MEAN, RESIDUAL, SAMPLES, SIZE
+from torchgate.model.summary import family
+from torchgate.model.units import rounded
+from torchgate.rules import FIGURES
+
+_Cost = Mapping[str, Number]
+# A difference within so many standard errors is put down to the order of the data.
+CHANCE = 3.5
+# The share of a correction for shapes that may be wrong, since cost is not linear in them.
+CURVATURE = 0.2
+# These are judged for each sample. Each follows the shapes as the figure beside it does.
+_PER_SAMPLE = {
+    **dict.fromkeys(("step_time", "device_time", "host_time"), "step_time"),
+    **dict.fromkeys(("kernel_time", "exposed_time"), "step_time"),
+    **dict.fromkeys(("flops", "traced_flops", "repeated_flops"), "flops"),
+    **dict.fromkeys(("bytes_moved", "compiled_bytes"), "bytes_moved"),
+}
+# These may follow one batch's size.
+_MEMORY = frozenset(
+    {"device_memory", "peak_memory", "reserved_memory", "compiled_memory", "joined_memory"}
+    | {"saved_bytes", "output_bytes", "replicated_bytes"}
+)
+# These are wrong at any size of a step.
+_UNSCALED = frozenset({"compiles", "dynamo_recompiles", "memory_growth", "aliased_bytes"})
+
+
+def scaled(old: Baseline, new: Baseline) -> Baseline:
+    """Work is scaled in proportion. Any other figure may lie anywhere from its value to that."""
+    if not (old.cost.get(SAMPLES) and new.cost.get(SAMPLES)):
+        return old
+    scale = _Scale(old.cost, new.cost)
+    if scale.samples == scale.batches == scale.shapes == scale.largest == 1 and not scale.residual:
+        return old
+    steps = (new.steps or 1) / (old.steps or 1)
+    factors: dict[str, float] = {}
+    for before, after, span in (
+        (old.counters, new.counters, steps),
+        (old.fallback_ops, new.fallback_ops, steps),
+        (old.cost, new.cost, 1),
+    ):
+        for name in (each for each in before if before[each] and family(each) == each):
+            least, most = scale.bounds(name)
+            factors[name] = min(max(after.get(name, 0) / (before[name] * span), least), most)
+    time = factors.get("step_time", scale.samples)
+    factors |= {name: time for name, like in _PER_SAMPLE.items() if like == "step_time"}
+    factors["ops"] = factors.get("dispatched_ops", factors.get("traced_ops", 1))
+
+    def times(figures: _Cost) -> dict[str, Number]:
+        own = {name: factors.get(family(name), 1) for name in figures}
+        return {k: n if own[k] == 1 else rounded(k, n * own[k]) for k, n in figures.items()}
+
+    return replace(
+        old,
+        counters=times(old.counters),
+        fallback_ops=times(old.fallback_ops),
+        cost=times(old.cost),
+        sites=tuple(replace(each, figures=times(each.figures)) for each in old.sites),
+        phases=old.phases
+        and replace(
+            old.phases,
+            found=tuple(
+                replace(each, period=round(each.period / scale.samples, 2) or each.period)
+                if _keeps_pace(each.period, scale.samples, new)
+                else each
+                for each in old.phases.found
+            ),
+        ),
+    )
+
+
+def _keeps_pace(period: Number, samples: float, new: Baseline) -> bool:
+    """Whether a phase still comes after as many samples, as an epoch's end does."""
+    later = new.phases.found if new.phases else ()
+    return all(each.period != period for each in later) and any(
+        abs(each.period - period / samples) <= 1 for each in later
+    )
+
+
+class _Scale:
+    """Later over earlier."""
+
+    def __init__(self, old: _Cost, new: _Cost) -> None:
+        self.old, self.new = old, new
+        self.samples = _beyond_chance(SAMPLES, old, new, 1)
+        self.batches = _ratio(BATCHES, old, new)
+        # What the steady steps' inputs differ by, apart from what lasts through the run.
+        self.shapes, self.largest = 1.0, 1.0
+        self.residual = CHANCE * math.hypot(*(e.get(f"{SIZE}.{RESIDUAL}", 0) for e in (old, new)))
+        if any(f"{SIZE}.{MEAN}" in each for each in (old, new)):
+            lasting = _beyond_chance(SIZE, old, new, self.samples)
+            self.shapes = _ratio(SIZE, old, new) / lasting
+            self.largest = _ratio(f"{SIZE}.{LARGEST}", old, new)
+        if _ratio(SIZE, old, new) == self.largest == 1:
+            self.residual = 0
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        figure = FIGURES.get(name)
+        if name in _UNSCALED or name in (SAMPLES, SIZE) or (figure and figure.scope == "run"):
+            return 1, 1
+        if like := _PER_SAMPLE.get(name):
+            keys = f"{SIZE}.{like}", f"{SIZE}.flops"
+            share = next((e[key] for key in keys for e in (self.old, self.new) if key in e), 1)
+            shift = share * (self.shapes - 1)
+            doubt = CURVATURE * abs(shift) + self.residual
+            return self.samples * (1 + shift - doubt), self.samples * (1 + shift + doubt)
+        if name in _MEMORY:
+            most = self.samples / self.batches, self.largest, self.largest**2
+            return min(1, *most), max(1, *most)
+        is_count = "::" in name or not figure or (figure.unit == "count" and "elements" not in name)
+        ratio = self.batches if is_count else self.samples * self.shapes
+        return min(1, ratio), max(1, ratio)
+
+
+def _ratio(name: str, old: _Cost, new: _Cost) -> float:
+    return new[name] / old[name] if old.get(name) and new.get(name) else 1.0
+
+
+def _beyond_chance(name: str, old: _Cost, new: _Cost, expected: float) -> float:
+    """The ratio of a figure's means over all batches, or `expected` if chance may explain it."""
+    before, after = (each.get(f"{name}.{MEAN}", each.get(name, 0)) for each in (old, new))
+    errors = old.get(f"{name}.{ERROR}", 0) * expected, new.get(f"{name}.{ERROR}", 0)
+    if not before or abs(after - before * expected) <= CHANCE * math.hypot(*errors):
+        return expected
+    return after / before

@@ -1,0 +1,135 @@
+"""Times the main thread's native calls that do not use the device, such as NumPy's or PIL's.
+
+Python reports no call of an operator or a ufunc, so a call is a long gap between two events.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torchgate.trace.stacks import Stack
+from torchgate.worker.lines import following, frames, sleeps
+from torchgate.worker.probes.common.python_calls import PythonCalls, on_behalf_of
+from torchgate.worker.probes.probe import Probe, Step
+from torchgate.worker.process.speed import cpu_reference
+from torchgate.worker.simulate.gpu.native import gpu
+from torchgate.worker.torch_api import loaders, names
+from torchgate.worker.torch_api.patching import never_compiled
+
+# Shorter calls have their price in the estimate.
+SHORTEST = 50e-6
+# Following a line takes far longer than running it, so lines are counted, so many at a time.
+LINE, LINES = 25e-9, 2000
+_now = time.perf_counter
+
+
+class NativeCalls(Probe):
+    """It runs in the steps whose Python calls are counted."""
+
+    name = "input"
+    needs = (PythonCalls,)
+
+    def device_work(self) -> Callable[[], object]:
+        """A quick function whose value changes whenever the device is given work."""
+        raise NotImplementedError
+
+    def is_devices(self, function: Any) -> bool:
+        """Whether a builtin may work for the device without that showing."""
+        return False
+
+    def start(self) -> None:
+        # For each timed step: CPU seconds by line. For the set-up and the steady steps: sleeps.
+        self.steps: list[Counter[Stack]] = []
+        self.slept: Counter[Stack] = Counter()
+        self.slept_before, self.references = 0.0, list[float]()
+        self.thread, self.lines = threading.get_ident(), 0
+        self.work = self.device_work()
+        self.last = self.wall = self.cpu = 0.0
+        self.done: object = None
+        counter = self.observer.probe(PythonCalls)
+        count, pause, resume = counter.hook, self._pause, self._resume
+
+        def hook(frame: FrameType, event: str, argument: Any) -> None:
+            if _now() - self.last > SHORTEST and following.timer:
+                pause(frame, event, argument)
+            count(frame, event, argument)
+            resume()
+
+        counter.hook = never_compiled(hook)
+        sleeps.listeners.append(self._slept)
+        self.cleanup.callback(sleeps.listeners.remove, self._slept)
+        self.cleanup.callback(self.returned)
+
+    def begin(self, step: Step) -> None:
+        if step.steady and self.observer.probe(PythonCalls).counting:
+            self.steps.append(Counter())
+            self.wall, self.cpu = _now(), time.thread_time()
+            self._resume()
+            following.timer = self._on_traced, self._after_traced
+
+    def returned(self) -> None:
+        following.timer = None
+
+    def end(self, step: Step) -> None:
+        if step.steady:
+            self.references.append(cpu_reference())
+
+    def _resume(self) -> None:
+        self.done, self.last = self.work(), _now()
+
+    def _after_traced(self) -> None:
+        if threading.get_ident() == self.thread:
+            self._resume()
+
+    def _on_traced(self, frame: FrameType, event: str) -> None:
+        if threading.get_ident() != self.thread:
+            return
+        if _now() - self.last > SHORTEST:
+            self._pause(frame, event, None)
+        self.lines += 1
+        if not self.lines % LINES:
+            self._add(frame, LINE * LINES)
+
+    def _pause(self, frame: FrameType, event: str, function: Any) -> None:
+        """Whenever the thread lost its core since the last long gap, it was in this one."""
+        wall, cpu = _now(), time.thread_time()
+        seconds = cpu - self.cpu - (self.last - self.wall)
+        self.wall, self.cpu = wall, cpu
+        is_devices = self.work() != self.done or (event == "c_return" and self.is_devices(function))
+        if seconds > SHORTEST and not (is_devices or loaders.is_waiting()):
+            self._add(frame.f_back if event == "call" else frame, seconds)
+
+    def _add(self, frame: FrameType | None, seconds: float) -> None:
+        if on_behalf_of(frame)[0]:
+            self.steps[-1][frames.user_stack(frame)] += seconds  # type: ignore[assignment]
+
+    def _slept(self, seconds: float) -> None:
+        if threading.get_ident() != self.thread or loaders.is_waiting():
+            return
+        if self.observer.step.steady:
+            self.slept[frames.user_stack(sys._getframe())] += seconds  # type: ignore[assignment]
+        elif not self.references:
+            self.slept_before += seconds
+
+
+class BesideGpu(NativeCalls):
+    def device_work(self) -> Callable[[], object]:
+        calls = gpu().calls
+        return lambda: calls.value
+
+
+class BesideTpu(NativeCalls):
+    def device_work(self) -> Callable[[], object]:
+        value = names.XLA_COUNTER_VALUE.value
+        return lambda: value("CreateXlaTensor")
+
+    def is_devices(self, function: Any) -> bool:
+        module = getattr(function, "__module__", None) or ""
+        is_method = getattr(getattr(function, "__self__", None), "is_xla", False) is True
+        return is_method or module.startswith("_XLAC") or "foreach" in function.__name__
