@@ -13,6 +13,7 @@ from torchgate.model.snapshot import (
     Collective,
     Fit,
     Input,
+    Location,
     Note,
     Overhead,
     Result,
@@ -47,6 +48,7 @@ class Measured:
     collectives: tuple[Collective, ...] = ()
     timeline: Timeline | None = None
     input: Input | None = None
+    fed_at: tuple[Location, ...] = ()
 
     def added_to(self, result: Result, revisions: Mapping[str, int]) -> Result:
         cost = {name: rounded(name, value) for name, value in self.cost.items()}

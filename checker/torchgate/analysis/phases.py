@@ -1,9 +1,9 @@
-"""The cost of a phase, from the parts of the trace in which it ran."""
+"""The cost of a phase or a stage, from the parts of the trace in which it ran."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torchgate.analysis import gpu_time
@@ -11,16 +11,20 @@ from torchgate.analysis.cuda_calls import stalls_of
 from torchgate.analysis.flops import FLOPS
 from torchgate.analysis.memory import device_memory
 from torchgate.analysis.op_counts import OPS
+from torchgate.analysis.samples import Consumed
 from torchgate.analysis.sites import with_sites
 from torchgate.analysis.traffic import TRAFFIC
 from torchgate.estimate import timeline
+from torchgate.model.fields import Number
 from torchgate.model.phases import FIGURES, as_phase
-from torchgate.model.snapshot import Location, Phase, Result
+from torchgate.model.sizes import SAMPLES
+from torchgate.model.snapshot import Location, Phase, Result, Stage
 from torchgate.model.summary import family
 from torchgate.model.units import rounded
 from torchgate.model.workload import Workload
 from torchgate.trace.entries import Tally
 from torchgate.trace.lines import LineCosts
+from torchgate.trace.stacks import Stack
 from torchgate.trace.trace import Segment, Trace
 
 MAX_LINES = 3
@@ -43,29 +47,62 @@ def measured(
     phase: Phase, runs: Sequence[range], trace: Trace, step: Result, workload: Workload
 ) -> Phase:
     """`phase` has only the figures that a live device gave. Its peak counts if above the step's."""
-    cost, lines = Counter(phase.cost), LineCosts()
+    cost = _cost(phase.cost, runs, trace, workload, lines := LineCosts(), {})
+    if cost.get("device_memory", 0) <= step.cost.get("device_memory", 0):
+        cost.pop("device_memory", None)
+    return replace(phase, cost=cost, lines=_costly_lines(lines, trace))
+
+
+def measured_stage(
+    stage: Stage, run: range, trace: Trace, step: Result, workload: Workload
+) -> Stage:
+    """A call of the model that only this stage makes is work, and not samples."""
+    steady = Segment(trace, [trace.steps[n] for n in trace.steady])
+    cost = _cost(stage.cost, [run], trace, workload, lines := LineCosts(), trace.lines.python_calls)
+    ordinary, segment = Consumed(steady), Segment(trace, [run])
+    own = Consumed(segment, ordinary.lines).samples() or Consumed(segment).samples()
+    if SAMPLES in step.cost:
+        is_known = own and ordinary.samples() and not isinstance(workload.samples, int)
+        ratio = own / ordinary.samples() if is_known else 1
+        cost[SAMPLES] = rounded(SAMPLES, step.cost[SAMPLES] * ratio)
+    counts(Segment(trace, steady.steps[:1]), before := LineCosts())
+    return replace(stage, cost=cost, lines=_costly_lines(lines, trace, before))
+
+
+def _cost(
+    live: Mapping[str, Number],
+    runs: Sequence[range],
+    trace: Trace,
+    workload: Workload,
+    lines: LineCosts,
+    python_calls: Mapping[Stack, int],
+) -> dict[str, Number]:
+    cost = Counter(live)
     for run in runs:
         cost.update(counts(segment := Segment(trace, [run]), lines))
         if workload.chip and not workload.chip.tpu:
-            (events,) = gpu_time.steps_of(segment, workload.chip, {})
+            (events,) = gpu_time.steps_of(segment, workload.chip, python_calls)
             cost["time"] += timeline.step_time(events)  # type: ignore[assignment]
-            if (peak := device_memory(segment)) > step.cost.get("device_memory", 0):
-                cost["device_memory"] = max(cost["device_memory"], peak)
-    kept = {n: rounded("step_time" if n == "time" else n, cost[n]) for n in FIGURES if cost[n]}
-    return replace(phase, cost=kept, lines=_costly_lines(lines, trace))
+            cost["device_memory"] = max(cost["device_memory"], device_memory(segment))
+    return {n: rounded("step_time" if n == "time" else n, cost[n]) for n in FIGURES if cost[n]}
 
 
-def _costly_lines(lines: LineCosts, trace: Trace) -> tuple[Location, ...]:
-    """For each figure, the innermost line that has most of it."""
-    sites = with_sites(Result("", ""), lines, 1, trace.sources.__getitem__).sites
+def _costly_lines(
+    lines: LineCosts, trace: Trace, before: LineCosts | None = None
+) -> tuple[Location, ...]:
+    """For each figure, the innermost line that has most of it, or most beyond what it had."""
+
+    def shares(own: LineCosts) -> dict[str, Counter[Location]]:
+        found: dict[str, Counter[Location]] = defaultdict(Counter)
+        for site in with_sites(Result("", ""), own, 1, trace.sources.__getitem__).sites:
+            for name, amount in (site.own or site.figures).items() if not site.depth else ():
+                found[family(name)][site.at] += amount  # type: ignore[assignment]
+        return found
+
+    now, earlier = shares(lines), shares(before or LineCosts())
     places: dict[tuple[str, int], Location] = {}
     for name in ("flops", "host_syncs", "ops"):
-        shares = [
-            (sum(n for k, n in (site.own or site.figures).items() if family(k) == name), site.at)
-            for site in sites
-            if not site.depth
-        ]
-        share, at = max(shares, key=lambda each: each[0], default=(0, None))
-        if share and at:
-            places.setdefault((at.file, at.line), replace(at, note=f"most {FIGURES[name][0]} at"))
+        for at, _ in (now[name] - earlier[name]).most_common(1):
+            note = f"{'more' if before else 'most'} {FIGURES[name][0]} at"
+            places.setdefault((at.file, at.line), replace(at, note=note))
     return tuple(places.values())[:MAX_LINES]

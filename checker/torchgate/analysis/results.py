@@ -17,6 +17,7 @@ from torchgate.analysis.op_counts import CONSTANTS, OPS, OPTIMIZER_OPS, TRACED_O
 from torchgate.analysis.sites import with_sites
 from torchgate.analysis.tallies import CONVERSIONS, MADE_UP_VALUES, SWITCHES, SYNC_LINES, WARNINGS
 from torchgate.analysis.traffic import TRAFFIC
+from torchgate.model.phases import CERTAIN_MEMORY
 from torchgate.model.snapshot import Result
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
@@ -73,11 +74,18 @@ def analysed(result: Result, trace: Trace, workload: Workload) -> Result:
 
 
 def with_phases(result: Result, trace: Trace, workload: Workload) -> Result:
-    if not (result.phases and trace.phases):
+    if not ((live := result.phases) and trace.phases):
         return result
-    found = zip(result.phases.found, trace.phases, strict=True)
-    measured = (phases.measured(*each, trace, result, workload) for each in found)
-    return replace(result, phases=replace(result.phases, found=tuple(measured)))
+    found = zip(live.found, trace.phases, strict=False)
+    later = zip(live.stages, trace.phases[len(live.found) :], strict=True)
+    whole = replace(
+        live,
+        found=tuple(phases.measured(*each, trace, result, workload) for each in found),
+        stages=tuple(phases.measured_stage(e, run, trace, result, workload) for e, (run,) in later),
+    )
+    needed = max(e.cost.get(CERTAIN_MEMORY, 0) for own in (live.found, live.stages) for e in own)
+    fit = result.fit and replace(result.fit, needed=max(result.fit.needed, needed))
+    return replace(result, phases=whole, fit=fit)
 
 
 def so_far(result: Result, trace: Trace, workload: Workload) -> Result:

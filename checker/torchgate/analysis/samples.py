@@ -95,7 +95,8 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
         own = set(sized)
         sizes = [sum(e.elements for e in step if e in own) for step in markers(segment)]
         cost |= _fitted(sizes, segment, workload)
-    return Measured(cost=cost)
+    first = (found.batches or found.calls)[0]
+    return Measured(cost=cost, fed_at=segment.trace.locations(first.stack, 2)[:2])
 
 
 def _varying(

@@ -22,6 +22,7 @@ from torchgate.model.baseline import (
     StoredPhase,
     StoredPhases,
     StoredSite,
+    StoredStage,
     StoredTiming,
 )
 from torchgate.model.fields import Number
@@ -90,7 +91,8 @@ def _by_name(entries: Iterable[str]) -> dict[str, str]:
 
 def _phases(entry: dict[str, Any]) -> StoredPhases:
     found = tuple(StoredPhase(**each) for each in entry.get("found", ()))
-    return StoredPhases(found, *(entry.get(key, 0) for key in ("steps", "untried", "unreached")))
+    stages = tuple(StoredStage(**each) for each in entry.get("stages", ()))
+    return replace(StoredPhases(**entry), found=found, stages=stages)
 
 
 def _build(entry: dict[str, Any]) -> Build:
@@ -179,8 +181,11 @@ def _numbers(values: dict[str, Number]) -> dict[str, Number]:
 
 
 def _phases_fields(phases: StoredPhases) -> dict[str, Any]:
-    found = [_Flow(_given(vars(e) | {"cost": _numbers(e.cost)})) for e in phases.found]
-    return _given(vars(phases) | {"found": found})
+    found, stages = (
+        [_Flow(_given(vars(each) | {"cost": _numbers(each.cost)})) for each in own]
+        for own in (phases.found, phases.stages)
+    )
+    return _given(vars(phases) | {"found": found, "stages": stages})
 
 
 def _site_text(site: StoredSite) -> str:

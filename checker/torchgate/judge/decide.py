@@ -15,8 +15,10 @@ from torchgate.model.summary import family, summarise
 from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF
 from torchgate.rules.builds import fresh_acceptances
 from torchgate.rules.figure import BeforeAfter, Change, Weight
+from torchgate.rules.memory import Memory
 from torchgate.rules.phase import Period, Phase
-from torchgate.rules.rule import Case, FigureRule
+from torchgate.rules.rule import COSTS, Case, FigureRule
+from torchgate.rules.stage import Runs, Stage
 from torchgate.rules.weights import STEP_TIME
 
 _MILDEST_FIRST = ("ignore", "note", "fail")
@@ -35,6 +37,10 @@ class Status(Enum):
     # Within its tolerance, or ignored by the policy.
     TOLERATED = auto()
     IMPROVED = auto()
+
+
+# For the cost of an ordinary step that gives way to later stages, in a run that costs the same.
+_IN_PASSING = {Status.FAILED: Status.NEGLIGIBLE, Status.IMPROVED: Status.TOLERATED}
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,7 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
     # For each figure: what the changes that passed add to it, by source, and the first of those.
     brought: dict[str, dict[str, Number]] = defaultdict(dict)
     brought_by: dict[str, str] = {}
-    step = sides.before.get(STEP_TIME, 0)
+    step, is_passing = sides.before.get(STEP_TIME, 0), Runs(sides).is_unchanged
     for rule in FIGURE_RULES:
         for change in rule.changes(sides):
             name = change.figure.name
@@ -135,6 +141,8 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
             # A figure for which the policy has a tolerance or a severity is strict.
             is_negligible = weight.is_negligible and not sides.settings.mentions(name, rule.id)
             status = _status(change, own, is_negligible)
+            if is_passing and rule.kind in COSTS and not isinstance(rule, Memory):
+                status = _IN_PASSING.get(status, status)
             decisions[name] = Decision(
                 rule, change, status, own, weight, brought_by.get(name, ""), step
             )
@@ -190,7 +198,7 @@ def _is_intended(name: str, case: Case, baseline: Baseline) -> bool:
         return True
     if name in RULE_OF and not RULE_OF[name].is_stored(name, baseline):
         return True
-    is_phase = family(name) in (Phase.id, Period.id)
+    is_phase = family(name) in (Phase.id, Period.id, Stage.id)
     stored = case.result.base.stored if case.result.base else None
     if is_phase and None in (baseline.phases, (stored or baseline).phases):
         return True

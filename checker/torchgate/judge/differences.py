@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from torchgate.estimate import waiting
 from torchgate.model.baseline import Baseline, Build
 from torchgate.model.phases import costs
 from torchgate.model.report import Finding
+from torchgate.model.sizes import INPUT_TIME, SAMPLES
 from torchgate.model.snapshot import Location
 from torchgate.model.summary import family
 from torchgate.model.units import amount, duration, plural
@@ -51,6 +53,12 @@ def _judged(baseline: Baseline) -> dict[str, str]:
         for phase in baseline.phases.found:
             said = f"every {amount(phase.period)} steps ({costs(phase.cost)})"
             shown[f"phase {phase.code} in {phase.at}"] = said
+        for stage in baseline.phases.stages:
+            shown[f"stage from step {amount(stage.start)}"] = costs(stage.cost)
+    if baseline.input:
+        seconds = waiting.input_time(baseline.input)
+        shown[INPUT_TIME] = duration(seconds) if seconds else "0"
+    shown |= {SAMPLES: amount(baseline.cost[SAMPLES])} if SAMPLES in baseline.cost else {}
     for rank, counts in baseline.ranks.items():
         shown |= {
             f"{name} on rank {rank}": amount(n) for name, n in counts.items() if name in shown

@@ -9,11 +9,12 @@ from torchgate.model.report import Effect, Finding
 from torchgate.rules import FIGURE_RULES
 from torchgate.rules.instructions import Instructions
 from torchgate.rules.phase import Period, Phase
+from torchgate.rules.stage import Stage
 from torchgate.rules.timing import Timing
 from torchgate.rules.warmup import Warmup
 
 # The warm-up is not timed, and a median leaves phases out, so neither can explain a time.
-_CAUSES = {rule.id for rule in FIGURE_RULES} - {Warmup.id, Phase.id, Period.id}
+_CAUSES = {rule.id for rule in FIGURE_RULES} - {Warmup.id, Phase.id, Period.id, Stage.id}
 
 
 def fold_times(findings: Sequence[Finding]) -> list[Finding]:

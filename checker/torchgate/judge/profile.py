@@ -8,6 +8,7 @@ from itertools import starmap
 from typing import TypeVar
 
 from torchgate.judge import check, gaps, slow_patterns, workload
+from torchgate.judge.estimated import throughput
 from torchgate.judge.locate import share_of
 from torchgate.judge.merge import Run
 from torchgate.model.fields import Number
@@ -23,6 +24,7 @@ from torchgate.model.profile import (
     StepEstimate,
 )
 from torchgate.model.report import Finding
+from torchgate.model.sizes import INPUT_TIME
 from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest, unmodelled_share
 from torchgate.model.units import Unit
@@ -114,6 +116,10 @@ def _breakdown(result: Result) -> Breakdown:
         _estimate(result),
         result.phases.found if result.phases else (),
         as_phase(result.cost),
+        result.phases.stages if result.phases else (),
+        throughput(result),
+        result.cost.get(INPUT_TIME, 0) if result.input else None,
+        round(result.input.rounds[0].start, 1) if result.input else None,
     )
 
 

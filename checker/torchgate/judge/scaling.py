@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from torchgate.model.baseline import Baseline
+from torchgate.model.baseline import Baseline, StoredPhases
 from torchgate.model.fields import Number
 from torchgate.model.sizes import BATCHES, ERROR, LARGEST, MEAN, RESIDUAL, SAMPLES, SIZE
 from torchgate.model.summary import family
@@ -25,7 +25,7 @@ _PER_SAMPLE = {
     **dict.fromkeys(("flops", "traced_flops", "repeated_flops"), "flops"),
     **dict.fromkeys(("bytes_moved", "compiled_bytes"), "bytes_moved"),
 }
-# These may follow one batch's size.
+# These may also follow the size of one batch.
 _MEMORY = frozenset(
     {"device_memory", "peak_memory", "reserved_memory", "compiled_memory", "joined_memory"}
     | {"saved_bytes", "output_bytes", "replicated_bytes"}
@@ -51,6 +51,7 @@ def scaled(old: Baseline, new: Baseline) -> Baseline:
         for name in (each for each in before if before[each] and family(each) == each):
             least, most = scale.bounds(name)
             factors[name] = min(max(after.get(name, 0) / (before[name] * span), least), most)
+    factors[SAMPLES] = scale.samples
     time = factors.get("step_time", scale.samples)
     factors |= {name: time for name, like in _PER_SAMPLE.items() if like == "step_time"}
     factors["ops"] = factors.get("dispatched_ops", factors.get("traced_ops", 1))
@@ -65,17 +66,22 @@ def scaled(old: Baseline, new: Baseline) -> Baseline:
         fallback_ops=times(old.fallback_ops),
         cost=times(old.cost),
         sites=tuple(replace(each, figures=times(each.figures)) for each in old.sites),
-        phases=old.phases
-        and replace(
-            old.phases,
-            found=tuple(
-                replace(each, period=round(each.period / scale.samples, 2) or each.period)
-                if _keeps_pace(each.period, scale.samples, new)
-                else each
-                for each in old.phases.found
-            ),
-        ),
+        phases=old.phases and _scaled_phases(old.phases, scale.samples, new),
     )
+
+
+def _scaled_phases(phases: StoredPhases, samples: float, new: Baseline) -> StoredPhases:
+    found = (
+        replace(each, period=round(each.period / samples, 2) or each.period)
+        if _keeps_pace(each.period, samples, new)
+        else each
+        for each in phases.found
+    )
+    stages = (
+        replace(each, cost={k: n * (1 if k in _MEMORY else samples) for k, n in each.cost.items()})
+        for each in phases.stages
+    )
+    return replace(phases, found=tuple(found), stages=tuple(stages))
 
 
 def _keeps_pace(period: Number, samples: float, new: Baseline) -> bool:
@@ -113,12 +119,12 @@ class _Scale:
             shift = share * (self.shapes - 1)
             doubt = CURVATURE * abs(shift) + self.residual
             return self.samples * (1 + shift - doubt), self.samples * (1 + shift + doubt)
+        ratios = [1, self.samples, self.batches]
         if name in _MEMORY:
-            most = self.samples / self.batches, self.largest, self.largest**2
-            return min(1, *most), max(1, *most)
-        is_count = "::" in name or not figure or (figure.unit == "count" and "elements" not in name)
-        ratio = self.batches if is_count else self.samples * self.shapes
-        return min(1, ratio), max(1, ratio)
+            ratios += self.samples / self.batches, self.largest, self.largest**2
+        elif figure and (figure.unit != "count" or name == "converted_elements"):
+            ratios.append(self.samples * self.shapes)
+        return min(ratios), max(ratios)
 
 
 def _ratio(name: str, old: _Cost, new: _Cost) -> float:

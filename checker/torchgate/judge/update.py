@@ -15,11 +15,14 @@ from torchgate.model.fields import Number
 from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Policy
 from torchgate.model.report import Finding
+from torchgate.model.sizes import samples_ratio
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import family, figures_of, slowest, summarise_ranks
 from torchgate.rules import FIGURES, RESULT_RULES, RULE_OF, WORST_FIRST, builds
 from torchgate.rules.figure import rescaled
 from torchgate.rules.phase import Period, Phase
+from torchgate.rules.samples import Samples
+from torchgate.rules.stage import Stage
 
 MAX_PATTERNS = 3
 
@@ -108,7 +111,11 @@ def _drifted(ranks: Sequence[Result], old: Baseline | None, policy: Policy) -> s
         was
         and now
         and (len(was.found), was.unreached) == (len(now.found), len(now.unreached))
-        and all(name in small for name in decisions if family(name) in (Phase.id, Period.id))
+        and ([e.start for e in was.stages], was.length)
+        == ([e.start for e in now.stages], now.length)
+        and all(
+            name in small for name in decisions if family(name) in (Phase.id, Period.id, Stage.id)
+        )
     )
     return moved & small | ({SEARCH} if is_alike else set())
 
@@ -160,13 +167,14 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
             for name, value in table.items()
         }
 
-    measured = figures_of(new, {})
+    measured, samples = figures_of(new, {}), samples_ratio(old.cost, new.cost)
     lost = {name for name in figures_of(old, {}) if name in FIGURES and name not in measured}
     no_counters = OP_COUNTERS in result.unmeasured
     counts = {name: n for name, n in figures_of(replace(old, cost={}), {}).items() if name in lost}
     counts |= {name: n for name, n in old.counters.items() if no_counters and name not in FIGURES}
     # A rule's unjudged figures stay with those that it judges.
     beside = {name for each in lost for name in RULE_OF[each].reads}
+    beside |= set(Samples.reads) if "trace" in result.unavailable else set()
     gone = (lost | beside | result.unmeasured.keys()) - measured.keys()
     fallbacks = scaled(old.fallback_ops) if FALLBACK_OPS in result.unmeasured else {}
     ranks = {
@@ -196,8 +204,15 @@ def _keeping(old: Baseline, new: Baseline, result: Result) -> Baseline:
         graphs=new.graphs or (old.graphs if lost else ()),
         sites=old.sites if lost and not (result.ops or result.graphs) else new.sites,
         phases=old.phases if SEARCH in result.unmeasured else new.phases,
-        input=old.input,
-        timing=old.timing,
-        instructions=old.instructions,
+        input=old.input if samples == 1 else None,
+        # Other machines' entries now stand for a step with these samples.
+        timing=tuple(
+            replace(e, median=float(f"{e.median * samples:.3g}")) if samples != 1 else e
+            for e in old.timing
+        ),
+        instructions=tuple(
+            replace(e, total=round(e.total * samples)) if samples != 1 else e
+            for e in old.instructions
+        ),
         accepted=old.accepted,
     )

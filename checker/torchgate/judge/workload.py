@@ -9,6 +9,7 @@ from dataclasses import replace
 from torchgate.judge import gaps
 from torchgate.judge.decide import decide
 from torchgate.judge.effects import fold_times
+from torchgate.judge.estimated import estimated
 from torchgate.judge.explain import explain, with_rises
 from torchgate.judge.locate import Locator
 from torchgate.judge.methods import align
@@ -16,16 +17,16 @@ from torchgate.judge.proofs import with_proof
 from torchgate.model.baseline import Baseline
 from torchgate.model.phases import SEARCH
 from torchgate.model.policy import Policy
-from torchgate.model.report import STATUSES, Estimated, Finding, Row
+from torchgate.model.report import STATUSES, Finding, Row
 from torchgate.model.snapshot import Failure, Location, Result
-from torchgate.model.summary import for_rank, slowest, summarise, unmodelled_share
+from torchgate.model.summary import for_rank, slowest, summarise
 from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, plural
 from torchgate.rules import FIGURES, RESULT_RULES, input_times
 from torchgate.rules.does_not_fit import DoesNotFit
 from torchgate.rules.notes import MissingKernel
 from torchgate.rules.rule import Case, ResultRule
-from torchgate.rules.samples import earlier_cost, has_unknown_inputs
+from torchgate.rules.samples import earlier_cost, has_unknown_inputs, with_cause
 
 _FIRST = DoesNotFit.id, MissingKernel.id
 
@@ -47,7 +48,7 @@ def judge(
     if problem := blocking_error(ranks, baseline):
         return [problem], row
     if is_virtual(result.target):
-        row = replace(row, estimate=_estimated(whole))
+        row = replace(row, estimate=estimated(whole))
     findings = list(_about_base(result))
     if baseline is None:
         places = (result.at,) if result.at else ()
@@ -58,7 +59,7 @@ def judge(
     else:
         findings += _over_ranks([case_of(each, baseline, policy) for each in ranks])
     findings += judgements(whole, [rule for rule in RESULT_RULES if not rule.by_rank])
-    findings = _without_false_gains(findings, whole)
+    findings = _without_false_gains([with_cause(each, whole) for each in findings], whole)
     return [with_proof(each, result) for each in fold_times(findings)], row
 
 
@@ -72,21 +73,6 @@ def _without_false_gains(findings: list[Finding], case: Case) -> list[Finding]:
     if is_moved or has_unknown_inputs(earlier_cost(case), result.cost):
         return [each for each in findings if each.status != "improvement"]
     return findings
-
-
-def _estimated(case: Case) -> Estimated:
-    result, old = case.result, summarise(case.base) if case.base else case.baseline
-    aligned = old and align(old, summarise(result), case)
-    figures = aligned.sides.before.items() if aligned else ()
-    before = {name: n for name, n in figures if aligned and name not in aligned.outdated}
-    return Estimated(
-        result.cost.get("step_time"),
-        before.get("step_time"),
-        result.cost.get("device_memory"),
-        before.get("device_memory"),
-        result.fit.capacity if result.fit else None,
-        unmodelled_share(result.cost),
-    )
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

@@ -81,11 +81,20 @@ class StoredPhase:
 
 
 @dataclass(frozen=True)
+class StoredStage:
+    start: Annotated[Count, doc("Its first step.")]
+    cost: Annotated[dict[str, Amount], doc("For one step.")] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class StoredPhases:
     found: tuple[StoredPhase, ...] = ()
     steps: Annotated[Count, doc("For which the loop ran.")] = 0
     untried: Annotated[Amount, doc("The shortest known period that was not reached, or 0.")] = 0
     unreached: Annotated[Count, doc("How many branches never ran, or at no period.")] = 0
+    stages: tuple[StoredStage, ...] = ()
+    length: Annotated[Count, doc("The steps of the whole run, if the script says.")] = 0
+    unseen: Annotated[Count, doc("The step from which stages were not looked for, or 0.")] = 0
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def combined(first: Result, second: Result) -> Result:
         collectives=first.collectives or second.collectives,
         timeline=first.timeline or second.timeline,
         input=first.input or second.input,
+        fed_at=first.fed_at or second.fed_at,
     )
 
 

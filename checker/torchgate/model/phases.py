@@ -13,6 +13,10 @@ from torchgate.model.workload import Workload
 
 # The name of the search among a result's probes.
 SEARCH = "phases"
+# In `methods`: the revision of the search.
+SEARCH_REVISION = 2
+# In a live phase's cost on a TPU: the bytes that it needs whatever the compiler does.
+CERTAIN_MEMORY = "certain_memory"
 # Work that comes more often is part of the ordinary step.
 MIN_PERIOD = 5
 # So little work makes no phase, and no rise in one.
@@ -26,6 +30,7 @@ FIGURES: dict[str, tuple[str, Unit, tuple[str, ...]]] = {
     "ops": ("ops", "count", ("dispatched_ops", "traced_ops", "compiled_ops")),
     "bytes_moved": ("bytes moved", "bytes", ("bytes_moved",)),
     "host_syncs": ("host syncs", "count", ("host_syncs",)),
+    "compiles": ("compiles", "count", ("compiles", "dynamo_recompiles")),
     "device_memory": ("device memory", "bytes", ("device_memory",)),
 }
 
@@ -43,6 +48,11 @@ def as_phase(step: Mapping[str, Number]) -> dict[str, Number]:
 def main_figure(step: Mapping[str, Number]) -> str:
     """Of a step's figures under a phase's names, the one that best stands for its cost."""
     return next((name for name in ("time", "flops") if step.get(name)), "ops")
+
+
+def assumed_length(start: int) -> int:
+    """Of a run that does not say how long it is, and whose last stage starts at this step."""
+    return max(10_000, 10 * start)
 
 
 def when(phase: Phase) -> str:

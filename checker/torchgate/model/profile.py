@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from torchgate.model.fields import Amount, Count, Version, doc
-from torchgate.model.report import Finding
-from torchgate.model.snapshot import Location, Phase
+from torchgate.model.report import Finding, Throughput
+from torchgate.model.snapshot import Location, Phase, Stage
 from torchgate.model.units import Unit
 
 PROFILE_VERSION = 1
@@ -67,6 +67,10 @@ class Breakdown:
     step: Annotated[dict[str, Amount], doc("An ordinary step, under the phases' figure names.")] = (
         field(default_factory=dict)
     )
+    stages: tuple[Stage, ...] = ()
+    throughput: Throughput | None = None
+    input_time: Annotated[Amount | None, doc("Measured seconds that a step's input needs.")] = None
+    start_time: Annotated[Amount | None, doc("Seconds until the steady steps, at least.")] = None
 
 
 @dataclass(frozen=True)

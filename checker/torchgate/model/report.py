@@ -78,6 +78,17 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Throughput:
+    """On a virtual chip, with any wait for the input."""
+
+    samples: Annotated[Amount | None, doc("In a second of ordinary steps, over all ranks.")] = None
+    tokens: Annotated[Amount | None, doc("The same, with padding.")] = None
+    wait: Annotated[Amount, doc("Seconds in each step.")] = 0
+    run_time: Annotated[Amount | None, doc("Seconds for all steps, stages and phases.")] = None
+    run_steps: Count = 0
+
+
+@dataclass(frozen=True)
 class Estimated:
     """A step on a virtual chip, in seconds and bytes, beside the base's or else the baseline's."""
 
@@ -87,6 +98,8 @@ class Estimated:
     device_memory_before: Amount | None = None
     capacity: Amount | None = None
     unmodelled: Annotated[Amount, doc("The share of the device's time that has no model.")] = 0
+    throughput: Throughput | None = None
+    samples_before: Annotated[Amount | None, doc("In a second.")] = None
 
 
 @dataclass(frozen=True)

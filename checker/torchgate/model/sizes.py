@@ -24,5 +24,5 @@ INPUT_TIME = "input_time"
 
 def samples_ratio(before: Mapping[str, Number], after: Mapping[str, Number]) -> float:
     """How many times the samples of an earlier step a later one has. 1 if either is unknown."""
-    old, new = before.get(SAMPLES), after.get(SAMPLES)
+    old, new = (each.get(f"{SAMPLES}.{MEAN}", each.get(SAMPLES)) for each in (before, after))
     return new / old if old and new else 1.0

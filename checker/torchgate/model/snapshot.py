@@ -206,6 +206,16 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """The ordinary step from a later point of the run on, until the next stage."""
+
+    start: Annotated[Count, doc("Its first step.")]
+    cost: Annotated[dict[str, Amount], doc("For one step.")]
+    condition: Annotated[Location | None, doc("The comparison that starts it, if one does.")] = None
+    lines: Annotated[tuple[Location, ...], doc("Those whose cost differs most.")] = ()
+
+
+@dataclass(frozen=True)
 class Phases:
     """What a search for periodic work found, and how far it went."""
 
@@ -215,6 +225,9 @@ class Phases:
     unreached: Annotated[
         tuple[Location, ...], doc("Branches that never ran, or at no period.")
     ] = ()
+    stages: tuple[Stage, ...] = ()
+    length: Annotated[Count, doc("The steps of the whole run, if the script says.")] = 0
+    unseen: Annotated[Count, doc("The step from which stages were not looked for, or 0.")] = 0
 
 
 @dataclass(frozen=True)
@@ -388,6 +401,7 @@ class Result:
     phases: Phases | None = None
     ran: Annotated[tuple[str, ...], doc("On a GPU: the steady steps' ops and named kernels.")] = ()
     input: Input | None = None
+    fed_at: Annotated[tuple[Location, ...], doc("Where its samples were counted.")] = ()
 
     @property
     def key(self) -> tuple[str, str]:

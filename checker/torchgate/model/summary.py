@@ -15,6 +15,7 @@ from torchgate.model.baseline import (
     StoredPhase,
     StoredPhases,
     StoredSite,
+    StoredStage,
     StoredTiming,
 )
 from torchgate.model.counts import FROM_METRICS
@@ -169,7 +170,9 @@ def stored_site(site: Site) -> StoredSite:
 
 def stored_phases(phases: Phases) -> StoredPhases:
     found = tuple(map(stored_phase, phases.found))
-    return StoredPhases(found, phases.steps, phases.untried, len(phases.unreached))
+    stages = tuple(StoredStage(each.start, each.cost) for each in phases.stages)
+    searched = phases.steps, phases.untried, len(phases.unreached)
+    return StoredPhases(found, *searched, stages, phases.length, phases.unseen)
 
 
 def stored_phase(phase: Phase) -> StoredPhase:

@@ -73,3 +73,10 @@ def rounded(figure: str, value: float) -> float:
 def rate(value: float) -> str:
     """To three digits."""
     return amount(float(f"{value:.3g}")) if value >= 1 else f"{value:.3g}"
+
+
+def long_duration(seconds: float) -> str:
+    for scale, least, unit in ((86_400, 2, "days"), (3600, 2, "hours"), (60, 2, "minutes")):
+        if seconds >= least * scale:
+            return f"{amount(float(f'{seconds / scale:.2g}'))} {unit}"
+    return duration(seconds, digits=2)

@@ -1,4 +1,4 @@
-"""The step and the memory of each workload on a virtual chip, whether or not they changed."""
+"""The throughput, step and memory of each workload on a virtual chip, changed or not."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 from torchgate.model import units
 from torchgate.model.fields import Number
-from torchgate.model.report import Report
+from torchgate.model.report import Report, Throughput
 
 
 class EstimateRow(NamedTuple):
     workload: str
     target: str
+    # Samples a second, and the whole run. Each is empty if it is not known.
+    rate: str
     step: str
     memory: str
+    run: str
 
 
 def rows(report: Report) -> Iterator[EstimateRow]:
@@ -25,7 +28,24 @@ def rows(report: Report) -> Iterator[EstimateRow]:
                 step += f", {units.share(found.unmodelled)} without a model"
             room = f" of {units.amount(found.capacity, 'bytes')}" if found.capacity else ""
             memory = _change(found.device_memory_before, found.device_memory, "bytes", room)
-            yield EstimateRow(row.workload, row.target, step, memory)
+            own = found.throughput or Throughput()
+            step += f", and {units.duration(own.wait)} for its input" * bool(own.wait)
+            rate = rates(own, found.samples_before)
+            yield EstimateRow(row.workload, row.target, rate, step, memory, whole_run(own))
+
+
+def rates(found: Throughput, before: Number | None = None) -> str:
+    if not found.samples:
+        return ""
+    said = f"{units.rate(found.samples)} samples a second"
+    if before and abs(change := found.samples / before - 1) >= 0.0005:
+        said = f"{units.rate(before)} → {said} ({change:+.1%})"
+    return said + (f", {units.rate(found.tokens)} tokens" if found.tokens else "")
+
+
+def whole_run(found: Throughput) -> str:
+    steps = units.plural(found.run_steps, "step")
+    return f"{units.long_duration(found.run_time)} for {steps}" if found.run_time else ""
 
 
 def _change(before: Number | None, after: Number | None, unit: units.Unit, room: str = "") -> str:

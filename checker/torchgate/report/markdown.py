@@ -21,7 +21,9 @@ _FOOTER_ROOM = 1000
 _OPEN_ROWS = 15
 _MAX_CELL = 120
 _OVERVIEW = "| Workload | Verdict | Cause | Figure | Before | After |\n|---|---|---|---|--:|--:|"
-_ESTIMATES = "| Workload | Estimated step | Memory |\n|---|--:|--:|"
+_ESTIMATES = (
+    "| Workload | Throughput | Estimated step | Memory | Whole run |\n|---|--:|--:|--:|--:|"
+)
 _TABLE = "| Workload | Base | Head | Ratio |\n|---|---|---|---|"
 
 
@@ -74,7 +76,8 @@ def _table(head: str, workloads: list[str], room: int) -> str:
 
 
 def _estimate_row(row: estimates.EstimateRow) -> str:
-    return f"| {_workload_cell(row.workload, row.target)} | {row.step} | {row.memory} |"
+    cells = row.rate or "–", row.step, row.memory, row.run or "–"
+    return f"| {_workload_cell(row.workload, row.target)} | {' | '.join(cells)} |"
 
 
 def _overview_row(row: ChangedWorkload) -> str:

@@ -10,8 +10,8 @@ import click
 from torchgate.model import phases, units
 from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
-from torchgate.model.report import Finding
-from torchgate.report import escape, text
+from torchgate.model.report import Finding, Throughput
+from torchgate.report import escape, estimates, text
 from torchgate.rules.notes import MissingKernel
 
 # A terminal gets the top of each ranking. The page and the JSON have more.
@@ -51,7 +51,9 @@ def lead(each: Breakdown) -> list[str]:
     if found := each.estimate:
         bounds = [(_BOUNDS.get(k, k), n / found.step_time) for k, n in found.bounds.items()]
         bound = f", bound by {bounds[0][0]}" if bounds else ""
-        lines.append(f"an estimated {units.duration(found.step_time)} a step{bound}")
+        own = each.throughput or Throughput()
+        rate = f"{estimates.rates(own)}, from " if own.samples else ""
+        lines.append(f"{rate}an estimated {units.duration(found.step_time)} a step{bound}")
         lines.append(", ".join(f"{name} {part:.0%}" for name, part in bounds if part >= 0.005))
         device, host = map(units.duration, (found.device_time, found.host_time))
         unknown = f", {units.share(found.unmodelled)} of it without a model" * bool(
@@ -60,10 +62,23 @@ def lead(each: Breakdown) -> list[str]:
         lines.append(f"the device works for {device}{unknown}, and the host for {host}")
         if found.utilisation is not None:
             lines.append(f"model FLOPs utilisation {found.utilisation:.0%}")
+        lines += _whole_run(each, own)
     if each.device_memory is not None and each.capacity:
         used, capacity = (units.amount(n, "bytes") for n in (each.device_memory, each.capacity))
         lines.append(f"memory {used} of {capacity}")
     return lines
+
+
+def _whole_run(each: Breakdown, own: Throughput) -> Iterator[str]:
+    if own.wait:
+        yield f"the input does not keep up: each step waits {units.duration(own.wait)} for it"
+    elif each.input_time is not None:
+        needs = units.duration(each.input_time) if each.input_time else "under 1 ms"
+        yield f"the input keeps up: it needs {needs} a step"
+    if each.start_time is not None:
+        yield f"the start takes at least {each.start_time:.0f} s, with compiles"
+    if own.run_time:
+        yield f"the whole run takes an estimated {estimates.whole_run(own)}"
 
 
 def periodic(each: Breakdown) -> list[str]:
@@ -132,6 +147,11 @@ def _breakdown(each: Breakdown) -> Iterator[str]:
     yield f"{each.workload} ({each.target}): {summary(each)}"
     if each.phases:
         yield from ("", "  periodic work", *(f"    {line}" for line in periodic(each)))
+    if each.stages:
+        yield from ("", "  later stages")
+    for stage in each.stages:
+        at = f", at {stage.condition.file}:{stage.condition.line}" if stage.condition else ""
+        yield f"    from step {units.amount(stage.start)} on{at}: {phases.costs(stage.cost)}"
     for ranking in each.costs:
         yield ""
         yield f"  {ranking.label}: {units.amount(ranking.total, ranking.unit)}, by line"

@@ -39,7 +39,10 @@ def render(report: Report) -> str:
     if quiet:
         blocks.append("\n".join(["Other timings", *quiet]))
     if estimated := [
-        inert(f"  {row.workload} ({row.target}): {row.step}, memory {row.memory}")
+        inert(
+            f"  {row.workload} ({row.target}): {row.rate and f'{row.rate}, a step '}{row.step}, "
+            f"memory {row.memory}{row.run and f', {row.run}'}"
+        )
         for row in estimates.rows(report)
     ]:
         blocks.append("\n".join(["Estimated steps", *estimated]))

@@ -50,6 +50,7 @@ from torchgate.rules.samples import Samples
 from torchgate.rules.saved import Saved
 from torchgate.rules.sharding import Sharding
 from torchgate.rules.slow_warning import SlowWarning
+from torchgate.rules.stage import Stage
 from torchgate.rules.step_time import StepTime
 from torchgate.rules.streams import Streams
 from torchgate.rules.timing import Timing
@@ -99,6 +100,7 @@ _DECLARING: tuple[FigureRule, ...] = (
     Warmup(),
     Period(),
     Phase(),
+    Stage(),
     StepTime(),
 )
 # A count with a line to fix says more than a time, so times come last.

@@ -48,6 +48,10 @@ class DoesNotFit(ResultRule):
             phases = result.phases.found if result.phases else ()
             held = [each for each in phases if each.cost.get("device_memory", 0) >= fit.needed]
             apart = f" {when(held[0])}" if held else " before its steady steps"
+            stages = result.phases.stages if result.phases else ()
+            later = [e for e in stages if e.cost.get("device_memory", 0) >= fit.needed][:1]
+            apart = f" from step {amount(later[0].start)} on" if later else apart
+            first = [each.condition for each in later if each.condition]
             apart *= steady < fit.needed
             needs = f"{'at least ' * is_tpu}{amount(fit.needed, 'bytes')}"
             yield Judgement(
@@ -61,7 +65,7 @@ class DoesNotFit(ResultRule):
                     case.baseline.cost.get("device_memory") if case.baseline else None,
                     fit.needed,
                     advice=self.advice,
-                    locations=fit.largest or tuple(filter(None, [result.at])),
+                    locations=(*first, *fit.largest) or tuple(filter(None, [result.at])),
                     excuse=excuse,
                 )
             )

@@ -11,6 +11,7 @@ from torchgate.model.baseline import Baseline, StoredInstructions
 from torchgate.model.fields import Number
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.report import Delta, Finding
+from torchgate.model.sizes import samples_ratio
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import MAX_FUNCTIONS, build_of, stored_instructions
 from torchgate.rules import builds
@@ -76,11 +77,19 @@ def stored_entry(result: Result, baseline: Baseline | None) -> StoredInstruction
 
 def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Finding | None:
     entry = stored_entry(result, baseline)
-    return _compare(result, entry, settings, 1.0) if entry else None
+    if not (entry and baseline):
+        return None
+    total = entry.total * samples_ratio(baseline.cost, result.cost)
+    return _compare(result, replace(entry, total=total), settings, 1.0)
 
 
 def on_base(result: Result) -> snapshot.Instructions | None:
-    return result.base.result.instructions if result.base and result.base.result else None
+    """For as many samples as the result has."""
+    base = result.base.result if result.base else None
+    if not (base and base.instructions):
+        return None
+    total = base.instructions.total * samples_ratio(base.cost, result.cost)
+    return replace(base.instructions, total=total)
 
 
 def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Finding | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from torchgate.estimate import host
 from torchgate.model import snapshot
 from torchgate.model.baseline import StoredPhase
 from torchgate.model.fields import Number
-from torchgate.model.phases import FIGURES, costs, when
+from torchgate.model.phases import FIGURES, SEARCH, costs, when
 from torchgate.model.policy import Tolerance
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.targets import is_virtual
@@ -21,8 +22,9 @@ from torchgate.rules.step_time import StepTime
 _SYNCS = (
     "Read the values together, as with torch.stack(values).tolist(), or keep them on the device."
 )
+_COMPILES = "It compiles each time. Keep its shapes and its compiled functions the same."
 _UNCOUNTED = "What was not measured has not passed. Make it smaller, or raise phase_budget."
-_AVERAGE = TOLERANCES | {"time": StepTime.figures[0].tolerance}
+AVERAGE_TOLERANCES = TOLERANCES | {"time": StepTime.figures[0].tolerance}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,11 @@ class PhaseChange(Change):
 
 
 class _PhaseRule(FigureRule):
-    made_from = ("traced_flops", *(part for _, _, parts in FIGURES.values() for part in parts))
+    made_from = (
+        SEARCH,
+        "traced_flops",
+        *(part for _, _, parts in FIGURES.values() for part in parts),
+    )
 
     def weigh(self, change: Change, size: Number, sides: BeforeAfter) -> Weight:
         assert isinstance(change, PhaseChange)
@@ -207,7 +213,8 @@ class Phase(_PhaseRule):
             abs(rise),
             tolerated,
             matters=matters and not pair.may_be_missed,
-            seconds=main / new.period * segments.is_timed,
+            seconds=(main * segments.is_timed + rise * host.COMPILE * (name == "compiles"))
+            / new.period,
             words=words,
             index=pair.index,
             sentences=(_each_time(new), *_on_average(segments, main / new.period)),
@@ -232,7 +239,7 @@ class Phase(_PhaseRule):
         old = sum(per_step(each.old).get(name, 0) for each in known if each.old)
         new = sum(per_step(each.new).get(name, 0) for each in known if each.new)
         label, unit, _ = FIGURES[name]
-        figure = Figure(f"{self.id}.average", label, unit, "step", _AVERAGE[name])
+        figure = Figure(f"{self.id}.average", label, unit, "step", AVERAGE_TOLERANCES[name])
         step, rise = segments.before[name], segments.after[name] - segments.before[name]
         if new > old and rise <= figure.tolerance.allowance(step):
             figure = sides.configured(figure, self.id)
@@ -249,7 +256,7 @@ class Phase(_PhaseRule):
         either = pair.new or pair.old
         assert either
         label += f" of the phase every {amount(either.period)} steps"
-        advice = _SYNCS if name == "host_syncs" else ""
+        advice = {"host_syncs": _SYNCS, "compiles": _COMPILES}.get(name, "")
         figure = Figure(f"{self.id}.{pair.name}", label, unit, "run", TOLERANCES[name])
         return sides.configured(replace(figure, advice=advice), self.id)
 

@@ -44,6 +44,9 @@ class NotReached(ResultRule):
         if (untried := result.phases.untried) and not (old and 0 < old.untried <= untried):
             message = f"the search ended before any work that comes every {amount(untried)} steps"
             yield note(message, advice=self.advice)
+        if (unseen := result.phases.unseen) and not (old and 0 < old.unseen <= unseen):
+            message = f"the search ended before any stage from step {amount(unseen)} on"
+            yield note(message, advice=self.advice)
         if len(places := result.phases.unreached) > (old.unreached if old else 0):
             branches = f"{len(places)} {'branches' if places[1:] else 'branch'} of the loop"
             message = f"no measurement reached {branches}, in {plural(result.phases.steps, 'step')}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from torchgate.estimate import host
 from torchgate.model.baseline import StoredPhase, StoredPhases
 from torchgate.model.fields import Number
 from torchgate.model.phases import as_phase, main_figure
@@ -22,6 +23,7 @@ FEW_SYNCS = 16
 # A phase has the step's tolerances, but for its time and a GPU's memory. The first figure that
 # rises further gives the headline.
 TOLERANCES = {
+    "compiles": Tolerance(),
     "time": Tolerance(0.05),
     "flops": Flops.figures[0].tolerance,
     "host_syncs": HostSync.figures[0].tolerance,
@@ -103,6 +105,10 @@ class Segments:
     def matters(self, name: str, rise: Number, each_time: Number, doubled: bool) -> bool:
         """`rise` is for one step. A large phase that has doubled matters however rare it is."""
         step = self.before[name]
+        if name == "compiles":
+            return (
+                self.matters("time", rise * host.COMPILE, 0, False) if self.is_timed else rise > 0
+            )
         if name == "host_syncs":
             return not self.is_timed and each_time > FEW_SYNCS and rise > 1
         if doubled and each_time > max(step, TOLERANCES[name].absolute):
@@ -114,7 +120,11 @@ class Segments:
     def growth_of_step(self, name: str) -> float:
         """A phase may keep pace with the step, which is judged by itself."""
         before = self.before[name]
-        return max(self.after[name] / before - 1, 0) if before and name != "host_syncs" else 0
+        return (
+            max(self.after[name] / before - 1, 0)
+            if before and name not in ("host_syncs", "compiles")
+            else 0
+        )
 
     def gone(self) -> dict[str, float]:
         """Return the work per step that phases no longer do. Another phase may have taken it."""

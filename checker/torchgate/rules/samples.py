@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from torchgate.model.fields import Number
 from torchgate.model.phases import as_phase, main_figure
 from torchgate.model.report import Finding
-from torchgate.model.sizes import BATCHES, INPUT_TIME, MEAN, SAMPLES, SIZE, TOKENS
-from torchgate.model.units import amount, share
+from torchgate.model.sizes import BATCHES, INPUT_TIME, MEAN, SAMPLES, SIZE, TOKENS, samples_ratio
+from torchgate.model.units import amount, rate, share
 from torchgate.rules.rule import Case, Judgement, ResultRule
+from torchgate.rules.weights import STEP_TIME
 
+_FIXED_COSTS = (
+    "What a step does once, such as an optimizer's update, is now spread over fewer samples. Use a "
+    "larger batch, or do that work less often."
+)
 _WORDS = {"time": ("longer", "shorter"), "flops": ("more FLOPs", "fewer FLOPs")}
 
 
@@ -23,6 +30,31 @@ def has_unknown_inputs(old: Mapping[str, Number], new: Mapping[str, Number]) -> 
     if SIZE not in old or (SAMPLES in old and SAMPLES in new) or SAMPLES in new:
         return False
     return new.get(SIZE, old[SIZE]) != old[SIZE] and new.get("flops") != old.get("flops")
+
+
+def with_cause(finding: Finding, case: Case) -> Finding:
+    """A cost that is higher only for each sample comes from the step's having fewer of them."""
+    result, old = case.result, earlier_cost(case)
+    is_fixed = all(f"{SAMPLES}.{MEAN}" not in each for each in (old, result.cost))
+    ratio, metric = samples_ratio(old, result.cost), finding.metric
+    is_cheaper = metric in old and result.cost.get(metric, math.inf) <= old[metric]
+    if not (finding.status == "regression" and is_fixed and ratio < 1 and is_cheaper):
+        return finding
+    samples, times = result.cost[SAMPLES], [each.get(STEP_TIME) for each in (old, result.cost)]
+    lead = f"a step has {amount(samples)} samples, not {amount(old[SAMPLES])}"
+    if times[0] and times[1] and (change := 1 - ratio * times[0] / times[1]) > 0:
+        rates = f"{rate(old[SAMPLES] / times[0])} → {rate(samples / times[1])}"
+        lead = f"{share(change)} fewer samples a second, about {rates}"
+    # FLOPs do not grow for each sample by a smaller batch alone.
+    is_batch = old.get(BATCHES) == result.cost.get(BATCHES) and metric != "flops"
+    places = (*result.fed_at[:1] * is_batch, *result.edits[:2], *finding.locations)
+    return replace(
+        finding,
+        message=lead,
+        details=(f"For as many samples: {finding.message}.", *finding.details),
+        advice=_FIXED_COSTS,
+        locations=tuple({(at.file, at.line): at for at in places}.values())[:5],
+    )
 
 
 class Samples(ResultRule):
@@ -61,5 +93,5 @@ class Samples(ResultRule):
             room = f" of {amount(result.fit.capacity, 'bytes')}" if result.fit else ""
             sizes = " → ".join(amount(each[memory], "bytes") for each in (old, new))
             said.append(f"Memory {sizes}{room}.")
-        details = (f"The earlier figures in any finding are scaled to {amount(after)} samples.",)
+        details = (f"A finding's earlier figures are scaled to {amount(after)} samples.",)
         yield Judgement(Finding(*own, "note", " ".join(said), SAMPLES, details=details))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torchgate.model import stats
@@ -12,6 +12,7 @@ from torchgate.model.fields import Severity
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.report import Comparison
 from torchgate.model.samples import LOW, median_and_iqr, quantile
+from torchgate.model.sizes import samples_ratio
 from torchgate.model.snapshot import Pair, Result
 from torchgate.model.summary import floor_of, stored_timing
 from torchgate.model.targets import is_host, is_stand_in
@@ -66,6 +67,9 @@ def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     base = result.base
     if base is None or not base.pairs:
         return None
+    if base.result and (scale := samples_ratio(base.result.cost, result.cost)) != 1:
+        pairs = (replace(e, base=tuple(scale * sample for sample in e.base)) for e in base.pairs)
+        base = replace(base, pairs=tuple(pairs))
     before = median_and_iqr([sample for pair in base.pairs for sample in pair.base])
     after = median_and_iqr([sample for pair in base.pairs for sample in pair.head])
     found = stats.estimate(base.pairs, base.interleaved, base.family)
@@ -108,8 +112,10 @@ def _what_would_settle(found: stats.Estimate, allowed: float, pairs: int) -> str
 def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
     """Compare low quantiles, and discount what the reference loop shows the machine to add."""
     timing, entry = result.timing, stored_entry(result, baseline)
-    if timing is None or entry is None:
+    if timing is None or entry is None or baseline is None:
         return None
+    scale = samples_ratio(baseline.cost, result.cost)
+    entry = replace(entry, median=entry.median * scale, iqr=entry.iqr * scale)
     low, reference = floor_of(timing)
     ratio = low / (entry.median * entry.low) if entry.low else timing.median / entry.median
     machine = reference / entry.reference if reference and entry.reference else 1.0

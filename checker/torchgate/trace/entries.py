@@ -100,7 +100,7 @@ class Tally(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A loader hands over a batch."""
+    """A loader hands over a batch. The stack is where the loader was made."""
 
     stack: Stack
     samples: int

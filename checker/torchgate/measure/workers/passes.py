@@ -18,7 +18,7 @@ from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
 from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
 from torchgate.model.passes import combined, narrowed
-from torchgate.model.phases import SEARCH, with_ordinary_steps
+from torchgate.model.phases import SEARCH, SEARCH_REVISION, with_ordinary_steps
 from torchgate.model.snapshot import Failure, Location, Phases, Result
 from torchgate.model.targets import TPU_DEVICES, is_host, runs_on_the_cpu
 from torchgate.model.workload import LAUNCH, LAUNCH_REVISION, TRACE_SLOWDOWN, Workload
@@ -76,6 +76,8 @@ def measure(
     result = replace(result, at=empty.at, origin=empty.origin)
     if workload.script and workload.device == "xla":
         result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
+    if result.phases:
+        result = replace(result, methods=result.methods | {SEARCH: SEARCH_REVISION})
     listener.recorded = result, trace
     return results.analysed(result, trace, workload)
 

@@ -11,6 +11,7 @@ from torchgate.worker.probes.cuda.made_up_values import MadeUpValues
 from torchgate.worker.probes.cuda.native_trace import native_trace
 from torchgate.worker.probes.cuda.python_calls import NativePythonCalls
 from torchgate.worker.probes.cuda.recorder import GpuRecorder
+from torchgate.worker.probes.cuda.step_clock import GpuClock
 from torchgate.worker.probes.eager.host_reads import ListReads
 from torchgate.worker.probes.eager.inductor import VirtualInductor
 from torchgate.worker.probes.input.host_work import HostWork
@@ -44,4 +45,4 @@ class VirtualGpu(Eager):
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        return [*super().probes(purpose, hints), MadeUpValues]
+        return [*super().probes(purpose, hints), MadeUpValues, GpuClock]

@@ -14,7 +14,7 @@ from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
 from torchgate.worker.probes.tpu.lines import ProgramLines
-from torchgate.worker.probes.tpu.step_time import PhaseTime, StepTime
+from torchgate.worker.probes.tpu.step_time import PhaseTime, StepTime, TpuClock
 from torchgate.worker.probes.xla.graph_costs import CompiledCosts
 from torchgate.worker.probes.xla.graphs import dump_folder
 from torchgate.worker.simulate import virtual
@@ -37,5 +37,18 @@ class VirtualTpu(Xla):
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
         if purpose is Pass.COUNT:
-            return [*shared, Executions, ProgramCosts, Aliases, StepTime, BesideTpu, HostWork]
-        return [*shared, Executions, ProgramLines, PhaseTime] if purpose is Pass.TRACE else shared
+            return [
+                *shared,
+                Executions,
+                ProgramCosts,
+                Aliases,
+                StepTime,
+                TpuClock,
+                BesideTpu,
+                HostWork,
+            ]
+        return (
+            [*shared, Executions, ProgramLines, PhaseTime, TpuClock]
+            if purpose is Pass.TRACE
+            else shared
+        )

@@ -20,10 +20,17 @@ def outermost(file: str, line: int) -> range:
     return next(map(_lines, around), range(0))
 
 
-def variable_of(file: str, loop: range) -> str:
-    """What the `for` with these lines assigns."""
-    own = (each for each in _loops_in(_scope(file, loop.start)) if each.lineno == loop.start)
-    return next((ast.unparse(each.target) for each in own if isinstance(each, ast.For)), "")
+def around(file: str, line: int) -> list[ast.For | ast.While]:
+    """The loops whose bodies hold this line, within its function, outermost first."""
+    loops = (each for each in ast.walk(_scope(file, line)) if isinstance(each, ast.For | ast.While))
+    return [each for each in loops if _holds(each, line) and each.body[0].lineno <= line]
+
+
+def line_after(file: str, loop: ast.stmt) -> int:
+    """Of the statement that follows a loop in its own block, or 0."""
+    blocks = (block for node in ast.walk(parsed(file)) for _, block in ast.iter_fields(node))
+    own = next(each for each in blocks if isinstance(each, list) and loop in each)
+    return next((each.lineno for each in own[own.index(loop) + 1 :]), 0)
 
 
 def branches_not_taken(file: str, line: int, ran: Collection[int]) -> Iterator[int]:

@@ -3,66 +3,22 @@
 from __future__ import annotations
 
 import ast
-import ctypes
-import inspect
 import linecache
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from torchgate.worker.lines.source import parsed
+from torchgate.worker.lines.operands import (
+    OWN_SCOPES,
+    Operand,
+    Scope,
+    heads,
+    is_operand,
+    is_variable,
+)
 
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv)
-_OWN_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
-
-
-class Scope:
-    """A frame's variables. Up to Python 3.12, each read of `f_locals` undoes earlier writes."""
-
-    def __init__(self, frame: FrameType) -> None:
-        self.frame, self.globals, self.locals = frame, frame.f_globals, frame.f_locals
-
-    def close(self) -> None:
-        """In 3.11 and 3.12 a function's `f_locals` is a copy, which would keep tensors alive.
-
-        It is left alone if the function may have its own use for it, through `locals()`.
-        """
-        code = self.frame.f_code
-        is_copy = code.co_flags & inspect.CO_OPTIMIZED and (3, 11) <= sys.version_info < (3, 13)
-        if is_copy and not {"locals", "vars", "exec"}.intersection(code.co_names):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), 0)
-            self.locals.clear()
-
-
-class Operand:
-    """A name, an attribute, an item or a length."""
-
-    def __init__(self, node: ast.expr) -> None:
-        self.node, self.text = node, ast.unparse(node)
-        self.code = _compiled(node)
-        self.owner = _compiled(node.value) if hasattr(node, "value") else None
-
-    def read(self, scope: Scope) -> Any:
-        return eval(self.code, scope.globals, scope.locals)
-
-    def add(self, scope: Scope, amount: int) -> bool:
-        """Returns whether it could be assigned."""
-        node = self.node
-        with suppress(Exception):
-            value = self.read(scope) + amount
-            owner = self.owner and eval(self.owner, scope.globals, scope.locals)
-            if isinstance(node, ast.Name):
-                (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
-            elif isinstance(node, ast.Attribute):
-                setattr(owner, node.attr, value)
-            elif isinstance(node, ast.Subscript):
-                owner[ast.literal_eval(node.slice)] = value  # type: ignore[index]
-            return bool(self.read(scope) == value)
-        return False
 
 
 class Division(NamedTuple):
@@ -88,7 +44,7 @@ class Condition:
         dividend = self._text(parts[0])
         self.in_dividend = range(len(self.operands))
         rest = ", ".join(map(self._text, parts[1:]))
-        self.divisor = self.operands[self.in_dividend.stop] if _is_variable(parts[1]) else None
+        self.divisor = self.operands[self.in_dividend.stop] if is_variable(parts[1]) else None
         self.formula = eval(f"lambda values: ({dividend}, {rest})")
 
     def read(self, scope: Scope) -> tuple[int, ...] | None:
@@ -118,16 +74,7 @@ def conditions_in(file: str) -> dict[int, list[Condition]]:
     found: dict[int, list[Condition]] = {}
     if not any("%" in line for line in linecache.getlines(file)):
         return found
-    for node in ast.walk(parsed(file)):
-        if isinstance(node, ast.If | ast.While):
-            if isinstance(node.body[0], ast.Raise):
-                continue
-            head: ast.expr | ast.stmt = node.test
-        elif isinstance(node, _SIMPLE):
-            head = node
-        else:
-            continue
-        lines = range(node.lineno, (head.end_lineno or node.lineno) + 1)
+    for node, head, lines in heads(file):
         for parts in _tests(head, is_tested=head is not node):
             if all(map(_is_arithmetic, parts)):
                 condition = Condition(file, node, lines, parts)
@@ -145,7 +92,7 @@ def _tests(node: ast.AST, is_tested: bool) -> Iterator[tuple[ast.expr, ast.expr,
             yield left, right, other
         case ast.BinOp(left, ast.Mod(), right) if is_tested:
             yield left, right, ast.Constant(0)
-        case _ if not isinstance(node, _OWN_SCOPES):
+        case _ if not isinstance(node, OWN_SCOPES):
             is_logic = isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", 0), ast.Not)
             for child in ast.iter_child_nodes(node):
                 yield from _tests(child, is_logic or child is getattr(node, "test", None))
@@ -157,17 +104,4 @@ def _is_arithmetic(node: ast.expr) -> bool:
             return isinstance(op, _ARITHMETIC) and _is_arithmetic(left) and _is_arithmetic(right)
         case ast.Constant(value):
             return type(value) is int
-        case ast.Call(ast.Name("len"), [sized], []):
-            return _is_variable(sized)
-    return _is_variable(node)
-
-
-def _is_variable(node: ast.expr) -> bool:
-    match node:
-        case ast.Attribute(owner) | ast.Subscript(owner, ast.Constant()):
-            return _is_variable(owner)
-    return isinstance(node, ast.Name)
-
-
-def _compiled(node: ast.expr) -> Any:
-    return compile(ast.Expression(node), "<operand>", "eval")
+    return is_operand(node)

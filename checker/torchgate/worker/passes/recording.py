@@ -19,14 +19,16 @@ from torchgate.model.workload import TRACE_SLOWDOWN, Workload
 from torchgate.worker.backends import Backend
 from torchgate.worker.errors import UserError
 from torchgate.worker.lines import executed, following
+from torchgate.worker.lines.comparisons import compares_a_counter
 from torchgate.worker.lines.remainders import conditions_in
-from torchgate.worker.passes import conditions, timing, turns
+from torchgate.worker.passes import conditions, steady_clock, timing, turns
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.phases.search import Search
 from torchgate.worker.passes.phases.tracer import Stop
 from torchgate.worker.passes.stepping import Halted, Plan, Runner, Steps
 from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.probes.common.step_clock import StepClock
 from torchgate.worker.process import checkout, environment
 from torchgate.worker.simulate import notes
 from torchgate.worker.torch_api import names
@@ -57,6 +59,8 @@ def record(
             backend, request.purpose, workload.watched_warmup, hints, request.folder
         )
         cleanup.enter_context(observer)
+        if clock := observer.find(StepClock):
+            steady_clock.follow(clock.seconds)
         if request.purpose is Pass.TRACE:
             cleanup.enter_context(executed.watching())
         start = _Start(replace(request, workload=workload), observer, report, loops, cleanup)
@@ -84,7 +88,7 @@ class _Start:
 
     def plan(self) -> Plan[None]:
         workload, observer = self.workload, self.observer
-        if not workload.script and _tests_remainders():
+        if not workload.script and _tests_a_counter():
             self._start_search()
         turns.wait_for_others()
         observer.backend.settle()
@@ -103,6 +107,7 @@ class _Start:
         with suppress(Halted):
             while self.search and self.search.wants_step():
                 yield Steps(1, observer.backend.sync)
+                steady_clock.step_ended()
             self.end_search()
             for _ in range(MAX_STEPS_AHEAD if self.loops and not workload.loop else 0):
                 last = workload.warmup + workload.steps - 1
@@ -158,6 +163,7 @@ class _Start:
                 observer.backend.settle()
                 kept.clear()  # XLA never computes a value that nothing refers to at the sync.
                 observer.end()
+                steady_clock.step_ended()
         finally:
             gc.enable()
 
@@ -174,9 +180,10 @@ class _Start:
         timing.silence()
 
 
-def _tests_remainders() -> bool:
+def _tests_a_counter() -> bool:
     root = checkout.entered().root
-    return any(conditions_in(os.path.join(root, file)) for file in checkout.own_modules())
+    files = [os.path.join(root, file) for file in checkout.own_modules()]
+    return any(conditions_in(file) or compares_a_counter(file) for file in files)
 
 
 def _recording(request: Record, observer: Observer) -> Recording:
@@ -203,7 +210,7 @@ def _recording(request: Record, observer: Observer) -> Recording:
         checkout.own_modules(),
         tuple(module for module in names.SLOW_IMPORTS if module in sys.modules),
         checkout.installed(),
-        bool(workload.script) or _tests_remainders(),
+        bool(workload.script) or _tests_a_counter(),
     )
 
 

@@ -1,7 +1,8 @@
 """A clock for the user's code and its libraries that runs alike in every pass and on every machine.
 
 A script that logs or draws a progress bar every so many seconds would otherwise do so at no fixed
-step, and one that seeds from the time would never repeat.
+step, and one that seeds from the time would never repeat. On a virtual chip each step also takes
+its estimated time.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from torchgate.worker.lines import frames, sleeps
+from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.passes import turns
 from torchgate.worker.torch_api import loaders, patches
 
@@ -23,6 +24,8 @@ TICK = 1e-4
 START = 1_735_689_600
 # A thread that reads the clock for so many seconds, on under this share of a core, is waiting.
 WAITING_SECONDS, WAITING_LOAD = 1.0, 0.02
+# A bar that drew more often in a longer step would add Python calls to it.
+_PROGRESS_BARS = ("tqdm/", "rich/")
 _monotonic = time.monotonic
 
 
@@ -46,10 +49,52 @@ class _Clock:
             self.mark()
 
 
+class _Run:
+    """The time of the steps, and of jumps ahead. No step is estimated until a clock is read."""
+
+    def __init__(self) -> None:
+        self.main = _Clock()
+        self.estimate: Callable[[], float] = float
+        self.seconds, self.steps = 0.0, 0
+
+    def elapsed(self) -> float:
+        if self.steps and threading.current_thread() is threading.main_thread():
+            steps, self.steps = self.steps, 0
+            with following.Unwatched():
+                self.seconds += steps * self.estimate()
+        return self.seconds
+
+
+_run = _Run()
+
+
+def follow(estimate: Callable[[], float]) -> None:
+    _run.estimate = estimate
+
+
+def step() -> float:
+    """Its estimated seconds, or 0 on a real device."""
+    return _run.estimate()
+
+
+def step_ended() -> None:
+    _run.steps += 1
+
+
+def advance(seconds: float) -> None:
+    _run.seconds += seconds
+
+
+def now() -> float:
+    """The main thread's seconds since the start."""
+    return _run.main.seconds + _run.elapsed()
+
+
 def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
     """With `shows_date` it starts at the real time, which a server may check."""
-    local, main = threading.local(), threading.get_ident()
-    local.clock = first = _Clock()
+    global _run
+    local, main, _run = threading.local(), threading.get_ident(), _Run()
+    local.clock = first = _run.main
 
     def clock() -> _Clock:
         """Another thread's is never behind the main thread's."""
@@ -74,8 +119,12 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
             if not is_steady():
                 return real()
             (own := clock()).tick()
-            return start + kind(own.seconds * scale)
+            is_bar = frames.library_path(sys._getframe(1).f_code.co_filename).startswith(
+                _PROGRESS_BARS
+            )
+            return start + kind((own.seconds + (0 if is_bar else _run.elapsed())) * scale)
 
+        read.peek = lambda: start + kind(now() * scale)  # type: ignore[attr-defined]
         return read
 
     def sleep(seconds: float, real: Callable[[float], None] = time.sleep) -> None:

@@ -81,6 +81,7 @@ FETCHES = _each(
 LOADER_WORKER = Patch("torch.utils.data._utils.worker:_worker_loop")
 # A DataLoader's constructor ends with this. Lightning reads the constructor's own signature.
 LOADER_MADE = Patch("torch.utils.data:DataLoader.check_worker_number_rationality")
+EVENT_CALLS = _each("torch.cuda:Event.", "record", "elapsed_time")
 QUEUE_PUT, QUEUE_GET = Patch("queue:Queue._put"), Patch("queue:Queue._get")
 NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
 
@@ -181,6 +182,7 @@ XLA_SYNC = Patch("torch_xla:_XLAC._xla_step_marker")
 # Every openxla compile clears these, so their values are saved just before.
 XLA_CLEAR_COUNTERS = Patch("torch_xla:_XLAC._clear_xla_counters")
 XLA_CLEAR_METRICS = Patch("torch_xla:_XLAC._clear_xla_metrics")
+XLA_NEXT_BATCH = Patch("torch_xla.distributed.parallel_loader:ParallelLoader.next_item")
 # A persistent compile cache would hide compiles.
 XLA_CACHE = Patch("torch_xla.runtime:initialize_cache")
 # The compiler names a dump after its graph, and only the default name tells a step's graph from

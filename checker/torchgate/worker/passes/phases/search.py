@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import resource
 import time
 from collections import Counter
@@ -10,21 +11,26 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 from torchgate.analysis import phases as analysis
 from torchgate.model.fields import Number
 from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD
-from torchgate.model.snapshot import Location, Phase, Phases
+from torchgate.model.snapshot import Location, Phase, Phases, Stage
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Frame
 from torchgate.trace.trace import Segment
 from torchgate.worker.lines import frames, loop_statements
+from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
+from torchgate.worker.passes.phases.stages import Stages
+from torchgate.worker.passes.phases.thresholds import Threshold
 from torchgate.worker.passes.phases.tracer import Line, Stretch, Tracer
 from torchgate.worker.passes.phases.triggers import Remainder, Trigger
 from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.probes.xla.xla_counters import CounterSource
 from torchgate.worker.torch_api import patches
 
 LEARNING_STEPS = 3
@@ -33,6 +39,10 @@ MAX_PHASES = 16
 MAX_UNREACHED = 20
 # Of the budget: the share for running on, and the share of the clock's time that ends it anyway.
 RUNNING_ON, BACKSTOP = 0.05, 0.25
+# The share for sampling later steps.
+SAMPLING = 0.25
+# A phase's first run compiles its graphs, and its second may compile them for any shape.
+COMPILING_RUNS = 3
 
 
 class Search:
@@ -48,8 +58,14 @@ class Search:
         self.workload, self.observer = workload, observer
         self.trace = observer.probe(Recorder).trace
         self.tracer = Tracer(
-            lambda left: Meter(observer, self.pace, left), workload.phase_budget, loop_ended
+            lambda left: Meter(observer, self.pace, left),
+            workload.phase_budget,
+            loop_ended,
+            self._compiles,
         )
+        self.frames_compiled = 0
+        patches.RECOMPILE_LIMIT.wrap(self.tracer.cleanup, self._compiling)
+        self.stages: Stages | None = None
         cleanup.push(self.tracer.cleanup)
         self.triggers = self.tracer.triggers
         # The lines of each step from which it learnt.
@@ -97,10 +113,26 @@ class Search:
         yield from self._learn()
         while not self.triggers.is_active:
             yield from self._one_step()
+        steady = [Segment(self.trace, [self.trace.steps[n]]) for n in self.trace.steady]
+        costs: list[Counter[str]] = [analysis.counts(each, LineCosts()) for each in steady]
+        seconds = min(self.pace.uncounted(each, self.python_calls) for each in costs[:3])
+        thresholds, budget = self.tracer.thresholds, SAMPLING * self.workload.phase_budget
+        thresholds.seconds_per_step = lambda: steady_clock.step() or seconds
+        by_step = dict(enumerate(costs, self.workload.warmup))
+        self.stages = stages = Stages(self.tracer, self._one_step, by_step, self.pace, budget)
+        # Later steps are sampled as late as can be, since the program may not survive a jump.
+        sampling = stages.search()
+        while self.triggers.arm_next(with_epoch=False):
+            yield from self._fire()
+        yield from self._fire_again()
+        yield from sampling if thresholds.nest.epochs == 1 and self.triggers.epoch else ()
         while self.triggers.arm_next():
             yield from self._fire()
+        yield from self._fire_again()
+        yield from sampling if 0 < stages.length() <= 2 * MAX_STEPS else ()
         if self.workload.script or self.triggers.known:
-            yield from self._run_on()
+            yield from self._run_on(seconds)
+        yield from sampling
 
     def finish(self) -> tuple[Phases, tuple[int, ...]]:
         """Also returns the steps in which a phase falls. The trace gets each phase's runs."""
@@ -122,9 +154,21 @@ class Search:
             min((each for each in untried if each >= MIN_PERIOD), default=0),
             (*self._unreached(), *self._irregular(periods))[:MAX_UNREACHED],
         )
+        samples = self.stages.found if self.stages else []
+        if self.stages:
+            waiting, when = self.stages.waiting(), tracer.thresholds.when
+            unseen = 0 if self.stages.is_done else max(self.stages.reached, tracer.step) + 1
+            phases = replace(
+                phases,
+                stages=tuple(
+                    Stage(each.start, dict(each.live), _test_of(each.threshold)) for each in samples
+                ),
+                length=self.stages.length(),
+                unseen=when(waiting[0]) if waiting else unseen * bool(tracer.thresholds.known),
+            )
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
-        self.trace.phases = [each.runs for each in found]
+        self.trace.phases = [*(each.runs for each in found), *([each.run] for each in samples)]
         return phases, tuple(busy)
 
     def _one_step(self) -> Generator[bool, None, set[Line]]:
@@ -139,8 +183,8 @@ class Search:
         steps = range(self.tracer.step, self.tracer.step + LEARNING_STEPS)
         for step in steps:
             self.learnt[step] = yield from self._one_step()
-        self.stack = self.tracer.finish_learning(self.learnt[steps[-2]] & self.learnt[steps[-1]])
-        self.triggers.finish_learning(steps)
+        ordinary = self.learnt[steps[-2]] & self.learnt[steps[-1]]
+        self.stack = self.tracer.finish_learning(ordinary, steps)
 
     def _fire(self) -> Iterator[bool]:
         """Run a step with the armed triggers, and further steps while a phase may still begin."""
@@ -156,18 +200,39 @@ class Search:
                     break
         self.triggers.disarm()
 
-    def _run_on(self) -> Iterator[bool]:
+    def _fire_again(self) -> Iterator[bool]:
+        """Only later runs of a phase show whether it compiles each time."""
+        for stretch in list(self.tracer.stretches.values()):
+            trigger = self._trigger(stretch)
+            for _ in range(COMPILING_RUNS - 1 if isinstance(trigger, Remainder) else 0):
+                runs, is_cheap = (
+                    [*stretch.compiles.values()],
+                    self.pace.uncounted(stretch.cost) < self.left,
+                )
+                if trigger and is_cheap and 0 < len(runs) < COMPILING_RUNS and runs[-1]:
+                    self.triggers.arm({trigger})
+                    yield from self._fire()
+
+    def _compiling(self, check: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        self.frames_compiled += 1
+        return check(*arguments, **keywords)
+
+    def _compiles(self) -> int:
+        counters = self.observer.find(CounterSource)
+        return self.frames_compiled + (counters.counter("UncachedCompile") if counters else 0)
+
+    def _run_on(self, seconds: float) -> Iterator[bool]:
         """Run to a number of steps that is a power of two, so that small edits do not change it."""
-        steady = [Segment(self.trace, [self.trace.steps[n]]) for n in self.trace.steady[:3]]
-        costs: list[Counter[str]] = [analysis.counts(each, LineCosts()) for each in steady]
-        seconds = min(self.pace.uncounted(each, self.python_calls) for each in costs)
         last = MAX_STEPS
         while last and last * seconds > self.left:
             last //= 2
         self.tracer.may_repeat = self._may_repeat
         deadline = time.monotonic() + BACKSTOP * self.workload.phase_budget
         while self.tracer.step < last and time.monotonic() < deadline:
+            known = (each for each in self.tracer.stretches.values() if each.trigger)
+            self.triggers.is_holding = any(self.pace.uncounted(e.cost) > self.left for e in known)
             yield from self._one_step()
+        self.left += SAMPLING * self.workload.phase_budget
 
     def _may_repeat(self, stretch: Stretch) -> bool:
         self.left -= self.pace.uncounted(stretch.cost)
@@ -175,8 +240,10 @@ class Search:
 
     def _trigger(self, stretch: Stretch) -> Trigger | None:
         """Return the stretch's trigger, or None if the stretch also ran when that had not fired."""
-        if (own := stretch.trigger) is None:
+        if (own := stretch.trigger) is None or own.period == math.inf:
             return None
+        if isinstance(own, Threshold):
+            return own
         alike = [e for e in self.triggers.known if e.period == own.period or _share_a_test(e, own)]
         rare = {stretch.start[:2]} - self.tracer.ordinary
         early = [step for step, lines in self.learnt.items() if rare & lines]
@@ -189,7 +256,7 @@ class Search:
 
     def _period(self, stretch: Stretch) -> float:
         """Return 0 for a stretch that has no trigger and did not come at even intervals."""
-        if not stretch.steps:
+        if not stretch.steps or (stretch.is_ahead and not self._trigger(stretch)):
             return 0
         if trigger := self._trigger(stretch):
             return round(trigger.period, 2)
@@ -208,22 +275,22 @@ class Search:
         return (step - stretch.steps[0]) % period == 0
 
     def _phase(self, stretch: Stretch, period: float) -> Phase:
-        trigger, test = self._trigger(stretch), None
-        if isinstance(trigger, Remainder):
-            test = _location((trigger.condition.file, trigger.condition.line, ""))
+        trigger, runs = self._trigger(stretch), [*stretch.compiles.values()]
+        compiles = min(runs[COMPILING_RUNS - 1 :], default=0)
         return Phase(
             _location(stretch.start),
             int(period) if period == int(period) else period,
-            dict(stretch.live),
+            dict(stretch.live) | ({"compiles": compiles} if compiles else {}),
             0 if trigger else sorted(set(stretch.steps))[1] + 1,
             stretch.partial,
-            condition=test,
+            condition=_test_of(trigger),
         )
 
     def _irregular(self, periods: Mapping[Stretch, float]) -> Iterator[Location]:
         """The user's work that came rarely, and at no fixed period."""
         for stretch, period in periods.items():
             is_rare = 0 < len(set(stretch.steps)) * MIN_PERIOD <= self.tracer.step
+            is_rare &= not (stretch.is_ahead or isinstance(stretch.trigger, Threshold))
             if is_rare and not period and frames.is_user(stretch.start[0]):
                 yield frames.location(stretch.start, "ran at no fixed period:")
 
@@ -254,6 +321,13 @@ def _share_a_test(one: Trigger, other: Trigger) -> bool:
     """As in `step % 10 == 0 or step % 25 == 0`."""
     own = [each.condition for each in (one, other) if isinstance(each, Remainder)]
     return len(own) == 2 and (own[0].file, own[0].lines) == (own[1].file, own[1].lines)
+
+
+def _test_of(trigger: Trigger | None) -> Location | None:
+    if isinstance(trigger, Remainder | Threshold):
+        test = trigger.condition if isinstance(trigger, Remainder) else trigger.comparison
+        return _location((test.file, test.line, ""))
+    return None
 
 
 def _location(frame: Frame) -> Location:

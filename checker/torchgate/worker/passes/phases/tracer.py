@@ -11,11 +11,15 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
+from torchgate.model.phases import CERTAIN_MEMORY
 from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import following, frames, loop_statements
+from torchgate.worker.lines.comparisons import comparisons_in
 from torchgate.worker.lines.following import Listener
 from torchgate.worker.lines.remainders import conditions_in
-from torchgate.worker.passes.phases.meter import Meter
+from torchgate.worker.passes.phases.meter import Meter, Pace
+from torchgate.worker.passes.phases.nest import Nest
+from torchgate.worker.passes.phases.thresholds import Thresholds
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
 from torchgate.worker.simulate.gpu import native
 from torchgate.worker.torch_api import patches, tensors
@@ -23,6 +27,7 @@ from torchgate.worker.torch_api import patches, tensors
 Line = tuple[str, int]
 # A stretch that lasts for more steps is another way into the loop.
 MAX_SPAN = 2
+_PEAKS = "device_memory", CERTAIN_MEMORY
 # A function that runs more lines than this in the set-up is no longer followed there.
 MAX_EARLY_LINES = 100_000
 
@@ -47,6 +52,10 @@ class Stretch:
     seconds: float = 0
     partial: str = ""
     is_over_budget: bool = False
+    # For each step in which it ran: how many graphs it compiled.
+    compiles: Counter[int] = field(default_factory=Counter)
+    # Whether it first ran while the program saw a later step than its own.
+    is_ahead: bool = False
 
 
 @dataclass
@@ -54,18 +63,30 @@ class _Running:
     stretch: Stretch
     frame: int
     meter: Meter | None
+    compiled: int
 
 
 class Tracer:
     """It changes nothing in the loop until its triggers are active."""
 
     def __init__(
-        self, meter: Callable[[float], Meter], budget: float, loop_ended: Callable[[], None]
+        self,
+        meter: Callable[[float], Meter],
+        budget: float,
+        loop_ended: Callable[[], None],
+        compiles: Callable[[], int],
     ) -> None:
+        self.compiles = compiles
         self.meter, self.budget, self.loop_ended = meter, budget, loop_ended
         self.cleanup = cleanup = ExitStack()
         self.step = 0
         self.triggers = Triggers(cleanup, lambda: bool(self.running))
+        self.thresholds = Thresholds(self.triggers)
+        # Whether later steps are being sampled, and the meter of the one that is running.
+        self.is_ahead = False
+        self.sample: Meter | None = None
+        # The line to jump to in order to end an epoch that has no loader, and whether one is on.
+        self.way_out, self.in_epoch = 0, True
         # By file, the user's lines that have run since the start.
         self.ran: dict[str, set[int]] = defaultdict(set)
         self.follows_libraries = False
@@ -94,16 +115,32 @@ class Tracer:
     def start_learning(self) -> None:
         self.follows_libraries = self.triggers.is_learning = True
         following.refresh()
+        self.thresholds.nest = Nest(_stack())
 
-    def finish_learning(self, ordinary: set[Line]) -> list[Frame]:
+    def finish_learning(self, ordinary: set[Line], steps: range) -> list[Frame]:
         """Returns the frames that a step ends in, from the outermost loop's inwards."""
-        stack = [each for each in following.running() if _whose(each.f_code.co_filename)][::-1]
+        stack, nest = _stack(), self.thresholds.nest
+        self.thresholds.finish_learning(steps)
+        if nest.outer:
+            outer = nest.outer[-1]
+            self.triggers.outer_loop = outer.file, outer.body, [e.text for e in outer.targets]
+        way_out = nest.way_out()
+        self.triggers.finish_learning(steps, nest.steps * bool(way_out))
+        self.way_out = way_out if self.triggers.epoch and not self.triggers.epoch.length else 0
         self.ordinary = ordinary | {(f.f_code.co_filename, f.f_lineno) for f in stack}
-        self.plain = {line for line in ordinary if line[1] not in conditions_in(line[0])}
+        counting = {(each.file, each.line) for each in self.thresholds.known}
+        counting |= {(e.file, n) for e in nest.loops for n in (e.node.lineno, e.body.start)}
+        self.plain = {
+            (file, line)
+            for file, line in ordinary - counting
+            if line not in conditions_in(file)
+            and not (
+                self.triggers.epoch and _whose(file) == "user" and line in comparisons_in(file)
+            )
+        }
         for depth, frame in enumerate(stack):
             if lines := loop_statements.outermost(frame.f_code.co_filename, frame.f_lineno):
-                self.loop, file = (id(frame), lines), frame.f_code.co_filename
-                self.triggers.outer_loop = file, lines, loop_statements.variable_of(file, lines)
+                self.loop = id(frame), lines
                 return list(map(_place, stack[depth:]))
         return list(map(_place, stack))
 
@@ -121,6 +158,11 @@ class Tracer:
         seen, self.seen = self.seen, set()
         return seen
 
+    def epoch_cost(self, pace: Pace) -> float:
+        epoch = self.triggers.epoch
+        own = (e for e in self.stretches.values() if e.trigger and e.trigger is epoch)
+        return sum(pace.uncounted(each.cost) for each in own)
+
     def close_all(self, partial: str = "") -> None:
         while self.running:
             if (last := self.running[-1]).meter:
@@ -137,7 +179,9 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> bool:
         is_plain = event == "line" and (frame.f_code.co_filename, frame.f_lineno) in self.plain
-        if event == "call" or (is_plain and not (self.running or self.triggers.shifted)):
+        if event == "call" or (
+            is_plain and not (self.running or self.triggers.shifted or self.thresholds.moved)
+        ):
             return False
         try:
             if event == "line":
@@ -156,20 +200,61 @@ class Tracer:
     def _on_line(self, frame: FrameType) -> bool:
         """Returns whether the frame's other lines can go unseen."""
         line = file, number = frame.f_code.co_filename, frame.f_lineno
-        if _whose(file) == "user":
+        if is_users := _whose(file) == "user":
+            is_new = number not in self.ran[file]
             self.ran[file].add(number)
         if not self.follows_libraries:
+            if is_users and is_new:
+                self.thresholds.on_line(frame, comparisons_in(file).get(number, ()))
             self.heat[id(frame.f_code)] += 1
             return self.heat[id(frame.f_code)] > MAX_EARLY_LINES
+        if self.way_out and self._ends_epoch(frame):
+            return self._on_line(frame)
         if self.ordinary:
             self._follow(frame, line)
         else:
             self.seen.add(line)
+        # Of a library's comparisons, only those that limit the run matter.
+        is_compared = is_users or self.triggers.is_learning or self.triggers.epochs == 1
+        comparisons = comparisons_in(file).get(number, ()) if is_compared else ()
+        if (
+            id(frame) not in self.triggers.shifted
+            or number not in self.triggers.shifted[id(frame)][0]
+        ):
+            self.triggers.restore(frame)
+            is_fired = not self.is_over and self.thresholds.on_line(frame, comparisons)
+            if is_fired and not self._is_counting():
+                self._open(frame, line)
         conditions = conditions_in(file).get(number, ())
         if (conditions or id(frame) in self.triggers.shifted) and not self.is_over:
             parent = self.running[-1].stretch.trigger if self.running else None
             if self.triggers.on_line(frame, conditions, parent) and not self._is_counting():
                 self._open(frame, line)
+        return False
+
+    def _ends_epoch(self, frame: FrameType) -> bool:
+        """Of a loop without a loader. Returns whether it has jumped out of that."""
+        triggers, nest = self.triggers, self.thresholds.nest
+        assert nest.inner and triggers.epoch
+        if frame.f_code is not nest.inner.code:
+            return False
+        line, is_inside = frame.f_lineno, self.in_epoch
+        if line == nest.inner.node.lineno and is_inside and triggers.ends_epoch:
+            triggers.ends_epoch = self.in_epoch = False
+            self.thresholds.restore(frame, line=line)
+            try:
+                frame.f_lineno = self.way_out  # type: ignore[misc]
+            except ValueError:
+                self.in_epoch = True
+                return False
+            triggers.fire(triggers.epoch)
+            if self.way_out == nest.outer[-1].body.start:
+                self.thresholds.next_epoch(frame)
+            return True
+        if line != nest.inner.node.lineno:
+            self.in_epoch = line in nest.inner.body
+        if is_inside and not self.in_epoch:
+            triggers.fire(triggers.epoch)
         return False
 
     def _saving(self, locate: Callable[[Any], str], storage: Any) -> str:
@@ -206,6 +291,8 @@ class Tracer:
             return self._leave_loop()
         while running and running[-1].frame == id(frame) and self._is_outside(line):
             self._close()
+        if self.sample:
+            return None
         if self._is_counting():
             running[-1].stretch.lines.add(line)
             self.to_save = 0
@@ -221,26 +308,34 @@ class Tracer:
 
     def _on_return(self, frame: FrameType) -> None:
         self.triggers.restore(frame)
+        self.thresholds.restore(frame)
         while self.running and self.running[-1].frame == id(frame):
             self._close()
         if id(frame) == self.loop[0] and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             self._leave_loop()
 
     def _open(self, frame: FrameType, line: Line) -> None:
+        if self.sample:
+            return
         if (stretch := self.stretches.get(line)) is None:
             cause = self.triggers.latest
             is_recent = cause and self.step - cause.fired[0] <= cause.delay
             stretch = self.stretches[line] = Stretch(_place(frame), cause if is_recent else None)
             stretch.lines.add(line)
+            stretch.is_ahead = self.is_ahead
         is_counted = not stretch.steps or bool(stretch.cost and stretch.steps[0] == self.step)
         if not (is_counted or self.may_repeat(stretch)):
             self._stop("")
         stretch.steps.append(self.step)
         meter = self.meter(self.budget - stretch.seconds) if is_counted else None
-        self.running.append(_Running(stretch, id(frame), meter))
+        self.running.append(_Running(stretch, id(frame), meter, self.compiles()))
 
     def _close(self) -> None:
         ended = self.running.pop()
+        if not self.running:
+            ended.stretch.compiles[ended.stretch.steps[-1] if ended.stretch.steps else 0] += (
+                self.compiles() - ended.compiled
+            )
         if ended.meter:
             stretch = ended.stretch
             run, cost, live = ended.meter.finish()
@@ -248,12 +343,18 @@ class Tracer:
             if cost["ops"] or cost["host_syncs"] or live["host_syncs"]:
                 stretch.runs.append(run)
                 stretch.cost += cost + live
+                peaks = {name: max(live.pop(name, 0), stretch.live[name]) for name in _PEAKS}
                 stretch.live += live
+                stretch.live |= Counter(peaks)
 
 
 @cache
 def _whose(file: str) -> str:
     return "user" if frames.is_user(file) else "library" if frames.library_path(file) else ""
+
+
+def _stack() -> list[FrameType]:
+    return [each for each in following.running() if _whose(each.f_code.co_filename)][::-1]
 
 
 def _place(frame: FrameType) -> Frame:

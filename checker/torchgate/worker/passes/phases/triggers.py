@@ -6,20 +6,21 @@ Each is made to fire once, so that the loop need not run for thousands of steps.
 from __future__ import annotations
 
 import math
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import pairwise
 from types import FrameType
 from typing import Any
 
-from torchgate.worker.lines.remainders import Condition, Operand, Scope
+from torchgate.model.phases import MIN_PERIOD
+from torchgate.worker.lines.operands import Operand, Scope
+from torchgate.worker.lines.remainders import Condition
 from torchgate.worker.torch_api import names, patches
 
 Values = tuple[int, ...]
-_EPOCH = re.compile(r"(.*[._])?(?<!per_)(?<!in_)epoch(_?(idx|index|num|number|id))?", re.IGNORECASE)
 
 
 class Trigger:
@@ -130,12 +131,17 @@ class Triggers:
         # While it learns, by step: each condition's values, and each loader's length and position.
         self.values: dict[Condition, dict[int, list[Values]]] = defaultdict(dict)
         self.batches: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+        self.on_device: dict[int, int] = defaultdict(int)
         self.remainders: dict[Condition, Remainder | None] = {}
         # Every condition that has a counter of steps, whatever its period.
         self.counters: list[Remainder] = []
         self.epoch: Epoch | None = None
-        # The outermost loop's file, lines and variable, which is the epoch's number if any is.
-        self.outer_loop: tuple[str, range, str] = "", range(0), ""
+        # The file, lines and variables of the loop over epochs.
+        self.outer_loop: tuple[str, range, list[str]] = "", range(0), []
+        # The values of each condition that has no trigger, when it was last tested, and the step.
+        self.idle: dict[Condition, tuple[Values, int]] = {}
+        # Whether no condition of a phase may hold.
+        self.is_holding = False
         # Whether the epoch is still to be ended for the triggers that are armed.
         self.ends_epoch = False
         self.armed: set[Trigger] = set()
@@ -144,17 +150,27 @@ class Triggers:
         # By the frame's id: the lines that it is in, and what has been added to which operand.
         self.shifted: dict[int, tuple[range, Operand | None, int]] = {}
         patches.NEXT_BATCH.wrap(cleanup, self._next_batch, from_dynamo=True)
+        patches.XLA_NEXT_BATCH.wrap_on_import(cleanup, self._next_on_device)
+
+    @property
+    def epochs(self) -> int:
+        """How many have ended."""
+        return len(self.epoch.fired) if self.epoch else 0
 
     @property
     def known(self) -> list[Trigger]:
         return [each for each in (*self.remainders.values(), self.epoch) if each]
 
-    def finish_learning(self, steps: range) -> None:
+    def finish_learning(self, steps: range, in_epoch: int) -> None:
+        """`in_epoch` is the length of a loop that can be ended, for a script without a loader."""
         self.is_learning = False
         for (_, length), taken in self.batches.items():
             rates = {taken.get(step, 0) - taken.get(step - 1, 0) for step in steps[1:]}
             if len(rates) == 1 and (rate := rates.pop()) > 0 and not self.epoch:
                 self.epoch = Epoch(length, length - taken[steps[-1]], rate, steps[-1])
+        if in_epoch and not self.epoch:
+            self.epoch = Epoch(0, max(in_epoch - steps[-1] - 1, 0), 1, steps[-1])
+            self.epoch.period = in_epoch
         for condition, seen in self.values.items():
             if not all(step in seen for step in steps):
                 continue
@@ -162,15 +178,19 @@ class Triggers:
             self.counters += filter(None, [trigger])
             if not (trigger or condition.division(values := seen[steps[-1]][0]).holds):
                 trigger = self._on_epochs(condition, values, is_between=False)
+                self.idle |= {} if trigger else {condition: (values, self.step)}
             self.remainders[condition] = trigger if _is_rare(trigger) else None
 
-    def arm_next(self) -> bool:
+    def arm_next(self, with_epoch: bool = True) -> bool:
         """Arm the triggers of the shortest period. The epoch's go last, as it may end the loop."""
         waiting = [each for each in self.known if not each.is_tried and each not in self.armed]
         ending = [each for each in waiting if self.epoch and self.epoch in (each, each.parent)]
-        waiting = [each for each in waiting if each not in ending] or ending
+        waiting = [each for each in waiting if each not in ending] or ending * with_epoch
         shortest = min((each.period for each in waiting), default=0)
-        self.armed = {each for each in waiting if each.period == shortest}
+        return self.arm({each for each in waiting if each.period == shortest})
+
+    def arm(self, triggers: set[Trigger]) -> bool:
+        self.armed = triggers
         for each in list(self.armed):
             while each := each.parent:  # type: ignore[assignment]
                 self.armed.add(each)
@@ -224,7 +244,7 @@ class Triggers:
             if each is forced or each.condition.division(each.condition.read(scope) or values).holds
         ]
         for trigger in fired:
-            self._fire(trigger)
+            self.fire(trigger)
         return any(each.condition.is_inline for each in fired)
 
     def restore(self, frame: FrameType, scope: Scope | None = None) -> None:
@@ -239,7 +259,10 @@ class Triggers:
             has_fired = trigger.fired[-1:] == [self.step]
             is_retested = len(trigger.seen) == 1
             return trigger.distance(values, 1) if is_retested or not has_fired else None
-        return 1 if not trigger.is_tried and trigger.condition.division(values).holds else None
+        is_held = not trigger.is_tried or (self.is_holding and trigger.period >= MIN_PERIOD)
+        if not (is_held and trigger.condition.division(values).holds):
+            return None
+        return 1
 
     def _remainder(self, condition: Condition, values: Values, parent: Any) -> Remainder | None:
         """In a phase, an operand that agrees with a known counter counts the steps too."""
@@ -258,42 +281,87 @@ class Triggers:
             self.remainders[condition] = nested
             if nested and parent and nested.period == parent.period:
                 self.armed.add(nested)
+            if isinstance(nested, EpochRemainder):
+                self.idle[condition] = values, self.step
+        elif condition in self.idle and self.epochs:
+            self._revise(condition, values)
         return self.remainders[condition]
+
+    def _revise(self, condition: Condition, values: Values) -> None:
+        """A counter of epochs has risen by one after an epoch's end, and stays so within a step."""
+        earlier, step = self.idle[condition]
+        rises = [b - a for a, b in zip(earlier, values, strict=True)]
+        if self.remainders[condition]:
+            if step == self.step and any(rises):
+                self.remainders[condition] = None
+                del self.idle[condition]
+        elif self.epoch and sorted(rises)[-2:] in ([1], [0, 1]) and min(rises) >= 0:
+            if (number := rises.index(1)) in condition.in_dividend:
+                trigger = EpochRemainder(condition, number, values, self.epoch, False)
+                self.remainders[condition] = trigger if _is_rare(trigger) else None
+            del self.idle[condition]
 
     def _on_epochs(
         self, condition: Condition, values: Values, is_between: bool
     ) -> Remainder | None:
-        file, lines, variable = self.outer_loop
-        own = variable if condition.file == file and condition.line in lines else None
+        """Its operand is the outer loop's variable or, at the first epoch's end, is 0 or 1."""
+        file, lines, variables = self.outer_loop
+        own = variables if condition.file == file and condition.line in lines else ()
         for number in condition.in_dividend:
-            text = condition.operands[number].text
-            if self.epoch and (text == own or _EPOCH.fullmatch(text)):
+            is_first = is_between and self.epochs == 1 and values[number] in (0, 1)
+            if self.epoch and (is_first or condition.operands[number].text in own):
                 trigger = EpochRemainder(condition, number, values, self.epoch, is_between)
                 return trigger if _is_rare(trigger) else None
         return None
 
-    def _fire(self, trigger: Trigger) -> None:
+    def fire(self, trigger: Trigger) -> None:
         if not trigger.fired:
             self.latest = trigger
         trigger.is_tried = True
         trigger.fired.append(self.step)
 
     def _next_batch(self, next_batch: Callable[[Any], Any], iterator: Any) -> Any:
+        return self._take(partial(next_batch, iterator), iterator, len, names.batches_taken)
+
+    def _next_on_device(self, next_item: Callable[..., Any], loader: Any, device: Any) -> Any:
+        """torch_xla's loader reads the DataLoader ahead, on another thread."""
+
+        def take() -> Any:
+            if (item := next_item(loader, device)) is None:
+                raise StopIteration
+            return item
+
+        self.on_device[id(loader)] += 1
+        try:
+            return self._take(
+                take, loader, names.xla_batches, lambda _: self.on_device[id(loader)] - 1
+            )
+        except StopIteration:
+            del self.on_device[id(loader)]
+            return loader.close()
+
+    def _take(
+        self,
+        take: Callable[[], Any],
+        iterator: Any,
+        length_of: Callable[[Any], int],
+        taken: Callable[[Any], int],
+    ) -> Any:
         length = 0
         if threading.get_ident() == self.thread and not self.in_phase():
             with suppress(TypeError, NotImplementedError):
-                length = len(iterator)
+                length = length_of(iterator)
         if length and self.is_learning:
-            self.batches[id(iterator), length][self.step] = names.batches_taken(iterator) + 1
-        epoch = self.epoch if self.epoch and self.epoch.length == length else None
+            self.batches[id(iterator), length][self.step] = taken(iterator) + 1
+        epoch = self.epoch if self.epoch and self.epoch.length == length > 0 else None
         try:
             if epoch and self.ends_epoch:
                 raise StopIteration
-            return next_batch(iterator)
+            return take()
         except StopIteration:
             if epoch:
                 self.ends_epoch = False
-                self._fire(epoch)
+                self.fire(epoch)
             raise
 
 

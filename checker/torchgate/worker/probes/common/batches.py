@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from torchgate.trace.entries import Batch, ModelCall
-from torchgate.worker.lines import following, frames
+from torchgate.worker.lines import following, frames, made_loaders
 from torchgate.worker.probes.common.calls import Calls
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.probe import Probe, Step
@@ -40,6 +40,7 @@ class Batches(Probe):
         self.running = 0
         # By a model's id: its number, or -1 for a module without parameters, and whether it trains.
         self.models: dict[int, tuple[int, bool]] = {}
+        self.made = made_loaders.follow(self.cleanup)
         self.fed: set[object] = set()
         patches.NEXT_INDICES.wrap(self.cleanup, never_compiled(self._next_indices))
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
@@ -92,7 +93,7 @@ class Batches(Probe):
         elif samples == 1 and data:
             samples = min(len(each) for each in data)
         elements = max((each.numel() for each in data), default=0)
-        stack = frames.user_stack(sys._getframe())
+        stack = self.made.get(id(names.dataset_of(iterator))) or frames.user_stack(sys._getframe())
         self.recorder.add(Batch(stack, samples, elements, names.shards_of(iterator)))
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import statistics
-import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -19,7 +18,7 @@ from torchgate.model.snapshot import Input, Location
 from torchgate.model.summary import line_digest
 from torchgate.trace.entries import HOST_WORK, Tally
 from torchgate.trace.stacks import Frame, Stack, details
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import frames, made_loaders
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.workers import BatchTimer, Timed
@@ -41,13 +40,12 @@ class HostWork(Probe):
         # are processes, and where its loader was made.
         self.taken: Counter[int] = Counter()
         self.workers: dict[int, int] = {}
-        self.made: dict[int, Stack] = {}
+        self.made = made_loaders.follow(self.cleanup)
         # The id of each seed's dataset.
         self.datasets: dict[int, int] = {}
         self.start_time = -time.thread_time()
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
         patches.QUEUE_GET.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
-        patches.LOADER_MADE.wrap(self.cleanup, self._loader_made)
         patches.INDUCTOR_COMPILE.wrap_if_present(self.cleanup, self._compile)
 
     def start_steady(self) -> None:
@@ -120,10 +118,6 @@ class HostWork(Probe):
         if is_main and self.observer.step.steady and not loaders.is_waiting():
             self.taken[id(queue)] += 1
         return get(queue)
-
-    def _loader_made(self, check: Callable[[Any], None], loader: Any) -> None:
-        self.made.setdefault(id(loader.dataset), frames.user_stack(sys._getframe()))
-        check(loader)
 
     def _compile(self, compile: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Inductor's time here depends on its caches."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -45,20 +46,28 @@ class Executions(Probe):
         # Since the last step ended: the executions and reads, and every buffer that was alive.
         self.logged: list[log.Executed | log.Read] = []
         self.seen = dict(self.sizes)
+        # The same of the step that ended last.
+        self.latest = self.logged
 
     def begin(self, step: Step) -> None:
         if not step.index:
-            self._take()
+            self.read_log()
+            self.logged, self.seen = [], dict(self.sizes)
 
     def end(self, step: Step) -> None:
-        logged, sizes = self._take()
+        logged = self.latest = self.read_log()
         if step.steady:
-            executed = [each for each in logged if isinstance(each, log.Executed)]
-            self.steps.append(list(map(self.execution, executed, self._levels(executed, sizes))))
+            self.steps.append(self.with_buffers(logged))
             own = iter(self.steps[-1])
             self.with_reads.append(
                 [e.size if isinstance(e, log.Read) else next(own) for e in logged]
             )
+        self.logged, self.seen = [], dict(self.sizes)
+
+    def with_buffers(self, logged: Iterable[log.Executed | log.Read]) -> list[Execution]:
+        """`logged` must reach to the present."""
+        executed = [each for each in logged if isinstance(each, log.Executed)]
+        return list(map(self.execution, executed, self._levels(executed, self.seen)))
 
     def counted(self) -> list[tuple[Execution, int]]:
         """One execution of each program, with the number of them in all the steady steps."""
@@ -90,18 +99,13 @@ class Executions(Probe):
                 self.programs[entry.program] = entry
         return self.logged
 
-    def _take(self) -> tuple[list[log.Executed | log.Read], dict[int, int]]:
-        taken = self.read_log(), self.seen
-        self.logged, self.seen = [], dict(self.sizes)
-        return taken
-
     def _levels(self, executed: list[log.Executed], sizes: dict[int, int]) -> list[int]:
         """Buffers are freed on several threads at no fixed moment. So one counts as alive until
         it is last an argument, or to the step's end if it outlives the step."""
         alive, levels = set(self.sizes), []
         total = sum(self.sizes.values())
         for each in reversed(executed):
-            total -= sum(sizes[buffer] for buffer in alive.intersection(each.results))
+            total -= sum(sizes.get(buffer, 0) for buffer in alive.intersection(each.results))
             alive.difference_update(each.results)
             total += sum(sizes.get(buffer, 0) for buffer in set(each.arguments) - alive)
             alive.update(each.arguments)

@@ -11,9 +11,11 @@ from torchgate.estimate import timeline
 from torchgate.estimate.events import Event
 from torchgate.estimate.tpu import step as tpu_step
 from torchgate.model.counts import FROM_METRICS
+from torchgate.model.phases import CERTAIN_MEMORY
 from torchgate.trace import op_names
 from torchgate.virtual.xla import log
 from torchgate.worker.lines import frames
+from torchgate.worker.probes.common.step_clock import StepClock
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.probes.tpu.executions import Execution, Executions
 from torchgate.worker.probes.xla.xla_counters import CounterSource
@@ -74,6 +76,25 @@ class PhaseTime(_Timed):
         )
         counts = [b - a for a, b in zip(self.before, self.counts(), strict=True)]
         cost["time"] += timeline.step_time(_events(done, counts, 0))  # type: ignore[assignment]
+        if ran := executions.with_buffers((*self.logged[self.first :], *later)):
+            cost["device_memory"] = max(each.peak for each in ran)
+            cost[CERTAIN_MEMORY] = max(each.buffers + each.estimate.new_results for each in ran)
+
+
+class TpuClock(_Timed, StepClock):
+    name = StepClock.name
+
+    def begin(self, step: Step) -> None:
+        self.began = self.counts()
+
+    def keep(self, step: Step) -> None:
+        self.done = self.observer.probe(Executions).latest
+        self.rises = [b - a for a, b in zip(self.began, self.counts(), strict=True)]
+
+    def estimate(self) -> float:
+        execution = self.observer.probe(Executions).execution
+        done = (e.size if isinstance(e, log.Read) else execution(e, 0) for e in self.done)
+        return timeline.step_time(_events(done, self.rises, 0))
 
 
 def _chips() -> int:

@@ -1,0 +1,56 @@
+"""What a job on a virtual chip is estimated to achieve, beside what it did before."""
+
+from __future__ import annotations
+
+from torchgate.judge.methods import align
+from torchgate.model import whole_run
+from torchgate.model.report import Estimated, Throughput
+from torchgate.model.sizes import SAMPLES, TOKENS
+from torchgate.model.snapshot import Result
+from torchgate.model.summary import stored_phases, summarise, unmodelled_share
+from torchgate.model.units import rounded
+from torchgate.rules import input_times
+from torchgate.rules.rule import Case
+from torchgate.rules.weights import STEP_TIME
+
+
+def estimated(case: Case) -> Estimated:
+    result, old = case.result, summarise(case.base) if case.base else case.baseline
+    outdated = align(old, summarise(result), case).outdated if old else ()
+    before = {name: n for name, n in old.cost.items() if name not in outdated} if old else {}
+    sides = input_times.paired(result, case.settings)
+    sides = sides or input_times.stored(result, case.baseline, case.settings)
+    now, earlier = throughput(result), None
+    if now and now.samples and before.get(STEP_TIME) and before.get(SAMPLES):
+        earlier = before[SAMPLES] / before[STEP_TIME]
+        if sides and sides.state == "same" and sides.old.waits and sides.new.waits:
+            earlier = now.samples  # The two differ only by noise.
+        elif sides and sides.old.waits:
+            earlier *= sides.old.step / sides.old.total
+    return Estimated(
+        result.cost.get(STEP_TIME),
+        before.get(STEP_TIME),
+        result.cost.get("device_memory"),
+        before.get("device_memory"),
+        result.fit.capacity if result.fit else None,
+        unmodelled_share(result.cost),
+        now,
+        earlier and round(earlier, 2),
+    )
+
+
+def throughput(result: Result) -> Throughput | None:
+    """A wait within the input's tolerance is left out, since it would never be the same twice."""
+    if not (step := result.cost.get(STEP_TIME)):
+        return None
+    side = input_times.side_of(result)
+    total = side.total if side and side.waits else step
+    samples, tokens = (result.cost.get(name) for name in (SAMPLES, TOKENS))
+    run = whole_run.seconds(step, total, stored_phases(result.phases) if result.phases else None)
+    return Throughput(
+        samples and round(samples / total, 2),
+        tokens and round(tokens / total, 2),
+        rounded(STEP_TIME, total - step),
+        run and rounded(STEP_TIME, run),
+        result.phases.length if result.phases else 0,
+    )

@@ -1,0 +1,159 @@
+"""Finds comparisons such as `step >= 1000` in source, and evaluates them in a running frame."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from torchgate.worker.lines.operands import (
+    OWN_SCOPES,
+    Operand,
+    Scope,
+    heads,
+    is_operand,
+    is_variable,
+)
+from torchgate.worker.lines.source import parsed
+
+Values = tuple[float, ...]
+_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//"}
+_TESTS: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_EXITS = ("exit", "_exit", "quit")
+
+
+class Comparison:
+    """It stands in the first `lines` of a statement."""
+
+    def __init__(
+        self, file: str, statement: ast.stmt, lines: range, sides: Sequence[ast.expr], test: type
+    ) -> None:
+        self.file, self.line, self.lines, self.statement = file, sides[0].lineno, lines, statement
+        self.whole = range(lines.start, (statement.end_lineno or lines.start) + 1)
+        self.is_inline = isinstance(statement, ast.If) and statement.body[0].lineno in lines
+        self.test, self.operands = _TESTS[test], list[Operand]()
+        # The numbers of the operands that are functions, and must turn out to be clocks.
+        self.called: set[int] = set()
+        left, right = map(self._text, sides)
+        self.margin: Callable[[Values], float] = eval(f"lambda values: {left} - {right}")
+
+    @property
+    def ends_loop(self) -> bool:
+        """Whether its statement leaves a loop, or sets a flag on which one is left."""
+        flags = {
+            ast.unparse(target)
+            for node in ast.walk(self.statement)
+            if isinstance(node, ast.Assign)
+            and (node is self.statement or isinstance(node.value, ast.Constant))
+            for target in node.targets
+        }
+        return _leaves(self.statement) or not flags.isdisjoint(_flags_that_end(self.file))
+
+    def read(self, scope: Scope) -> Values | None:
+        """The operands' values, if all are numbers. A clock is read without moving it."""
+        with suppress(Exception):
+            found = [each.read(scope) for each in self.operands]
+            for number in self.called:
+                found[number] = getattr(found[number], "__func__", found[number]).peek()
+            if all(type(each) in (int, float) for each in found):
+                self.margin(values := tuple(found))
+                return values
+        return None
+
+    def holds(self, values: Values) -> bool:
+        return self.test(self.margin(values), 0)
+
+    def _text(self, node: ast.expr) -> str:
+        if isinstance(node, ast.BinOp):
+            return f"({self._text(node.left)} {_SIGNS[type(node.op)]} {self._text(node.right)})"
+        if isinstance(node, ast.Constant):
+            return repr(node.value)
+        if isinstance(node, ast.Call) and not node.args:
+            self.called.add(len(self.operands))
+            node = node.func
+        self.operands.append(Operand(node))
+        return f"values[{len(self.operands) - 1}]"
+
+
+@cache
+def comparisons_in(file: str) -> dict[int, list[Comparison]]:
+    """By each of their lines."""
+    found: dict[int, list[Comparison]] = {}
+    for statement, head, lines in heads(file):
+        for node in _compares(head):
+            sides = [node.left, *node.comparators]
+            for number, test in enumerate(node.ops):
+                if type(test) in _TESTS and all(map(_is_arithmetic, sides[number : number + 2])):
+                    own = Comparison(file, statement, lines, sides[number : number + 2], type(test))
+                    for line in lines:
+                        found.setdefault(line, []).append(own)
+    return found
+
+
+def compares_a_counter(file: str) -> bool:
+    """Whether it compares a variable that it counts up."""
+    counted = {
+        ast.unparse(e.target) for e in ast.walk(parsed(file)) if isinstance(e, ast.AugAssign)
+    }
+    every = (each for own in comparisons_in(file).values() for each in own)
+    return any(operand.text in counted for each in every for operand in each.operands)
+
+
+def _compares(node: ast.AST) -> Iterator[ast.Compare]:
+    if isinstance(node, ast.Compare):
+        yield node
+    for child in () if isinstance(node, OWN_SCOPES) else ast.iter_child_nodes(node):
+        yield from _compares(child)
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    match node:
+        case ast.BinOp(left, op, right):
+            return type(op) in _SIGNS and _is_arithmetic(left) and _is_arithmetic(right)
+        case ast.Constant(value):
+            return type(value) in (int, float)
+        case ast.Call(function, [], []):
+            return is_variable(function)
+    return is_operand(node)
+
+
+def _leaves(statement: ast.stmt) -> bool:
+    """A `return` with a value is taken to be a schedule's, as of the learning rate."""
+    if not isinstance(statement, ast.If):
+        return isinstance(statement, ast.While)
+    match statement.body[-1]:
+        case ast.Break() | ast.Raise() | ast.Return(None):
+            return True
+        case ast.Expr(ast.Call(function)):
+            return ast.unparse(function).rpartition(".")[2] in _EXITS
+    return False
+
+
+@cache
+def _flags_that_end(file: str) -> set[str]:
+    tests = (
+        node.test
+        for node in ast.walk(parsed(file))
+        if isinstance(node, ast.If | ast.While) and _leaves(node)
+    )
+    return {flag for test in tests for flag in _flags(test)}
+
+
+def _flags(test: ast.expr) -> Iterator[str]:
+    match test:
+        case ast.BoolOp(_, values):
+            yield from (flag for each in values for flag in _flags(each))
+        case ast.UnaryOp(ast.Not(), operand):
+            yield from _flags(operand)
+        case _ if is_variable(test):
+            yield ast.unparse(test)

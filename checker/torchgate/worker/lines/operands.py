@@ -1,0 +1,94 @@
+"""Reads and moves the variables of a statement's conditions, in a running frame."""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from torchgate.worker.lines.source import parsed
+
+OWN_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
+
+
+class Scope:
+    """A frame's variables. Up to Python 3.12, each read of `f_locals` undoes earlier writes."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.frame, self.globals, self.locals = frame, frame.f_globals, frame.f_locals
+
+    def close(self) -> None:
+        """In 3.11 and 3.12 a function's `f_locals` is a copy, which would keep tensors alive.
+
+        It is left alone if the function may have its own use for it, through `locals()`.
+        """
+        code = self.frame.f_code
+        is_copy = code.co_flags & inspect.CO_OPTIMIZED and (3, 11) <= sys.version_info < (3, 13)
+        if is_copy and not {"locals", "vars", "exec"}.intersection(code.co_names):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), 0)
+            self.locals.clear()
+
+
+class Operand:
+    """A name, an attribute, an item, a length, or a choice between such."""
+
+    def __init__(self, node: ast.expr) -> None:
+        self.node, self.text = node, ast.unparse(node)
+        self.code = _compiled(node)
+        self.owner = (
+            _compiled(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else None
+        )
+
+    def read(self, scope: Scope) -> Any:
+        return eval(self.code, scope.globals, scope.locals)
+
+    def add(self, scope: Scope, amount: int) -> bool:
+        """Returns whether it could be assigned."""
+        node = self.node
+        with suppress(Exception):
+            value = self.read(scope) + amount
+            owner = self.owner and eval(self.owner, scope.globals, scope.locals)
+            if isinstance(node, ast.Name):
+                (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
+            elif isinstance(node, ast.Attribute):
+                setattr(owner, node.attr, value)
+            elif isinstance(node, ast.Subscript):
+                owner[ast.literal_eval(node.slice)] = value  # type: ignore[index]
+            return bool(self.read(scope) == value)
+        return False
+
+
+def heads(file: str) -> Iterator[tuple[ast.stmt, ast.expr | ast.stmt, range]]:
+    """Each statement that may test something, with the part that does, and that part's lines."""
+    for node in ast.walk(parsed(file)):
+        if isinstance(node, ast.If | ast.While) and not isinstance(node.body[0], ast.Raise):
+            yield node, node.test, range(node.lineno, (node.test.end_lineno or node.lineno) + 1)
+        elif isinstance(node, _SIMPLE):
+            yield node, node, range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def is_operand(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(ast.Name("len"), [sized], []):
+            return is_variable(sized)
+        case ast.IfExp(test, first, second):
+            values = (isinstance(e, ast.Constant) or is_variable(e) for e in (first, second))
+            return is_variable(test) and all(values)
+    return is_variable(node)
+
+
+def is_variable(node: ast.expr) -> bool:
+    match node:
+        case ast.Attribute(owner) | ast.Subscript(owner, ast.Constant()):
+            return is_variable(owner)
+    return isinstance(node, ast.Name)
+
+
+def _compiled(node: ast.expr) -> Any:
+    return compile(ast.unparse(node), "<operand>", "eval")

@@ -1,0 +1,105 @@
+"""The loops around a script's step: their counters, and how many steps they say the run has."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from types import FrameType
+
+from torchgate.worker.lines import frames, loop_statements
+from torchgate.worker.lines.operands import Operand, Scope, is_operand, is_variable
+
+_PLAIN = (ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Constant, ast.expr_context)
+
+
+class Loop:
+    def __init__(self, frame: FrameType, node: ast.For | ast.While) -> None:
+        self.frame, self.file, self.node = id(frame), frame.f_code.co_filename, node
+        self.code = frame.f_code
+        self.is_users = frames.is_user(self.file)
+        self.body = range(node.body[0].lineno, (node.body[-1].end_lineno or node.lineno) + 1)
+        self.size = 0
+        if isinstance(node, ast.For):
+            with closing(Scope(frame)) as scope, suppress(Exception):
+                self.size = _size(node.iter, scope)
+        # The instruction with which its body starts, and how often that ran in each step.
+        self.entry = -1
+        self.rounds: Counter[int] = Counter()
+
+    @cached_property
+    def targets(self) -> list[Operand]:
+        found = ast.walk(self.node.target) if isinstance(self.node, ast.For) else ()
+        return [Operand(each) for each in found if isinstance(each, ast.Name)]
+
+    @cached_property
+    def counters(self) -> list[Operand]:
+        """Its own variables, and those that its body adds to."""
+        added = (each.target for each in ast.walk(self.node) if isinstance(each, ast.AugAssign))
+        own = {ast.unparse(each): Operand(each) for each in added if is_variable(each)}
+        return [*self.targets, *own.values()]
+
+    def begins_round(self, frame: FrameType) -> bool:
+        """At the first line of its body, which a statement of several lines comes back to."""
+        if self.entry < 0:
+            self.entry = frame.f_lasti
+        return frame.f_lasti == self.entry and self.node.lineno not in self.body
+
+
+class Nest:
+    def __init__(self, stack: Iterable[FrameType]) -> None:
+        """`stack` has the frames that a step ends in, outermost first."""
+        self.loops = [
+            Loop(frame, node)
+            for frame in stack
+            for node in loop_statements.around(frame.f_code.co_filename, frame.f_lineno)
+        ]
+        self.by_line = {(each.file, each.body.start): each for each in self.loops}
+        # The outermost loop that goes round in every step, those around it, and its steps.
+        self.inner: Loop | None = None
+        self.outer: list[Loop] = []
+        self.steps = 0
+
+    def finish_learning(self, steps: Sequence[int]) -> None:
+        running = (each for each in self.loops if all(each.rounds[step] for step in steps))
+        if inner := next(running, None):
+            self.inner, self.outer = inner, self.loops[: self.loops.index(inner)]
+            self.steps = math.ceil(inner.size * len(steps) / sum(inner.rounds[n] for n in steps))
+
+    @property
+    def epochs(self) -> int:
+        """0 if the loops do not say."""
+        return math.prod(each.size for each in self.outer) if self.inner else 0
+
+    def way_out(self) -> int:
+        """The line to jump to, to end an epoch of the user's own loops that has no loader, or 0."""
+        if not (self.inner and self.outer and self.steps and self.inner.is_users):
+            return 0
+        outer = self.outer[-1]
+        is_last = outer.frame == self.inner.frame and outer.node.body[-1] is self.inner.node
+        return loop_statements.line_after(self.inner.file, self.inner.node) or (
+            outer.body.start * is_last
+        )
+
+
+def _size(node: ast.expr, scope: Scope) -> int:
+    """Only `len` is called. A call such as `enumerate` is looked through."""
+    if not isinstance(node, ast.Call):
+        return len(Operand(node).read(scope)) if is_variable(node) else 0
+    name = ast.unparse(node.func).rpartition(".")[2]
+    if name in ("range", "trange") and all(map(_is_plain, node.args)):
+        return len(range(*(Operand(each).read(scope) for each in node.args)))
+    if name == "zip":
+        return min(filter(None, (_size(each, scope) for each in node.args)))
+    return _size(node.args[0], scope) if name in ("enumerate", "tqdm", "track", "iter") else 0
+
+
+def _is_plain(node: ast.AST) -> bool:
+    if isinstance(node, ast.expr) and is_operand(node):
+        return True
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in ("int", "min", "max"):
+        return all(map(_is_plain, node.args))
+    return isinstance(node, _PLAIN) and all(map(_is_plain, ast.iter_child_nodes(node)))
