@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torchgate.judge.scaling import scaled
 from torchgate.model.baseline import Baseline
 from torchgate.model.summary import family, figures_of
-from torchgate.model.workload import LAUNCH
+from torchgate.model.workload import LAUNCH, RANKS
 from torchgate.rules.figure import BeforeAfter
 from torchgate.rules.rule import Case, FigureRule
 
@@ -46,6 +46,8 @@ def align(old: Baseline, new: Baseline, case: Case) -> Aligned:
         outdated = (
             outdated | _UNDER_COMPILE if before.get("compiled_ops") else outdated - {"compiled_ops"}
         )
+    if RANKS in outdated and case.result.slowest_rank:
+        outdated |= {LAUNCH}
     stale = {name for name, n in old.methods.items() if new.methods.get(name, 1) < n}
     after = {name: value for name, value in after.items() if family(name) not in stale}
     sides = BeforeAfter(old, new, before, after, case.result, case.settings, case.renames)

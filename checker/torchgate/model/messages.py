@@ -83,6 +83,8 @@ class Recording:
     may_have_phases: bool = False
     # The steps, counted from 0, in which a phase falls when the loop is left alone.
     busy_steps: tuple[int, ...] = ()
+    # The ranks that may do other work than this one.
+    other_ranks: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,12 @@ def name_of(line: Sequence[str]) -> str:
 
 
 def rank_variables(workload: Workload) -> dict[str, str]:
-    """What torchrun gives its first rank."""
+    """What torchrun gives the rank that is measured."""
+    host, local = divmod(workload.rank, workload.local_devices)
     return {
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"), "0"),
+        "RANK": str(workload.rank),
+        "LOCAL_RANK": str(local),
+        "GROUP_RANK": str(host),
         "WORLD_SIZE": str(workload.ranks),
         "LOCAL_WORLD_SIZE": str(workload.local_devices),
         "MASTER_ADDR": "127.0.0.1",

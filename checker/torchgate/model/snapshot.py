@@ -402,6 +402,7 @@ class Result:
     ran: Annotated[tuple[str, ...], doc("On a GPU: the steady steps' ops and named kernels.")] = ()
     input: Input | None = None
     fed_at: Annotated[tuple[Location, ...], doc("Where its samples were counted.")] = ()
+    slowest_rank: Annotated[Count, doc("Of a simulated job: the rank that the figures are of.")] = 0
 
     @property
     def key(self) -> tuple[str, str]:

@@ -20,6 +20,8 @@ DEFAULT_PHASE_BUDGET = 60.0
 TRACE_SLOWDOWN = 4
 # In an XLA script's `methods`: the revision of how it is launched, on which every figure depends.
 LAUNCH, LAUNCH_REVISION = "replicas", 2
+# In the `methods` of a job with several ranks: the revision of which of them are measured.
+RANKS, RANKS_REVISION = "ranks", 2
 _FUNCTION = r"[\w.-]+:[\w.]+"
 
 
@@ -49,8 +51,9 @@ class Workload:
     env: dict[str, str] = field(default_factory=dict)
     # The pytest node whose fixture call supplies the step, with pytest's own arguments.
     pytest: tuple[str, ...] = ()
-    # The size of the process group in which it is rank 0.
+    # The size of its process group, and which rank this start is.
     ranks: int | None = None
+    rank: int = 0
     # How many of those share its host, or how many GPUs that has, if its launch line says.
     local_ranks: int | None = None
     shapes_only: bool = False

@@ -83,6 +83,8 @@ class Stage(FigureRule):
         runs = Runs(sides)
         found = [change for name in runs.names if (change := self._change(name, runs))]
         found += self._memory(runs) if runs.names else ()
+        fit = sides.result.fit
+        found = [each for each in found if each.worse or not fit or fit.needed <= fit.capacity]
         yield from sorted(found, key=lambda each: (each.size <= each.tolerated, not each.worse))[:1]
 
     def _change(self, name: str, runs: Runs) -> StageChange | None:

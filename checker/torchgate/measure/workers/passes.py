@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,16 +17,25 @@ from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
+from torchgate.model import other_ranks
 from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
 from torchgate.model.passes import combined, narrowed
 from torchgate.model.phases import SEARCH, SEARCH_REVISION, with_ordinary_steps
 from torchgate.model.snapshot import Failure, Location, Phases, Result
 from torchgate.model.targets import TPU_DEVICES, is_host, runs_on_the_cpu
-from torchgate.model.workload import LAUNCH, LAUNCH_REVISION, TRACE_SLOWDOWN, Workload
+from torchgate.model.workload import (
+    LAUNCH,
+    LAUNCH_REVISION,
+    RANKS,
+    RANKS_REVISION,
+    TRACE_SLOWDOWN,
+    Workload,
+)
 from torchgate.trace import files
 from torchgate.trace.trace import Trace
 
 LOOK_AHEAD_SECONDS = 1.0
+OTHER_RANK_SECONDS = 30.0
 # With so many steady steps, the search takes over as soon as it has learnt the loop.
 SEARCH_STEPS = 2
 
@@ -52,9 +62,37 @@ class Listener:
     reads: Reads | None = None
     # What its result was analysed from.
     recorded: tuple[Result, Trace] | None = None
+    other_ranks: tuple[int, ...] = ()
 
 
 def measure(
+    launcher: Launcher,
+    workload: Workload,
+    target: str,
+    options: Options,
+    scratch: str,
+    listener: Listener,
+) -> Result:
+    """As the first rank, and then as each that may do other work."""
+    began = time.monotonic()
+    first = _one_rank(launcher, workload, target, options, scratch, listener)
+    if first.error or not listener.other_ranks:
+        return first
+    listener.recorded, others = None, {}
+    # It may wait for something that only the first rank does, such as writing a file.
+    timeout = min(workload.timeout, OTHER_RANK_SECONDS + 3 * (time.monotonic() - began))
+    for rank in listener.other_ranks:
+        listener.doing(f"as rank {rank}")
+        other = replace(workload, rank=rank, writes=(), timeout=timeout)
+        others[rank] = _one_rank(launcher, other, target, options, scratch, Listener())
+    return other_ranks.joined(first, others, _size(launcher.launched(workload)))
+
+
+def _size(workload: Workload) -> int:
+    return workload.ranks or (workload.chip.tpu.chips if workload.chip and workload.chip.tpu else 1)
+
+
+def _one_rank(
     launcher: Launcher,
     workload: Workload,
     target: str,
@@ -76,6 +114,8 @@ def measure(
     result = replace(result, at=empty.at, origin=empty.origin)
     if workload.script and workload.device == "xla":
         result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
+    if _size(launcher.launched(workload)) > 1:
+        result = replace(result, methods=result.methods | {RANKS: RANKS_REVISION})
     if result.phases:
         result = replace(result, methods=result.methods | {SEARCH: SEARCH_REVISION})
     listener.recorded = result, trace
@@ -88,7 +128,9 @@ def with_another_input(
     """Measures the host's work in one more process. If that fails, the result stays as it is."""
     assert result.input
     steady = replace(workload, warmup=result.warmup.steps + bool(workload.script))
-    steady = replace(steady, steps=result.steady.steps, unlimited_memory=True)
+    steady = replace(
+        steady, steps=result.steady.steps, unlimited_memory=True, rank=result.slowest_rank
+    )
     starts = _Starts(launcher, result.target, options, scratch, Listener())
     with suppress(_Ended):
         if found := starts.start(steady, Pass.COUNT, Hints(counted=True), "no")[0].result.input:
@@ -256,6 +298,7 @@ class _Starts:
             except WorkerError as error:
                 so_far = error.so_far.result if error.so_far else Result("", "")
                 raise _Ended(error.failure, so_far, _read(folder)) from None
+            self.listener.other_ranks = found.other_ranks or self.listener.other_ranks
             return found, replace(_read(folder), ranks=self.launcher.launched(workload).ranks or 1)
 
 

@@ -36,6 +36,7 @@ def of(
         if workload.device == "cuda":
             fast_kernels.watch(cleanup)
         virtual.begin(workload)
+        xla_replica.act_as(workload.rank * (workload.device == "xla"), cleanup)
         if workload.chip and workload.chip.tpu:
             tpu_session.begin(workload, cleanup)
         elif workload.chip:

@@ -16,9 +16,11 @@ from torchgate.model.messages import Hints, Pass, Record, Recording
 from torchgate.model.snapshot import Result
 from torchgate.model.targets import TPU_DEVICES, without_variant
 from torchgate.model.workload import TRACE_SLOWDOWN, Workload
+from torchgate.trace import op_names
+from torchgate.trace.entries import Op
 from torchgate.worker.backends import Backend
 from torchgate.worker.errors import UserError
-from torchgate.worker.lines import executed, following
+from torchgate.worker.lines import executed, following, rank_tests
 from torchgate.worker.lines.comparisons import compares_a_counter
 from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes import conditions, steady_clock, timing, turns
@@ -34,6 +36,7 @@ from torchgate.worker.simulate import notes
 from torchgate.worker.torch_api import names
 
 MAX_STEPS_AHEAD = 1000
+MAX_OTHER_RANKS = 3
 # A script that runs on may go into anything, such as a long evaluation.
 LOOK_AHEAD_TIMEOUT = 5.0
 
@@ -167,6 +170,20 @@ class _Start:
         finally:
             gc.enable()
 
+    def _other_ranks(self, search: Search) -> tuple[int, ...]:
+        """Those that the program singles out, and a pipeline's middle and last stages."""
+        size = self.workload.ranks or (
+            self.observer.backend.rank().count if self.workload.chip else 1
+        )
+        if size == 1:
+            return ()
+        own = rank_tests.singled_out(search.tracer.ran)
+        ops = (each for each in search.trace.entries if isinstance(each, Op))
+        if any(each.call.name in (op_names.FAKE_SEND, *op_names.FAKE_RECEIVES) for each in ops):
+            own |= {rank_tests.LAST, size // 2}
+        others = {each % size for each in own if each < size} - {0}
+        return tuple(sorted(others)[-MAX_OTHER_RANKS:])
+
     def _end_steps(self) -> None:
         with following.Unwatched():
             self.recording = _recording(self.request, self.observer)
@@ -174,6 +191,7 @@ class _Start:
                 recorder.write(with_lines=True)
             self.observer.end_steps()
             if self.search:
+                self.recording = replace(self.recording, other_ranks=self._other_ranks(self.search))
                 self.search.take_over(self.recording.hints.python_calls)
             searching = TRACE_SLOWDOWN * self.workload.timeout
             self.report(self.described(), searching if self.search else LOOK_AHEAD_TIMEOUT)

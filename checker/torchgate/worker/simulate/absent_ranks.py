@@ -15,6 +15,7 @@ from torchgate.worker.torch_api import patches, process_groups
 
 Original = Callable[..., Any]
 dist: Any = torch.distributed
+_MAX_COMMUNICATORS, _NCCL_ID_BYTES = 64, 128
 
 
 def stand_in(cleanup: ExitStack, has_nccl: bool) -> None:
@@ -61,10 +62,20 @@ def _make_backends(has_nccl: bool, original: Original, *arguments: Any, **keywor
     asked = named["backend"]
     backend = re.sub("gloo|mpi|ucc", "fake", asked) if has_nccl else "fake"
     unbound = {} if has_nccl else {"device_id": None}
+    if has_nccl and named["group_rank"]:
+        _publish_nccl_ids(named)
     group, store = original(**(named | unbound | {"backend": dist.Backend(backend)}))
     if store is not None and (has_nccl or asked == "gloo"):
         process_groups.rename_backend(group, asked)
     return group, store
+
+
+def _publish_nccl_ids(group: dict[str, Any]) -> None:
+    """A rank waits for the id of each communicator, which a lower rank would have stored."""
+    store = dist.PrefixStore("cuda/", dist.PrefixStore(f"{group['group_name']}/", group["store"]))
+    pairs = (f"{lower}:{group['group_rank']}" for lower in range(group["group_rank"]))
+    for key in (*map(str, range(_MAX_COMMUNICATORS)), *pairs):
+        store.set(key, bytes(_NCCL_ID_BYTES))
 
 
 def _split(original: Original, *arguments: Any, **keywords: Any) -> Any:
@@ -94,7 +105,7 @@ def _broadcast_objects(
 ) -> None:
     """The source holds the objects that this rank holds, so this rank can take its part."""
     if group != dist.GroupMember.NON_GROUP_MEMBER:
-        original(object_list, 0, group, device)
+        original(object_list, dist.get_rank(), group, device)
 
 
 def _scatter_objects(
@@ -107,7 +118,8 @@ def _scatter_objects(
 ) -> None:
     if group != dist.GroupMember.NON_GROUP_MEMBER:
         own = scatter_object_output_list
-        original(own, scatter_object_input_list or own[:1] * dist.get_world_size(group), 0, group)
+        inputs = scatter_object_input_list or own[:1] * dist.get_world_size(group)
+        original(own, inputs, dist.get_rank(), group)
 
 
 def _send_objects(

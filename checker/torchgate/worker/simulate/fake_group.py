@@ -1,4 +1,4 @@
-"""`ranks=N`: this process is rank 0 of a group whose other ranks seem to hold what it holds."""
+"""`ranks=N`: this process is one rank of a group whose other ranks seem to hold what it holds."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
 
     def initialise(original: Callable[..., None], *_: Any, **__: Any) -> None:
         if not dist.is_initialized():
-            original("fake", store=dist.HashStore(), rank=0, world_size=workload.ranks)
+            original("fake", store=dist.HashStore(), rank=workload.rank, world_size=workload.ranks)
 
     initialise(dist.init_process_group)
     for patch in patches.JOINING_CALLS:

@@ -18,6 +18,7 @@ from torchgate.worker.errors import UserError
 from torchgate.worker.torch_api import names, patches
 
 Original = Callable[..., Any]
+_rank = 0
 _replicas = 1
 
 
@@ -49,7 +50,15 @@ def join(count: int, cleanup: ExitStack) -> None:
 
 def set_variables(count: int) -> None:
     """For code that was written for torchrun."""
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(count))
+    os.environ.update(RANK=str(_rank), LOCAL_RANK="0", WORLD_SIZE=str(count))
+
+
+def act_as(rank: int, cleanup: ExitStack) -> None:
+    """Its device stays the first, and only the program is told another rank."""
+    global _rank
+    _rank = rank
+    for patch in patches.XLA_ORDINALS.values() if rank else ():
+        patch.replace_imported_too(cleanup, lambda: rank)
 
 
 def _refuse_spmd(*_: Any, **__: Any) -> None:
@@ -71,7 +80,7 @@ def join_group(original: Original, backend: Any, count: int) -> None:
         names.FAKE_BACKEND.get()
         backend = "fake"
     if not torch.distributed.is_initialized():
-        original(backend, store=torch.distributed.HashStore(), rank=0, world_size=count)
+        original(backend, store=torch.distributed.HashStore(), rank=_rank % count, world_size=count)
 
 
 def _rendezvous(original: Original, *arguments: Any, **keywords: Any) -> list[bytes]:

@@ -182,6 +182,7 @@ XLA_SYNC = Patch("torch_xla:_XLAC._xla_step_marker")
 # Every openxla compile clears these, so their values are saved just before.
 XLA_CLEAR_COUNTERS = Patch("torch_xla:_XLAC._clear_xla_counters")
 XLA_CLEAR_METRICS = Patch("torch_xla:_XLAC._clear_xla_metrics")
+XLA_ORDINALS = _each("torch_xla.runtime:", "global_ordinal", "process_index")
 XLA_NEXT_BATCH = Patch("torch_xla.distributed.parallel_loader:ParallelLoader.next_item")
 # A persistent compile cache would hide compiles.
 XLA_CACHE = Patch("torch_xla.runtime:initialize_cache")

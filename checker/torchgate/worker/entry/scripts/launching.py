@@ -77,7 +77,8 @@ class Launching:
                 f"{nodes} cannot be honoured", "Give the one number of nodes to measure."
             )
         self.require(config.max_nodes * config.nproc_per_node, config.nproc_per_node)
-        given = [e.replace("${local_rank}", "0") if isinstance(e, str) else e for e in arguments]
+        local = scripts.rank_variables(self.workload)["LOCAL_RANK"]
+        given = [e.replace("${local_rank}", local) if isinstance(e, str) else e for e in arguments]
         if getattr(program, "__name__", "") == "run_script_path":
             self.run(given)
         elif callable(program):
@@ -115,7 +116,11 @@ class Launching:
             ranks = int(env["WORLD_SIZE"])
             local = env.get("LOCAL_WORLD_SIZE") or env.get("LOCAL_SIZE")
             self.require(ranks, int(local or min(ranks, self.workload.local_ranks or ranks)))
-            if is_first:
+            if is_first and self.workload.rank:
+                own = scripts.rank_variables(self.workload)
+                flag = f"--local_rank={own['LOCAL_RANK']}"
+                self.run([flag if each == "--local_rank=0" else each for each in words], env | own)
+            elif is_first:
                 self.run(words, env)
         else:
             return start(process, args, *rest, **more)
@@ -144,7 +149,7 @@ class Launching:
             for patch in () if self.workload.ranks else patches.JOINING_CALLS:
                 if patch.exists():
                     patch.wrap(cleanup, joining)
-            for rank in range(1 if self.workload.ranks else nprocs):
+            for rank in [self.workload.rank % nprocs] if self.workload.ranks else range(nprocs):
                 fn(rank, *args)
         return None
 
@@ -189,7 +194,7 @@ def _first_replica(
     """torch_xla starts one replica for each device, unless `nprocs` is 1."""
     if nprocs is None and workload.chip:
         replica.join()
-        return fn(0, *(rest[1] if rest[1:] else more.get("args", ())))
+        return fn(workload.rank, *(rest[1] if rest[1:] else more.get("args", ())))
     if nprocs is None and not workload.ranks:
         runtime: Any = importlib.import_module("torch_xla.runtime")
         on_tpu = runtime.device_type() == "TPU"

@@ -113,7 +113,7 @@ class Batches(Probe):
         data = [each for one in arguments for each in _data(one)]
         if not data or data[0].requires_grad or names.CURRENT_NODE() is not None:
             return
-        module = given.get("self")
+        module = given["self"] if names.MODULE_CALL.has(frame.f_code) else None
         if (key := id(module if module is not None else given.get("fn"))) not in self.models:
             parameters = [] if module is None else list(module.parameters())
             number = len(self.models) if module is None or parameters else -1

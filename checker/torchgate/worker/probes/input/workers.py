@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 import threading
@@ -45,7 +46,9 @@ class BatchTimer:
     def __init__(self, path: str, cleanup: ExitStack) -> None:
         global _timer
         self.path, self.local, self.written = path, threading.local(), Counter[object]()
-        _timer = self
+        # It stays open, since a thread that waits for the sandbox to open a file seems idle.
+        _timer, self.file = self, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        cleanup.callback(os.close, self.file)
         for patch in patches.FETCHES.values():
             patch.wrap(cleanup, never_compiled(self._fetch), from_dynamo=True)
         patches.QUEUE_PUT.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
@@ -54,9 +57,8 @@ class BatchTimer:
         cleanup.callback(sleeps.listeners.remove, self._slept)
 
     def read(self) -> list[Timed]:
-        with suppress(FileNotFoundError), open(self.path) as file:
+        with open(self.path) as file:
             return [Timed(*json.loads(line)) for line in file if line.endswith("\n")]
-        return []
 
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
         worker, is_main = get_worker_info(), threading.current_thread() is threading.main_thread()
@@ -112,8 +114,8 @@ class BatchTimer:
         self.written[source, worker] += 1
         if self.written[source, worker] <= MAX_BATCHES:
             timed = Timed(source, worker, cpu, own.sleep, cpu_reference(), own.lines.most_common(8))
-            with suppress(OSError), open(self.path, "a") as file:
-                file.write(json.dumps(timed) + "\n")
+            with suppress(OSError):
+                os.write(self.file, f"{json.dumps(timed)}\n".encode())
 
 
 def _work(path: str, *arguments: Any) -> None:

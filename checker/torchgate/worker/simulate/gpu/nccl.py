@@ -1,4 +1,4 @@
-"""`ranks=N` on a virtual GPU: torch's own NCCL backend, as rank 0 of a group of its copies."""
+"""`ranks=N` on a virtual GPU: torch's own NCCL backend, as one rank of a group of its copies."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
             is_ours = False
             dist.destroy_process_group()
         given = absent_ranks.given(original, arguments, keywords)
-        alone = {"init_method": None, "store": dist.HashStore(), "rank": 0, "world_size": ranks}
-        original(**(given | alone))
+        alone = {"init_method": None, "store": dist.HashStore(), "world_size": ranks}
+        original(**(given | alone | {"rank": workload.rank}))
 
     for patch in patches.JOINING_CALLS:
         if patch.exists():
