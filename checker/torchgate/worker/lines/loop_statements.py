@@ -21,9 +21,9 @@ def outermost(file: str, line: int) -> range:
 
 
 def around(file: str, line: int) -> list[ast.For | ast.While]:
-    """The loops whose bodies hold this line, within its function, outermost first."""
+    """The loops that hold this line, within its function, outermost first."""
     loops = (each for each in ast.walk(_scope(file, line)) if isinstance(each, ast.For | ast.While))
-    return [each for each in loops if _holds(each, line) and each.body[0].lineno <= line]
+    return [each for each in loops if _holds(each, line)]
 
 
 def line_after(file: str, loop: ast.stmt) -> int:

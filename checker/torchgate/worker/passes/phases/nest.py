@@ -27,7 +27,8 @@ class Loop:
             with closing(Scope(frame)) as scope, suppress(Exception):
                 self.size = _size(node.iter, scope)
         # The instruction with which its body starts, and how often that ran in each step.
-        self.entry = -1
+        own = (start for start, _, line in self.code.co_lines() if line == self.body.start)
+        self.entry = min(own, default=-1)
         self.rounds: Counter[int] = Counter()
 
     @cached_property
@@ -44,8 +45,6 @@ class Loop:
 
     def begins_round(self, frame: FrameType) -> bool:
         """At the first line of its body, which a statement of several lines comes back to."""
-        if self.entry < 0:
-            self.entry = frame.f_lasti
         return frame.f_lasti == self.entry and self.node.lineno not in self.body
 
 

@@ -145,7 +145,6 @@ class Thresholds:
             for operand in outer.targets:
                 if _whole(operand, scope) is not None:
                     operand.add(scope, 1)
-        outer.entry = -1
 
     def begin_round(self, loop: Loop, scope: Scope) -> None:
         step = self.triggers.step
