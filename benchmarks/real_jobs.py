@@ -44,8 +44,8 @@ def team_project(job: dict[str, Any], root: Path, python: str, repositories: Pat
     return team
 
 
-def after_edit(clone: Project, edit: list[str], python: str) -> tuple[str, bool]:
-    """The verdict, and whether a regression names the edited line among its first three."""
+def after_edit(clone: Project, edit: list[str], python: str, name: str = "") -> tuple[str, bool]:
+    """The verdict, and whether a regression names an edited line among its first three."""
     file, old, new = map(str, edit)
     text = (clone.root / file).read_text()
     line = text[: text.index(old)].count("\n") + 1
@@ -54,10 +54,11 @@ def after_edit(clone: Project, edit: list[str], python: str) -> tuple[str, bool]
         clone.torchgate("check", "--format", "json", "--python", python, allowed=(0, 1, 3))
     )
     clone.write(file, text)
-    clone.write(f"../{report['verdict']}.json", json.dumps(report))
+    clone.write(f"../{name or report['verdict']}.json", json.dumps(report))
     failing = (each for each in report["findings"] if each["status"] == "regression")
     places = [(at["file"], at["line"]) for each in failing for at in each["locations"][:3]]
-    return report["verdict"], (file, line) in places
+    added = range(line, line + max(new.count("\n") - old.count("\n"), 1))
+    return report["verdict"], any((file, each) in places for each in added)
 
 
 def measure(job: dict[str, Any], folder: Path, given: argparse.Namespace) -> str:

@@ -56,12 +56,30 @@ class Operand:
             owner = self.owner and eval(self.owner, scope.globals, scope.locals)
             if isinstance(node, ast.Name):
                 (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
+            elif isinstance(node, ast.Attribute) and _is_read_only(owner, node.attr):
+                own = getattr(type(owner), node.attr)
+                original, offset = getattr(own, "moved", (own, 0))
+                offset += amount
+                setattr(type(owner), node.attr, _Moved(original, offset) if offset else original)
             elif isinstance(node, ast.Attribute):
                 setattr(owner, node.attr, value)
             elif isinstance(node, ast.Subscript):
                 owner[ast.literal_eval(node.slice)] = value  # type: ignore[index]
             return bool(self.read(scope) == value)
         return False
+
+
+class _Moved(property):
+    """Stands in for a property that cannot be assigned, such as Lightning's `global_step`."""
+
+    def __init__(self, original: property, offset: int) -> None:
+        super().__init__(lambda owner: original.__get__(owner) + offset)
+        self.moved = original, offset
+
+
+def _is_read_only(owner: object, name: str) -> bool:
+    found = getattr(type(owner), name, None)
+    return isinstance(found, property) and found.fset is None
 
 
 def heads(file: str) -> Iterator[tuple[ast.stmt, ast.expr | ast.stmt, range]]:

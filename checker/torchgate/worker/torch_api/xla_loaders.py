@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from types import FrameType
 
@@ -15,6 +16,11 @@ def wait_until_full() -> None:
     # One thread may free another after that one was looked at.
     while not (_all_wait() and _all_wait()) and time.monotonic() < deadline:
         time.sleep(0.001)
+
+
+def is_reading_ahead() -> bool:
+    """Whether this thread takes a DataLoader's batches for one of them, several at a time."""
+    return threading.current_thread().name.endswith("(_loader_worker)")
 
 
 def _all_wait() -> bool:

@@ -20,7 +20,7 @@ from torchgate.worker.lines import following, frames, made_loaders
 from torchgate.worker.probes.common.calls import Calls
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.probe import Probe, Step
-from torchgate.worker.torch_api import names, patches
+from torchgate.worker.torch_api import names, patches, xla_loaders
 from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import in_batch
 
@@ -44,6 +44,9 @@ class Batches(Probe):
         self.fed: set[object] = set()
         patches.NEXT_INDICES.wrap(self.cleanup, never_compiled(self._next_indices))
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
+        # Those that torch_xla's loader has taken, and has not handed on yet.
+        self.ahead: deque[Batch] = deque()
+        patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         files = names.MODULE_CALL.file, names.COMPILED_CALL.file
         listener = following.Listener(self._on_event, lambda file: file.endswith(files))
         self.cleanup.enter_context(following.listening(listener))
@@ -94,7 +97,15 @@ class Batches(Probe):
             samples = min(len(each) for each in data)
         elements = max((each.numel() for each in data), default=0)
         stack = self.made.get(id(names.dataset_of(iterator))) or frames.user_stack(sys._getframe())
-        self.recorder.add(Batch(stack, samples, elements, names.shards_of(iterator)))
+        add = self.ahead.append if xla_loaders.is_reading_ahead() else self.recorder.add
+        add(Batch(stack, samples, elements, names.shards_of(iterator)))
+
+    def _next_on_device(self, take: Callable[..., Any], *arguments: Any) -> Any:
+        if (batch := take(*arguments)) is None:
+            self.ahead.clear()
+        elif self.ahead:
+            self.recorder.add(self.ahead.popleft())
+        return batch
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> bool:
         if event == "return" and self.running == id(frame):

@@ -24,7 +24,7 @@ from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.workers import BatchTimer, Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
-from torchgate.worker.torch_api import loaders, names, patches
+from torchgate.worker.torch_api import loaders, names, patches, xla_loaders
 from torchgate.worker.torch_api.patching import never_compiled
 
 MAX_LINES = 5
@@ -43,6 +43,8 @@ class HostWork(Probe):
         self.made = made_loaders.follow(self.cleanup)
         # The id of each seed's dataset.
         self.datasets: dict[int, int] = {}
+        self.read_ahead = 0
+        patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         self.start_time = -time.thread_time()
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
         patches.QUEUE_GET.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
@@ -108,9 +110,16 @@ class HostWork(Probe):
     def _next_batch(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         batch, source = take(iterator), id(names.dataset_of(iterator))
         self.datasets[names.seed_of(iterator)] = source
-        if self.observer.step.steady:
+        self.workers[source] = names.workers_of(iterator)
+        if xla_loaders.is_reading_ahead():
+            self.read_ahead = source
+        elif self.observer.step.steady:
             self.taken[source] += 1
-            self.workers[source] = names.workers_of(iterator)
+        return batch
+
+    def _next_on_device(self, take: Callable[..., Any], *arguments: Any) -> Any:
+        if (batch := take(*arguments)) is not None and self.observer.step.steady:
+            self.taken[self.read_ahead] += 1
         return batch
 
     def _get(self, get: Callable[[Any], Any], queue: Any) -> Any:
