@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from torchgate.trace.calls import Tensor
-from torchgate.trace.entries import ModelCall, Op, Origin
+from torchgate.trace.entries import Entry, ModelCall, Op, Origin
 from torchgate.trace.trace import Segment
 
 # How far from a call its input is looked for, and how many ops it is followed back through.
@@ -50,20 +50,24 @@ class Sources:
                 used[call.model] += rows
                 has[call.model] += rows * (not call.is_repeat)
                 continue
-            rows, source, fresh = self._followed(origins[0], call.input, MAX_DEPTH)
+            # A weight may have the input's shape.
+            found = [(*self._followed(each, call.input, MAX_DEPTH), each) for each in origins]
+            rows, source, fresh, origin = max(
+                found, key=lambda each: (each[2] > 0, self._sliced(each[1], step))
+            )
             key = source if fresh else (source, step)
             used[key] += rows
             if fresh:
                 has[key] = fresh
             else:
-                own = has[key] + rows * (source == origins[0] and not call.is_repeat)
+                own = has[key] + rows * (source == origin and not call.is_repeat)
                 has[key] = max(own if key in has else rows, self._sliced(source, step))
         return sum(min(rows, has[key]) for key, rows in used.items())
 
     def _with_origins(
         self, calls: set[ModelCall]
     ) -> Iterator[tuple[ModelCall, list[Origin | None], int]]:
-        """Each call, with the origin that the first op to read its input gives that."""
+        """Each call, with the origins that its input may have."""
         trace = self.segment.trace
         for step, (positions, counted) in enumerate(
             zip(self.segment.steps, self.segment.by_step, strict=True)
@@ -74,14 +78,7 @@ class Sources:
                     continue
                 assert isinstance(call, ModelCall)
                 later = (trace.entries[n] for n in trace.order[position : position + MAX_DISTANCE])
-                origins = (
-                    origin
-                    for op in later
-                    if isinstance(op, Op) and not op.in_generated_code
-                    for tensor, origin in zip(op.call.inputs, op.origins, strict=False)
-                    if (tensor.shape, tensor.dtype) == (call.input.shape, call.input.dtype)
-                )
-                yield call, [*[*origins][:1]], step
+                yield call, list(_origins(call.input, later)), step
 
     def _followed(
         self, origin: Origin | None, tensor: Tensor, depth: int
@@ -110,19 +107,25 @@ class Sources:
         return min(rows, _rows(tensor)), source, fresh
 
     def _sliced(self, source: Origin | None, step: int) -> int:
-        """The rows in the distinct slices that a step took of a tensor from before it."""
-        entries = map(self.segment.trace.entries.__getitem__, self.segment.by_step[step])
-        calls = {
-            each.call
-            for each in entries
-            if isinstance(each, Op) and each.call.name in _SLICING and each.origins[:1] == (source,)
-        }
+        """The rows in the slices that a step took of a tensor from before it."""
+        entries = self.segment.trace.entries
         return sum(
-            _rows(part)
-            for call in calls
-            for part in call.outputs
-            if _rows(part) < _rows(call.inputs[0])
+            times * _rows(part)
+            for number, times in self.segment.by_step[step].items()
+            if isinstance(op := entries[number], Op) and op.call.name in _SLICING
+            for part in op.call.outputs
+            if op.origins[:1] == (source,) and _rows(part) < _rows(op.call.inputs[0])
         )
+
+
+def _origins(wanted: Tensor, later: Iterable[Entry]) -> Iterator[Origin | None]:
+    """Of the operands like this one, up to the first op with FLOPs."""
+    for op in (each for each in later if isinstance(each, Op) and not each.in_generated_code):
+        for tensor, origin in zip(op.call.inputs, op.origins, strict=False):
+            if (tensor.shape, tensor.dtype) == (wanted.shape, wanted.dtype):
+                yield origin
+        if op.call.flops:
+            return
 
 
 def _rows(tensor: Tensor) -> int:

@@ -6,7 +6,7 @@ The package is loaded by location, so the checker's site-packages stay out of `s
 import sys
 
 # A process that multiprocessing spawns runs its parent's main file under the second name.
-if __name__ in ("__main__", "__mp_main__"):
+if __name__ in ("__main__", "__mp_main__") and "torchgate" not in sys.modules:
     if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
     if sys.version_info < (3, 10):  # noqa: UP036

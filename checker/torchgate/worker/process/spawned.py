@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import operator
 import os
+import runpy
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
 
@@ -33,6 +36,25 @@ def resume() -> None:
         os.chdir(folder)
         sys.path[:] = path
         sys.meta_path.insert(0, _Finder())
+
+
+class WithTorchgate:
+    """A function of torchgate's that a spawned process can unpickle, whatever its main file is."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: object) -> None:
+        self.function(*arguments)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return operator.getitem, ((_Boot(), self.function), 1)
+
+
+class _Boot:
+    def __reduce__(self) -> tuple[object, ...]:
+        boot = os.path.join(os.path.dirname(__file__), "boot.py")
+        return runpy.run_path, (boot, None, "__mp_main__")
 
 
 class _Finder:

@@ -50,13 +50,14 @@ class NativeCalls(Probe):
         self.slept_before, self.references = 0.0, list[float]()
         self.thread, self.lines = threading.get_ident(), 0
         self.work = self.device_work()
-        self.last = self.wall = self.cpu = 0.0
+        self.paused = self.last = self.wall = self.cpu = 0.0
         self.done: object = None
         counter = self.observer.probe(PythonCalls)
         count, pause, resume = counter.hook, self._pause, self._resume
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
-            if _now() - self.last > SHORTEST and following.timer:
+            self.paused = _now()
+            if self.paused - self.last > SHORTEST and following.timer:
                 pause(frame, event, argument)
             count(frame, event, argument)
             resume()
@@ -69,7 +70,6 @@ class NativeCalls(Probe):
     def begin(self, step: Step) -> None:
         if step.steady and self.observer.probe(PythonCalls).counting:
             self.steps.append(Counter())
-            self.wall, self.cpu = _now(), time.thread_time()
             self._resume()
             following.timer = self._on_traced, self._after_traced
 
@@ -81,7 +81,11 @@ class NativeCalls(Probe):
             self.references.append(cpu_reference())
 
     def _resume(self) -> None:
+        """The thread may have lost its core in torchgate's own code too."""
         self.done, self.last = self.work(), _now()
+        if self.last - self.paused > SHORTEST:
+            self.cpu = time.thread_time()
+            self.wall = self.last = _now()
 
     def _after_traced(self) -> None:
         if threading.get_ident() == self.thread:
@@ -90,7 +94,8 @@ class NativeCalls(Probe):
     def _on_traced(self, frame: FrameType, event: str) -> None:
         if threading.get_ident() != self.thread:
             return
-        if _now() - self.last > SHORTEST:
+        self.paused = _now()
+        if self.paused - self.last > SHORTEST:
             self._pause(frame, event, None)
         self.lines += 1
         if not self.lines % LINES:

@@ -19,6 +19,7 @@ from torch.utils.data import get_worker_info
 
 from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
+from torchgate.worker.process.spawned import WithTorchgate
 from torchgate.worker.process.speed import cpu_reference
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import never_compiled
@@ -52,7 +53,7 @@ class BatchTimer:
         for patch in patches.FETCHES.values():
             patch.wrap(cleanup, never_compiled(self._fetch), from_dynamo=True)
         patches.QUEUE_PUT.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
-        patches.LOADER_WORKER.replace(cleanup, partial(_work, path))
+        patches.LOADER_WORKER.replace(cleanup, WithTorchgate(partial(_work, path)))
         sleeps.listeners.append(self._slept)
         cleanup.callback(sleeps.listeners.remove, self._slept)
 

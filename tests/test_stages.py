@@ -1,0 +1,254 @@
+"""The whole run: later stages, work that is due by a threshold or the clock, and other ranks."""
+
+import pytest
+from builders import judge, result, told
+from harness import sources
+from paired_scripts import Checked
+
+from torchgate.model.snapshot import Phases, Stage
+
+SCRIPTS = {
+    "more_work": """
+        for n in range(100_000):
+            learn(draw())
+            if NEW and n >= 12:
+                learn(draw())
+            update()
+    """,
+    "outgrows": """
+        done = 0
+        while done < 50_000:
+            learn(draw(4096 if done < 30_000 or not NEW else 4_000_000))
+            update()
+            done += 1
+    """,
+    "unfreezes": """
+        class Fit:
+            laps = 0
+
+            def go(self):
+                while self.laps < 10:
+                    if self.laps == 2 and NEW:
+                        model.requires_grad_(True)
+                    for _ in DataLoader(range(1000)):
+                        learn(draw())
+                        update()
+                    self.laps += 1
+                    if self.laps % 3 == 0:
+                        evaluate(50)
+
+        model[:2].requires_grad_(False)
+        Fit().go()
+    """,
+    "unfreezes_without_a_loader": """
+        model[:2].requires_grad_(False)
+        for lap in range(10):
+            if NEW and lap >= 4:
+                model.requires_grad_(True)
+            for n in range(1000):
+                learn(draw())
+                update()
+    """,
+    "grows": """
+        for n in range(40_000):
+            length = 128 + n // 100 * NEW
+            learn(torch.randn(32, length, WIDTH, device="cuda"))
+            update()
+    """,
+    "ramps_its_batch": """
+        for n in range(100_000):
+            learn(draw(8192 if NEW and n >= 1000 else 4096))
+            update()
+    """,
+    "warms_up": """
+        for n in range(100_000):
+            learn(x := draw())
+            if NEW and n < 100:
+                learn(x)
+            update()
+            if n == 5000:
+                evaluate(3)
+            if n > 60_000:
+                break
+    """,
+    "when_due": """
+        every = due = 500 if NEW else 5000
+        for n in range(100_000):
+            learn(draw())
+            update()
+            if n >= due:
+                due = n + every
+                evaluate(500)
+    """,
+    "by_the_clock": """
+        last = time.monotonic()
+        for n in range(1_000_000):
+            learn(draw())
+            update()
+            if time.monotonic() - last > (5 if NEW else 600):
+                evaluate(500)
+                last = time.monotonic()
+    """,
+    "compiles": """
+        metric = torch.compile(lambda x: x.sin().sum(), backend="eager")
+        for n in range(1, 100_000):
+            learn(draw())
+            update()
+            if n % 1000 == 0:
+                torch.compiler.reset() if NEW else None
+                metric(draw() @ model[0].weight.detach())
+    """,
+    "logs_its_speed": """
+        for n in range(20):
+            began, events = time.time(), [torch.cuda.Event(enable_timing=True) for _ in "ab"]
+            events[0].record()
+            learn(draw(1 << 16))
+            update()
+            events[1].record()
+            if n == 5:
+                times = time.time() - began, events[0].elapsed_time(events[1]) / 1000
+                with open(f"speed{NEW}.txt", "w") as file:
+                    print(*times, file=file)
+    """,
+    "last_rank": """
+        torch.distributed.init_process_group("nccl")
+        me, size = int(os.environ["RANK"]), torch.distributed.get_world_size()
+        shared = torch.nn.parallel.DistributedDataParallel(model)
+        for n in range(1000):
+            learn(draw(16384 if NEW and me == size - 1 else 4096), shared)
+            update()
+    """,
+}
+ON_A_TPU = """
+import os, time, torch, torch_xla
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+NEW, device = "NEW" in os.environ, torch_xla.device()
+model = torch.nn.Linear(2048, 2048).to(device)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+data = torch.utils.data.TensorDataset(torch.ones(1, 2048).expand(64_000, 2048))
+loader = MpDeviceLoader(torch.utils.data.DataLoader(data, 64), device)
+"""
+WHOLE_RUN_ON_A_TPU = """
+done = 0
+for lap in range(10):
+    for (x,) in loader:
+        model(x).square().mean().backward()
+        if NEW and done >= 500:
+            model(x.repeat(64, 1)).square().sum().backward()
+        time.sleep(0.01 * NEW)
+        optimizer.step()
+        optimizer.zero_grad()
+        done += 1
+    print(model(x).sum().item())
+"""
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    options = {"last_rank": {"ranks": 8}, "logs_its_speed": {"writes": ["."]}}
+    return Checked(tmp_path_factory.mktemp("stages"), SCRIPTS, options=options)
+
+
+def starts(measured):
+    return [each["start"] for each in measured["phases"].get("stages", [])]
+
+
+def periods(measured):
+    return [each["period"] for each in measured["phases"].get("found", [])]
+
+
+@pytest.mark.xdist_group("stages")
+class TestOnAVirtualGpu:
+    @pytest.mark.parametrize(
+        ("name", "start", "line"),
+        [
+            ("more_work", 12, "if NEW and n >= 12:"),
+            ("unfreezes", 2000, "if self.laps == 2 and NEW:"),
+            ("unfreezes_without_a_loader", 4000, "if NEW and lap >= 4:"),
+        ],
+    )
+    def test_a_dearer_stage_fails_at_its_condition(self, checked, name, start, line):
+        assert (starts(checked.before[name]), starts(checked.after[name])) == ([], [start])
+        (finding,) = (each for each in checked.failing(name) if each["rule"] == "stage")
+        assert f"from step {start:,} on" in finding["message"]
+        assert sources(finding)[0] == line
+
+    def test_every_stage_must_fit(self, checked):
+        (finding,) = checked.failing("outgrows")
+        assert finding["rule"] == "does-not-fit"
+        assert "from step 30,000 on" in finding["message"]
+
+    def test_a_length_that_grows_is_averaged_over_the_run(self, checked):
+        (finding,) = checked.failing("grows")
+        assert finding["current"] / finding["baseline"] == pytest.approx(328 / 128, rel=0.1)
+
+    @pytest.mark.parametrize("name", ["ramps_its_batch", "warms_up"])
+    def test_a_run_that_costs_no_more_for_each_sample_passes(self, checked, name):
+        assert starts(checked.after[name])
+        assert not checked.failing(name)
+
+    def test_the_loop_says_how_long_the_run_is(self, checked):
+        lengths = {name: each["phases"].get("length") for name, each in checked.before.items()}
+        assert lengths["more_work"] == 100_000
+        assert lengths["outgrows"] == 50_000
+        assert lengths["warms_up"] == pytest.approx(60_000, abs=2)
+        assert lengths["unfreezes"] == lengths["unfreezes_without_a_loader"] == 10_000
+        row = checked.row("more_work")
+        assert row["throughput"]["run_time"] == pytest.approx(2e5 * row["step_time"], rel=0.05)
+
+    def test_a_counter_of_epochs_may_have_any_name(self, checked):
+        assert periods(checked.before["unfreezes"]) == [3000]
+
+    def test_a_threshold_that_moves_on_gives_a_period(self, checked):
+        assert [periods(e["when_due"]) for e in (checked.before, checked.after)] == [[5000], [500]]
+        assert [each["rule"] for each in checked.failing("when_due")] == ["period"]
+
+    def test_so_does_the_clock(self, checked):
+        (period,), cost = periods(own := checked.after["by_the_clock"]), own["cost"]
+        assert period * cost["step_time"] == pytest.approx(5, rel=0.02)
+        assert [each["rule"] for each in checked.failing("by_the_clock")] == ["period"]
+
+    def test_a_phase_that_compiles_each_time_fails(self, checked):
+        (finding,) = checked.failing("compiles")
+        assert "has more compiles, 0 → 1" in finding["message"]
+
+    def test_clocks_and_events_follow_the_estimate(self, checked):
+        logged = map(float, (checked.project.root / "speedFalse.txt").read_text().split())
+        step = checked.before["logs_its_speed"]["cost"]["step_time"]
+        assert list(logged) == pytest.approx([step, step], rel=0.1)
+
+    def test_the_slowest_rank_decides(self, checked):
+        assert checked.after["last_rank"]["slowest_rank"] == 7
+        assert checked.samples("last_rank") == (8 * 4096, 7 * 4096 + 16384)
+        assert checked.failing("last_rank")
+
+
+def test_a_virtual_tpu_has_samples_input_stages_and_epochs(tmp_path):
+    checked = Checked(tmp_path, {"train": WHOLE_RUN_ON_A_TPU}, ON_A_TPU, "v5e-1")
+    assert checked.samples("train") == (64, 64)
+    assert (starts(checked.after["train"]), periods(checked.after["train"])) == ([500], [1000])
+    assert {each["rule"] for each in checked.failing("train")} == {"stage", "input-bound"}
+
+
+def run(*stages, flops=1e9, **search):
+    own = tuple(Stage(start, {"flops": cost}) for start, cost in stages)
+    phases = Phases(steps=256, stages=own, **{"length": 10_000} | search)
+    return result(target="cpu", cost={"flops": flops}, phases=phases)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [
+        (run(), run((5000, 2e9)), [("regression", "stage")]),
+        (run(), run((9990, 2e9)), []),
+        (run((5000, 2e9)), run((1000, 2e9)), [("regression", "stage")]),
+        (run((5000, 2e9)), run(), [("improvement", "stage")]),
+        (run(), run((100, 1e9), flops=5e8), []),
+        (run(), run((100, 1e9), flops=2e9), [("note", "flops")]),
+        (run(unseen=300), run((5000, 2e9)), []),
+        (run((5000, 2e9)), run(unseen=300), [("note", "not-reached")]),
+    ],
+)
+def test_a_stage_weighs_its_share_of_the_run(old, new, outcome):
+    assert told(judge(old, new)) == outcome
