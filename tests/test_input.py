@@ -117,7 +117,7 @@ class TestOnAVirtualGpu:
         declared = "script('train.py', virtual='h100', step='torch.optim:SGD.step', phase_budget=0)"
         project.workloads(f"from torchgate import script\n{declared}")
         project.torchgate("run", "-o", "snapshot.json", "--python", CUDA_TORCH, expect=0)
-        (own,) = project.measured()["train"]["input"]["rounds"]
+        own = project.measured()["train"]["input"]["rounds"][0]
         assert own["loading_sleep"] == pytest.approx(0.06)
 
 

@@ -100,6 +100,18 @@ SCRIPTS = {
             learn(torch.randn(512, 32 if NEW else 16, WIDTH, device="cuda"))
             update()
     """,
+    "tensor_parallel": """
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.tensor import parallel
+
+        mesh = init_device_mesh("cuda", (2, 4) if NEW else (4, 2), mesh_dim_names=("a", "b"))
+        plan = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+        model = parallel.parallelize_module(model[:2], mesh["b"], plan)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(20):
+            learn(draw(2048))
+            update()
+    """,
     "seed": VARYING.format(seed="2 if NEW else 1", length=ANY_LENGTH, more=""),
     "longer": VARYING.format(seed=1, length=f"768 if NEW else {ANY_LENGTH}", more=""),
     "seed_and_work": VARYING.format(
@@ -112,7 +124,7 @@ SCRIPTS = {
 
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
-    options = {"declared": {"samples": "declared:count"}}
+    options = {"declared": {"samples": "declared:count"}, "tensor_parallel": {"ranks": 8}}
     return Checked(tmp_path_factory.mktemp("samples"), SCRIPTS, options=options)
 
 
@@ -152,6 +164,9 @@ class TestOnAVirtualGpu:
     def test_several_optimizers_are_judged_by_their_cycle(self, checked):
         assert checked.samples("generator") == (16384, 4096)
         assert checked.failing("generator")
+
+    def test_ranks_that_share_a_layer_share_their_samples(self, checked):
+        assert checked.samples("tensor_parallel") == (4 * 2048, 2 * 2048)
 
     def test_unknown_samples_make_no_improvement(self, checked):
         assert checked.samples("unknown") == (None, None)

@@ -9,6 +9,7 @@ from functools import partial
 
 from torchgate.analysis import gpu_time
 from torchgate.analysis.base import Analysis, Measured
+from torchgate.analysis.collectives import kind_of
 from torchgate.analysis.flops import FLOPS
 from torchgate.analysis.model_inputs import Sources, the_model
 from torchgate.analysis.traffic import TRAFFIC
@@ -16,12 +17,15 @@ from torchgate.estimate import timeline
 from torchgate.model.fields import Number
 from torchgate.model.sizes import BATCHES, ERROR, LARGEST, MEAN, RESIDUAL, SAMPLES, SIZE, TOKENS
 from torchgate.model.workload import Workload
-from torchgate.trace.entries import Batch, ModelCall, Op
+from torchgate.trace.entries import Batch, Direct, ModelCall, Op
 from torchgate.trace.lines import LineCosts
-from torchgate.trace.stacks import Stack
+from torchgate.trace.stacks import OPTIMIZER, Stack, details
 from torchgate.trace.trace import Segment
+from torchgate.virtual.cuda.records import Kind
 
 _Marker = Batch | ModelCall
+# A sum of fewer bytes is taken to be a statistic, such as a router's load.
+_ACTIVATION = 1 << 16
 
 
 def analysis(workload: Workload) -> Analysis:
@@ -73,7 +77,7 @@ def _not_for_evaluation(step: Sequence[_Marker], trains: bool) -> Iterator[Batch
 
 def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
     found, steps = Consumed(segment), len(segment.steps)
-    shards = max((each.shards for each in found.batches), default=0) or segment.trace.ranks
+    shards = max((each.shards for each in found.batches), default=0) or _data_parallel(segment)
     samples = workload.samples if isinstance(workload.samples, int) else found.samples() * shards
     if not samples:
         return Measured(cost={SIZE: _drawn(segment)})
@@ -97,6 +101,23 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
         cost |= _fitted(sizes, segment, workload)
     first = (found.batches or found.calls)[0]
     return Measured(cost=cost, fed_at=segment.trace.locations(first.stack, 2)[:2])
+
+
+def _data_parallel(segment: Segment) -> int:
+    """Ranks share their samples if they sum activations inside a module, or form a pipeline."""
+    tensor = pipeline = 1
+    for op in (each for each, _ in segment.executed if each.cuda):
+        kind = kind_of(op.call.name)
+        in_module = not op.backward and details(op.stack)[1] not in ("", OPTIMIZER)
+        for call in (each for each in op.cuda if each.kind == Kind.COLLECTIVE):
+            if kind in ("all-reduce", "reduce-scatter") and in_module and call.size >= _ACTIVATION:
+                tensor = max(tensor, call.detail)
+    for entry, _ in segment.counted:
+        calls = entry.cuda if isinstance(entry, Op | Direct) else ()
+        sent = (e.detail for e in calls if e.kind == Kind.COLLECTIVE and e.function == "ncclSend")
+        is_exchange = isinstance(entry, Op) and kind_of(entry.call.name) not in ("", "send")
+        pipeline = max([pipeline, *(() if is_exchange else sent)])
+    return max(segment.trace.ranks // (tensor * pipeline), 1)
 
 
 def _varying(

@@ -299,7 +299,10 @@ class _Starts:
                 so_far = error.so_far.result if error.so_far else Result("", "")
                 raise _Ended(error.failure, so_far, _read(folder)) from None
             self.listener.other_ranks = found.other_ranks or self.listener.other_ranks
-            return found, replace(_read(folder), ranks=self.launcher.launched(workload).ranks or 1)
+            trace = _read(folder)
+            return found, replace(
+                trace, ranks=self.launcher.launched(workload).ranks or trace.ranks
+            )
 
 
 def _read(folder: str) -> Trace:

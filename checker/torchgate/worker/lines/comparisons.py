@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from torchgate.worker.lines.operands import (
@@ -44,12 +44,14 @@ class Comparison:
         self.test, self.operands = _TESTS[test], list[Operand]()
         # The numbers of the operands that are functions, and must turn out to be clocks.
         self.called: set[int] = set()
-        left, right = map(self._text, sides)
-        self.margin: Callable[[Values], float] = eval(f"lambda values: {left} - {right}")
+        self.formula = " - ".join(map(self._text, sides))
 
-    @property
-    def ends_loop(self) -> bool:
-        """Whether its statement leaves a loop, or sets a flag on which one is left."""
+    @cached_property
+    def margin(self) -> Callable[[Values], float]:
+        return eval(f"lambda values: {self.formula}")  # type: ignore[no-any-return]
+
+    def ends(self, loops: Collection[ast.stmt]) -> bool:
+        """Whether its statement leaves one of these loops, or sets a flag on which one is left."""
         flags = {
             ast.unparse(target)
             for node in ast.walk(self.statement)
@@ -57,7 +59,9 @@ class Comparison:
             and (node is self.statement or isinstance(node.value, ast.Constant))
             for target in node.targets
         }
-        return _leaves(self.statement) or not flags.isdisjoint(_flags_that_end(self.file))
+        leaving = [each for loop in loops for each in _leaving(loop)]
+        tested = {flag for each in leaving for flag in _flags(each.test)}
+        return self.statement in leaving or _exits(self.statement) or not flags.isdisjoint(tested)
 
     def read(self, scope: Scope) -> Values | None:
         """The operands' values, if all are numbers. A clock is read without moving it."""
@@ -127,26 +131,29 @@ def _is_arithmetic(node: ast.expr) -> bool:
     return is_operand(node)
 
 
-def _leaves(statement: ast.stmt) -> bool:
-    """A `return` with a value is taken to be a schedule's, as of the learning rate."""
-    if not isinstance(statement, ast.If):
-        return isinstance(statement, ast.While)
-    match statement.body[-1]:
-        case ast.Break() | ast.Raise() | ast.Return(None):
+def _exits(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.If(_, [*_, ast.Raise()]):
             return True
-        case ast.Expr(ast.Call(function)):
+        case ast.If(_, [*_, ast.Expr(ast.Call(function))]):
             return ast.unparse(function).rpartition(".")[2] in _EXITS
     return False
 
 
 @cache
-def _flags_that_end(file: str) -> set[str]:
-    tests = (
-        node.test
-        for node in ast.walk(parsed(file))
-        if isinstance(node, ast.If | ast.While) and _leaves(node)
-    )
-    return {flag for test in tests for flag in _flags(test)}
+def _leaving(loop: ast.stmt) -> list[ast.If | ast.While]:
+    """The statements whose tests decide whether a loop goes on."""
+    found: list[ast.If | ast.While] = [loop] if isinstance(loop, ast.While) else []
+    waiting = [(each, True) for each in ast.iter_child_nodes(loop)]
+    while waiting:
+        node, is_own = waiting.pop()
+        ways = (ast.Return, ast.Break) if is_own else ast.Return
+        if isinstance(node, ast.If) and (isinstance(node.body[-1], ways) or _exits(node)):
+            found.append(node)
+        if not isinstance(node, ast.FunctionDef):
+            is_own &= not isinstance(node, ast.For | ast.While)
+            waiting += ((each, is_own) for each in ast.iter_child_nodes(node))
+    return found
 
 
 def _flags(test: ast.expr) -> Iterator[str]:

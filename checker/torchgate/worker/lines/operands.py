@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
@@ -39,11 +40,15 @@ class Operand:
     """A name, an attribute, an item, a length, or a choice between such."""
 
     def __init__(self, node: ast.expr) -> None:
-        self.node, self.text = node, ast.unparse(node)
-        self.code = _compiled(node)
-        self.owner = (
-            _compiled(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else None
-        )
+        self.node = node
+
+    @cached_property
+    def text(self) -> str:
+        return ast.unparse(self.node)
+
+    @cached_property
+    def code(self) -> Any:
+        return compile(self.text, "<operand>", "eval")
 
     def read(self, scope: Scope) -> Any:
         return eval(self.code, scope.globals, scope.locals)
@@ -53,7 +58,8 @@ class Operand:
         node = self.node
         with suppress(Exception):
             value = self.read(scope) + amount
-            owner = self.owner and eval(self.owner, scope.globals, scope.locals)
+            has_owner = isinstance(node, ast.Attribute | ast.Subscript)
+            owner: Any = Operand(node.value).read(scope) if has_owner else None  # type: ignore[attr-defined]
             if isinstance(node, ast.Name):
                 (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
             elif isinstance(node, ast.Attribute) and _is_read_only(owner, node.attr):
@@ -64,7 +70,7 @@ class Operand:
             elif isinstance(node, ast.Attribute):
                 setattr(owner, node.attr, value)
             elif isinstance(node, ast.Subscript):
-                owner[ast.literal_eval(node.slice)] = value  # type: ignore[index]
+                owner[ast.literal_eval(node.slice)] = value
             return bool(self.read(scope) == value)
         return False
 
@@ -106,7 +112,3 @@ def is_variable(node: ast.expr) -> bool:
         case ast.Attribute(owner) | ast.Subscript(owner, ast.Constant()):
             return is_variable(owner)
     return isinstance(node, ast.Name)
-
-
-def _compiled(node: ast.expr) -> Any:
-    return compile(ast.unparse(node), "<operand>", "eval")

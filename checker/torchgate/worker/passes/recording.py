@@ -188,6 +188,8 @@ class _Start:
         with following.Unwatched():
             self.recording = _recording(self.request, self.observer)
             if recorder := self.observer.find(Recorder):
+                if self.workload.device == "xla" and self.workload.chip:
+                    recorder.trace.ranks = self.observer.backend.rank().count
                 recorder.write(with_lines=True)
             self.observer.end_steps()
             if self.search:

@@ -52,7 +52,7 @@ class Stages:
         """In steps, or 0 if the script does not say."""
         nest, epoch, when = self.thresholds.nest, self.triggers.epoch, self.thresholds.when
         own = [each for each in self.thresholds.known.values() if each.due < math.inf]
-        ends = [each for each in own if each.comparison.ends_loop and each.period == math.inf]
+        ends = [each for each in own if self._ends_run(each) and each.period == math.inf]
         in_epoch = [nest.steps or (epoch.period if epoch else 0)]
         in_epoch += [when(each) for each in ends if each.restarts and not each.on_epochs]
         steps = min(filter(None, in_epoch), default=0) * nest.epochs
@@ -68,6 +68,9 @@ class Stages:
         ]
         return round(min(filter(None, (steps, *limits)), default=0))
 
+    def _ends_run(self, threshold: Threshold) -> bool:
+        return threshold.comparison.ends([each.node for each in self.thresholds.nest.loops])
+
     def waiting(self) -> list[Threshold]:
         """Those that the run would cross and the search has not, the earliest first."""
         last, when = (self.length() or math.inf) - MARGIN, self.thresholds.when
@@ -78,7 +81,7 @@ class Stages:
             and each.period == math.inf
             and not each.restarts
             and frames.is_user(each.comparison.file)
-            and not each.comparison.ends_loop
+            and not self._ends_run(each)
         )
         return sorted((each for each in own if when(each) < min(last, 1 << 31)), key=when)
 

@@ -95,6 +95,8 @@ class Tracer:
         self.ordinary: set[Line] = set()
         # Those of them that test no remainder. Most of the lines that run are such.
         self.plain: set[Line] = set()
+        # Those that compare a counter or a clock.
+        self.counting: set[Line] = set()
         self.stretches: dict[Line, Stretch] = {}
         self.running: list[_Running] = []
         # The stretches that an exception ended in this step, each with the exception's text.
@@ -128,11 +130,11 @@ class Tracer:
         self.triggers.finish_learning(steps, nest.steps * bool(way_out))
         self.way_out = way_out if self.triggers.epoch and not self.triggers.epoch.length else 0
         self.ordinary = ordinary | {(f.f_code.co_filename, f.f_lineno) for f in stack}
-        counting = {(each.file, each.line) for each in self.thresholds.known}
-        counting |= {(e.file, n) for e in nest.loops for n in (e.node.lineno, e.body.start)}
+        self.counting = {(each.file, each.line) for each in self.thresholds.known}
+        looping = {(e.file, n) for e in nest.loops for n in (e.node.lineno, e.body.start)}
         self.plain = {
             (file, line)
-            for file, line in ordinary - counting
+            for file, line in ordinary - self.counting - looping
             if line not in conditions_in(file)
             and not (
                 self.triggers.epoch and _whose(file) == "user" and line in comparisons_in(file)
@@ -215,7 +217,7 @@ class Tracer:
         else:
             self.seen.add(line)
         # Of a library's comparisons, only those that limit the run matter.
-        is_compared = is_users or self.triggers.is_learning or self.triggers.epochs == 1
+        is_compared = is_users or self.triggers.is_learning or line in self.counting
         comparisons = comparisons_in(file).get(number, ()) if is_compared else ()
         if (
             id(frame) not in self.triggers.shifted
