@@ -26,7 +26,8 @@ def main() -> None:
             for _ in range(parser.parse_args().runs):
                 scratch.torchgate("run", allowed=(0,))
                 for each in json.loads((scratch.root / "snapshot.json").read_text())["workloads"]:
-                    seen[each["name"]].append(each)
+                    each["cost"].pop("input_time", None)  # The host's CPU time is measured.
+                    seen[each["name"]].append(each | {"input": None})
         finally:
             load.kill()
     for name, results in seen.items():

@@ -15,9 +15,15 @@ def measured(shared_project):
     return shared_project.measured()
 
 
+def exact(result):
+    """Without the host's CPU time, which is measured."""
+    cost = {name: n for name, n in result["cost"].items() if name != "input_time"}
+    return result | {"cost": cost, "input": None}
+
+
 @pytest.mark.parametrize("name", chancy_scripts.SCRIPTS)
 def test_two_measurements_are_whole_and_equal(measured, name):
-    first, second = ({**measured[f"{name}{n}"], "name": "", "at": ""} for n in (1, 2))
+    first, second = (exact(measured[f"{name}{n}"]) | {"name": "", "at": ""} for n in (1, 2))
     assert not first.get("unavailable")
     assert first == second
 

@@ -7,15 +7,13 @@ from dataclasses import replace
 
 from torchgate.analysis import gpu_time
 from torchgate.estimate import host, timeline, waiting
-from torchgate.model.sizes import INPUT_TIME
+from torchgate.model.baseline import InputCost
+from torchgate.model.sizes import INPUT_TIME, LEAST_INPUT, LEAST_START
 from torchgate.model.snapshot import Input, Result
 from torchgate.model.units import rounded
 from torchgate.model.workload import Workload
 from torchgate.trace.entries import HOST_WORK, Op, Tally
 from torchgate.trace.trace import Segment
-
-# Less than this, in seconds a step, cannot be told from the measuring's own noise.
-LEAST = 1e-3
 
 
 def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
@@ -26,18 +24,19 @@ def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
     if workload.device == "xla":
         # A read waits for the program, so that the host's next work leaves the chip idle.
         slack *= not all(result.steady.counts.get("host_syncs", [0]))
-    elif cost.host + cost.host_sleep > LEAST:
+    elif cost.host + cost.host_sleep > LEAST_INPUT:
         slack = _slack(segment, workload, step)
     compiles = sum(result.warmup.counts.get("compiles", ())) * host.COMPILE
-    own = replace(
-        cost, slack=slack, machine=result.environment.machine, start=cost.start + compiles
-    )
+    start = round(cost.start + compiles) * (cost.start + compiles > LEAST_START)
+    if waiting.input_time(cost) <= LEAST_INPUT:  # So that the snapshot is the same in each run.
+        return with_input(result, Input((InputCost(start=start),)))
+    own = replace(cost, slack=slack, machine=result.environment.machine, start=start)
     return with_input(result, replace(result.input, rounds=(own,)))
 
 
 def with_input(result: Result, found: Input) -> Result:
     seconds = min(map(waiting.input_time, found.rounds))
-    own = {INPUT_TIME: rounded(INPUT_TIME, seconds)} if seconds > LEAST else {}
+    own = {INPUT_TIME: rounded(INPUT_TIME, seconds)} if seconds > LEAST_INPUT else {}
     cost = {name: n for name, n in result.cost.items() if name != INPUT_TIME} | own
     return replace(result, input=found, cost=dict(sorted(cost.items())))
 

@@ -15,7 +15,17 @@ from torchgate.analysis.model_inputs import Sources, the_model
 from torchgate.analysis.traffic import TRAFFIC
 from torchgate.estimate import timeline
 from torchgate.model.fields import Number
-from torchgate.model.sizes import BATCHES, ERROR, LARGEST, MEAN, RESIDUAL, SAMPLES, SIZE, TOKENS
+from torchgate.model.sizes import (
+    BATCHES,
+    ERROR,
+    LARGEST,
+    MEAN,
+    OPERANDS,
+    RESIDUAL,
+    SAMPLES,
+    SIZE,
+    TOKENS,
+)
 from torchgate.model.workload import Workload
 from torchgate.trace.entries import Batch, Direct, ModelCall, Op
 from torchgate.trace.lines import LineCosts
@@ -80,7 +90,7 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
     shards = max((each.shards for each in found.batches), default=0) or _data_parallel(segment)
     samples = workload.samples if isinstance(workload.samples, int) else found.samples() * shards
     if not samples:
-        return Measured(cost={SIZE: _drawn(segment)})
+        return Measured(cost=_drawn(segment))
     cost: dict[str, Number] = {SAMPLES: samples}
     sized: Sequence[_Marker] = found.calls or found.batches
     if not sized:
@@ -165,17 +175,17 @@ def _fitted(sizes: Sequence[int], segment: Segment, workload: Workload) -> dict[
     return found
 
 
-def _drawn(segment: Segment) -> int:
-    """The elements of the operands that matmuls and convolutions get from no other op's work."""
+def _drawn(segment: Segment) -> dict[str, Number]:
+    """The operands that matmuls and convolutions get from no other op's work."""
     ops = [each for each, _ in segment.counted if isinstance(each, Op)]
     derived = {(e.call.name, e.stack) for e in ops if e.call.inputs and not e.call.is_view}
-    return sum(
-        math.prod(shape)
-        for shape in {
-            tuple(sorted(tensor.shape))
-            for op in ops
-            if op.call.flops and not op.backward
-            for tensor, origin in zip(op.call.inputs, op.origins, strict=False)
-            if origin not in derived
-        }
+    shapes = {
+        (op.stack, number, tensor.shape)
+        for op in ops
+        if op.call.flops and not op.backward
+        for number, (tensor, origin) in enumerate(zip(op.call.inputs, op.origins, strict=False))
+        if origin not in derived
+    }
+    return (
+        {SIZE: sum(math.prod(each[2]) for each in shapes), OPERANDS: len(shapes)} if shapes else {}
     )

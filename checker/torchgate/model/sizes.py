@@ -10,8 +10,8 @@ from torchgate.model.fields import Number
 SAMPLES, TOKENS = "samples", "tokens"
 # The batches that the samples of one rank come in.
 BATCHES = "samples.batches"
-# The elements of the model's input in a step or, if the samples are unknown, of what it draws.
-SIZE = "input_size"
+# The elements of the model's input in a step or, if the samples are unknown, of so many operands.
+SIZE, OPERANDS = "input_size", "input_size.operands"
 # If samples or sizes vary, each has parts: its mean over all the batches that were seen, and that
 # mean's standard error. The size has the largest of a batch too.
 MEAN, ERROR, LARGEST = "mean", "error", "largest"
@@ -20,6 +20,8 @@ MEAN, ERROR, LARGEST = "mean", "error", "largest"
 FITTED, RESIDUAL = ("step_time", "flops", "bytes_moved"), "residual"
 # The seconds that a step's input needs. It is measured, so a baseline keeps it apart.
 INPUT_TIME = "input_time"
+# Fewer seconds of input in a step, or of a start, are lost in the noise, and count as 0.
+LEAST_INPUT, LEAST_START = 0.001, 5
 
 
 def samples_ratio(before: Mapping[str, Number], after: Mapping[str, Number]) -> float:

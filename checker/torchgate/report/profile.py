@@ -11,6 +11,7 @@ from torchgate.model import phases, units
 from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
 from torchgate.model.report import Finding, Throughput
+from torchgate.model.sizes import LEAST_INPUT, LEAST_START
 from torchgate.report import escape, estimates, text
 from torchgate.rules.notes import MissingKernel
 
@@ -47,11 +48,10 @@ def summary(each: Breakdown) -> str:
 
 def lead(each: Breakdown) -> list[str]:
     """What a step on a virtual chip takes. The first line is the heading."""
-    lines = []
+    lines, own = [], each.throughput or Throughput()
     if found := each.estimate:
         bounds = [(_BOUNDS.get(k, k), n / found.step_time) for k, n in found.bounds.items()]
         bound = f", bound by {bounds[0][0]}" if bounds else ""
-        own = each.throughput or Throughput()
         rate = f"{estimates.rates(own)}, from " if own.samples else ""
         lines.append(f"{rate}an estimated {units.duration(found.step_time)} a step{bound}")
         lines.append(", ".join(f"{name} {part:.0%}" for name, part in bounds if part >= 0.005))
@@ -62,21 +62,25 @@ def lead(each: Breakdown) -> list[str]:
         lines.append(f"the device works for {device}{unknown}, and the host for {host}")
         if found.utilisation is not None:
             lines.append(f"model FLOPs utilisation {found.utilisation:.0%}")
-        lines += _whole_run(each, own)
     if each.device_memory is not None and each.capacity:
         used, capacity = (units.amount(n, "bytes") for n in (each.device_memory, each.capacity))
         lines.append(f"memory {used} of {capacity}")
-    return lines
+    return [*lines, *(_whole_run(each, own) if each.estimate else ())]
 
 
 def _whole_run(each: Breakdown, own: Throughput) -> Iterator[str]:
     if own.wait:
         yield f"the input does not keep up: each step waits {units.duration(own.wait)} for it"
     elif each.input_time is not None:
-        needs = units.duration(each.input_time) if each.input_time else "under 1 ms"
+        needs = (
+            units.duration(each.input_time)
+            if each.input_time
+            else f"under {units.duration(LEAST_INPUT, digits=1)}"
+        )
         yield f"the input keeps up: it needs {needs} a step"
     if each.start_time is not None:
-        yield f"the start takes at least {each.start_time:.0f} s, with compiles"
+        seconds = f"at least {each.start_time:.0f}" if each.start_time else f"under {LEAST_START}"
+        yield f"the start takes {seconds} s, with compiles"
     if own.run_time:
         yield f"the whole run takes an estimated {estimates.whole_run(own)}"
 

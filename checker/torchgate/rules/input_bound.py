@@ -9,7 +9,7 @@ from functools import partial
 from torchgate.estimate import waiting
 from torchgate.model.baseline import Baseline, InputCost
 from torchgate.model.report import Excuse, Finding, Status
-from torchgate.model.sizes import INPUT_TIME, SAMPLES
+from torchgate.model.sizes import INPUT_TIME, LEAST_INPUT, LEAST_START, SAMPLES
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.summary import line_digest
 from torchgate.model.units import Unit, amount, duration, plural, rate, share
@@ -17,8 +17,6 @@ from torchgate.rules import builds, input_times
 from torchgate.rules.input_times import Outcome, Side
 from torchgate.rules.rule import Case, Judgement, ResultRule
 
-# Seconds under which a baseline keeps no time, so that files stay the same from run to run.
-_LEAST, _LEAST_START = 0.001, 5.0
 _STATUSES: dict[str, Status] = {
     "slower": "regression",
     "faster": "improvement",
@@ -59,9 +57,11 @@ class InputBound(ResultRule):
         outcome = input_times.stored(result, new, case.settings)
         if old and outcome and outcome.state == "same" and not always:
             # Creeping work is stored before the chip has to wait for it.
-            times = sorted(max(waiting.input_time(each), _LEAST) for each in (old, now))
-            starts = sorted(max(each.start, _LEAST_START) for each in (old, now))
-            is_alike = (old.workers, old.cores) == (now.workers, now.cores) or times[1] < 2 * _LEAST
+            times = sorted(max(waiting.input_time(each), LEAST_INPUT) for each in (old, now))
+            starts = sorted(max(each.start, LEAST_START) for each in (old, now))
+            is_alike = (old.workers, old.cores) == (now.workers, now.cores) or times[
+                1
+            ] < 2 * LEAST_INPUT
             if is_alike and max(times[1] / times[0], starts[1] / starts[0]) < Start.GROWTH:
                 return replace(new, input=replace(old, slack=now.slack) if now.slack else old)
         return replace(new, input=now)
@@ -136,8 +136,8 @@ class Start(ResultRule):
         old = base.rounds[0] if base else case.baseline.input if case.baseline else None
         if not (old and result.input) or case.settings.severity(self.id) == "ignore":
             return
-        if (new := result.input.rounds[0].start) > self.GROWTH * max(old.start, _LEAST_START):
-            before = duration(old.start, digits=2) if old.start else f"under {_LEAST_START:g} s"
+        if (new := result.input.rounds[0].start) > self.GROWTH * max(old.start, LEAST_START):
+            before = duration(old.start, digits=2) if old.start else f"under {LEAST_START:g} s"
             message = f"the start takes longer, {before} → {duration(new, digits=2)} with compiles"
             own = result.name, result.target, self.id
             yield Judgement(Finding(*own, "note", message, advice=self.advice))
@@ -187,12 +187,9 @@ def _lines(result: Result, side: Side, old: InputCost | None) -> tuple[Location,
 
 
 def _to_store(cost: InputCost) -> InputCost:
-    def kept(seconds: float, least: float = _LEAST) -> float:
+    def kept(seconds: float, least: float = LEAST_INPUT / 10) -> float:
         return float(f"{seconds:.3g}") if seconds > least else 0
 
-    start = round(kept(cost.start, _LEAST_START))
-    if not kept(waiting.input_time(cost)):
-        return InputCost(start=start)
     names = "host", "host_sleep", "loading", "loading_sleep"
     return replace(
         cost,
@@ -201,5 +198,4 @@ def _to_store(cost: InputCost) -> InputCost:
         batches=round(cost.batches, 2),
         reference=kept(cost.reference, 0),
         lines={line: kept(n) for line, n in cost.lines.items() if kept(n)},
-        start=start,
     )

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from torchgate.estimate.waiting import step_with_input
+from torchgate.estimate.waiting import input_time, step_with_input
 from torchgate.model.baseline import Baseline, InputCost
 from torchgate.model.policy import Settings, Tolerance
-from torchgate.model.sizes import samples_ratio
+from torchgate.model.sizes import LEAST_INPUT, samples_ratio
 from torchgate.model.snapshot import Result
 from torchgate.rules.weights import STEP_TIME
 
 RULE = "input-bound"
-TOLERANCE = Tolerance(0.05, 0.001)
+TOLERANCE = Tolerance(0.05, LEAST_INPUT / 2)
 # How much CPU time may rise by itself: after several rounds, after one, and on another machine.
 NOISE, UNCONFIRMED_NOISE, OTHER_MACHINE = 1.1, 1.5, 2.0
 ROUNDS_TO_STORE, MAX_ROUNDS = 3, 5
@@ -99,6 +99,9 @@ def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome
 def _waits_longer(old: Side, new: Side, noise: float, tolerance: Tolerance) -> bool:
     """Even if `noise` is all that has raised its CPU time. Workers and sleeps are exact."""
     before, after = old.best, new.best
+    if not input_time(before):  # It may have been just too short to count.
+        before = replace(before, host=LEAST_INPUT, slack=after.slack)
+        old = Side(old.step, [before])
     least = replace(
         after,
         host=max(after.host / noise, min(after.host, before.host)),

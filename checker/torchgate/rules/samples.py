@@ -9,7 +9,16 @@ from dataclasses import replace
 from torchgate.model.fields import Number
 from torchgate.model.phases import as_phase, main_figure
 from torchgate.model.report import Finding
-from torchgate.model.sizes import BATCHES, INPUT_TIME, MEAN, SAMPLES, SIZE, TOKENS, samples_ratio
+from torchgate.model.sizes import (
+    BATCHES,
+    INPUT_TIME,
+    MEAN,
+    OPERANDS,
+    SAMPLES,
+    SIZE,
+    TOKENS,
+    samples_ratio,
+)
 from torchgate.model.units import amount, rate, share
 from torchgate.rules.rule import Case, Judgement, ResultRule
 from torchgate.rules.weights import STEP_TIME
@@ -27,9 +36,10 @@ def earlier_cost(case: Case) -> Mapping[str, Number]:
 
 def has_unknown_inputs(old: Mapping[str, Number], new: Mapping[str, Number]) -> bool:
     """Whether less work may only mean fewer samples."""
-    if SIZE not in old or (SAMPLES in old and SAMPLES in new) or SAMPLES in new:
+    if SIZE not in old or SIZE not in new or (SAMPLES in old and SAMPLES in new):
         return False
-    return new.get(SIZE, old[SIZE]) != old[SIZE] and new.get("flops") != old.get("flops")
+    is_alike = old.get(OPERANDS) == new.get(OPERANDS)
+    return is_alike and new[SIZE] != old[SIZE] and new.get("flops") != old.get("flops")
 
 
 def with_cause(finding: Finding, case: Case) -> Finding:

@@ -29,7 +29,7 @@ _TESTS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_EXITS = ("exit", "_exit", "quit")
+_EXITS = ("exit", "quit")
 
 
 class Comparison:
@@ -136,7 +136,7 @@ def _exits(statement: ast.stmt) -> bool:
         case ast.If(_, [*_, ast.Raise()]):
             return True
         case ast.If(_, [*_, ast.Expr(ast.Call(function))]):
-            return ast.unparse(function).rpartition(".")[2] in _EXITS
+            return ast.unparse(function).endswith(_EXITS)
     return False
 
 

@@ -82,6 +82,7 @@ WRAPPED_MODULE = frozenset(
 )
 CHILD_MODULES = "_modules"
 dataset_of = attrgetter("_dataset")
+XLA_NATIVE = "_XLAC"
 xla_batches = methodcaller("per_device_samples")
 workers_of = attrgetter("_num_workers")
 # Each worker's seed is this plus its number.

@@ -63,7 +63,7 @@ class Search:
             loop_ended,
             self._compiles,
         )
-        self.frames_compiled = 0
+        self.frames_compiled = self.ran_for = 0
         patches.RECOMPILE_LIMIT.wrap(self.tracer.cleanup, self._compiling)
         self.stages: Stages | None = None
         cleanup.push(self.tracer.cleanup)
@@ -150,7 +150,7 @@ class Search:
         untried += [MIN_PERIOD] * (len(self.learnt) < LEARNING_STEPS)
         phases = Phases(
             tuple(self._phase(each, periods[each]) for each in found),
-            tracer.step,
+            self.ran_for or tracer.step,
             min((each for each in untried if each >= MIN_PERIOD), default=0),
             (*self._unreached(), *self._irregular(periods))[:MAX_UNREACHED],
         )
@@ -232,6 +232,7 @@ class Search:
             known = (each for each in self.tracer.stretches.values() if each.trigger)
             self.triggers.is_holding = any(self.pace.uncounted(e.cost) > self.left for e in known)
             yield from self._one_step()
+        self.ran_for = self.tracer.step
         self.left += SAMPLING * self.workload.phase_budget
 
     def _may_repeat(self, stretch: Stretch) -> bool:
@@ -260,13 +261,13 @@ class Search:
             return 0
         if trigger := self._trigger(stretch):
             return round(trigger.period, 2)
-        steps = sorted(set(stretch.steps))
+        steps = sorted({n for n in stretch.steps if n <= (self.ran_for or n)})
         gaps = [b - a for a, b in pairwise(steps)]
         if not gaps or max(gaps) - min(gaps) > 1:
             return 0
         # Two runs are enough if the first came one interval after the loop's start.
         is_confirmed = gaps[1:] or abs(steps[0] - gaps[0]) <= 1
-        has_stopped = self.tracer.step - steps[-1] > max(gaps) + 1
+        has_stopped = (self.ran_for or self.tracer.step) - steps[-1] > max(gaps) + 1
         return round(sum(gaps) / len(gaps)) if is_confirmed and not has_stopped else 0
 
     def _is_due(self, stretch: Stretch, period: float, step: int) -> bool:
@@ -288,9 +289,12 @@ class Search:
 
     def _irregular(self, periods: Mapping[Stretch, float]) -> Iterator[Location]:
         """The user's work that came rarely, and at no fixed period."""
+        starting = [e.threshold for e in self.stages.found if e.threshold] if self.stages else []
         for stretch, period in periods.items():
             is_rare = 0 < len(set(stretch.steps)) * MIN_PERIOD <= self.tracer.step
-            is_rare &= not (stretch.is_ahead or isinstance(stretch.trigger, Threshold))
+            is_rare &= stretch.trigger not in starting and bool(
+                stretch.trigger or not stretch.is_ahead
+            )
             if is_rare and not period and frames.is_user(stretch.start[0]):
                 yield frames.location(stretch.start, "ran at no fixed period:")
 

@@ -267,13 +267,15 @@ class Triggers:
     def _remainder(self, condition: Condition, values: Values, parent: Any) -> Remainder | None:
         """In a phase, an operand that agrees with a known counter counts the steps too."""
         if condition not in self.remainders:
+            # A counter may have started again with the epoch.
+            steps = [self.step - n for n in (0, *(self.epoch.fired[-1:] if self.epoch else ()))]
             found = (
                 Remainder(
                     condition, number, known.rate, known.like(values, number), self.step, parent
                 )
                 for number in (condition.in_dividend if parent else ())
                 for known in self.counters
-                if abs(values[number] - known.value_in(self.step)) <= known.rate
+                if any(abs(values[number] - known.value_in(n)) <= known.rate for n in steps)
             )
             is_between = self.epoch and self.epoch.fired and parent in (None, self.epoch)
             nested = self._on_epochs(condition, values, True) if is_between else None

@@ -137,4 +137,4 @@ class BesideTpu(NativeCalls):
     def is_devices(self, function: Any) -> bool:
         module = getattr(function, "__module__", None) or ""
         is_method = getattr(getattr(function, "__self__", None), "is_xla", False) is True
-        return is_method or module.startswith("_XLAC") or "foreach" in function.__name__
+        return is_method or module.startswith(names.XLA_NATIVE) or "foreach" in function.__name__

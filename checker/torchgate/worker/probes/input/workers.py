@@ -106,7 +106,7 @@ class BatchTimer:
 
     def _charge(self, frame: FrameType | None, seconds: float) -> None:
         """A forked worker's stack goes on with the frames that started it."""
-        for line in frames.user_stack(frame, until="_worker_loop")[:1]:
+        for line in frames.user_stack(frame, until=patches.LOADER_WORKER.attributes[-1])[:1]:
             self.local.lines[line] += seconds
 
     def _write(self, source: int) -> None:
