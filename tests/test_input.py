@@ -55,6 +55,13 @@ SCRIPTS = {
                 x = draw() @ model[0].weight
             update()
     """,
+    "many_tensors": """
+        layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64, device="cuda") for _ in range(128)))
+        optimizer = torch.optim.AdamW(layers.parameters())
+        for step in range(20):
+            learn(torch.randn(8, 64, device="cuda"), layers)
+            update()
+    """,
     "own_thread": """
         ready = queue.Queue(2)
 
@@ -98,6 +105,11 @@ class TestOnAVirtualGpu:
     def test_work_that_the_step_hides_passes(self, checked, name):
         assert checked.after[name]["cost"]["input_time"] >= 0.01
         assert not checked.failing(name)
+
+    def test_the_devices_ops_are_no_input(self, checked):
+        cost = checked.before["many_tensors"]["cost"]
+        assert cost.get("input_time", 0) < cost["host_time"] / 2
+        assert not checked.failing("many_tensors")
 
     def test_a_baseline_keeps_the_input_apart(self, checked):
         stored = checked.project.baseline("cuda-virtual.h100", "fewer_workers")

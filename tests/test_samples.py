@@ -64,6 +64,14 @@ SCRIPTS = {
             learn(torch.cat([x, x]) if NEW else x)
             update()
     """,
+    "collated_twice": """
+        def collate(items):
+            return torch.tensor(items).repeat(2 if NEW else 1)
+
+        for rows in DataLoader(range(5000), collate_fn=collate):
+            learn(draw(4096 * len(rows)))
+            update()
+    """,
     "padded": """
         for step in range(5000):
             learn(torch.nn.functional.pad(draw(), (0, 0, 0, 1024 if NEW else 0)))
@@ -149,6 +157,9 @@ class TestOnAVirtualGpu:
     def test_the_same_rows_again_are_work(self, checked, name):
         assert checked.samples(name) == (4096, 4096)
         assert "flops" in [each["rule"] for each in checked.failing(name)]
+
+    def test_a_collate_fn_adds_no_samples(self, checked):
+        assert checked.samples("collated_twice") == (1, 1)
 
     def test_a_smaller_batch_fails_at_its_loader(self, checked):
         (finding,) = checked.failing("smaller")

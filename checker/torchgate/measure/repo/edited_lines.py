@@ -82,7 +82,9 @@ class Sources:
         result = self.marked(result)
         if result.error or not result.at:
             return result
-        ran = frozenset((at.file, at.line) for at in (result.at, *(s.at for s in result.sites)))
+        ran = frozenset(
+            (at.file, at.line) for at in (result.at, *result.fed_at, *(s.at for s in result.sites))
+        )
         if ran not in self.known:
             code = self._code_of(result)
             self.known[ran] = code, {f: [self._digest(f, n) for n in code[f]] for f in code}
@@ -107,8 +109,8 @@ class Sources:
 
     def _code_of(self, result: Result) -> dict[str, list[int]]:
         """Each file's top-level code, the definitions that ran, and those that they name."""
-        ran = defaultdict(set)
-        for at in filter(None, (result.at, *(e.at for e in result.sites if not e.at.library))):
+        ran, places = defaultdict(set), (*result.fed_at, *(each.at for each in result.sites))
+        for at in filter(None, (result.at, *(at for at in places if not at.library))):
             ran[at.file].add(at.line)
         code, room = {}, MAX_LINES
         for file, lines in ran.items():

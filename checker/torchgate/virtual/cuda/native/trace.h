@@ -13,8 +13,8 @@
 extern "C" {
 // About how much Python has yet to take: one for each entry, and one for each MiB downloaded.
 uint64_t gpu_backlog;
-// The calls of CUDA so far, but for those that only manage memory.
-uint64_t gpu_calls;
+// So far: the calls of CUDA, and the allocations and releases.
+uint64_t gpu_calls, gpu_memory_calls;
 // Set by Python: the bytes that a Triton kernel is being given, and the number of the step from 1.
 int64_t gpu_given, gpu_step;
 }
@@ -132,7 +132,7 @@ inline void add(record call) {
   if (kind == EVENT) events[std::exchange(call.detail, 0)] = ++events_recorded;
   if ((kind == WAIT || kind == SYNC) && call.detail)
     call.detail = events.count(call.detail) ? events_recorded - events[call.detail] + 1 : INT32_MAX;
-  gpu_calls += !is_memory(kind);
+  (is_memory(kind) ? gpu_memory_calls : gpu_calls)++;
   if (kind == DOWNLOAD) gpu_backlog += call.size >> 20;
   if (kind == REPLAY || kind >= OUT_OF_MEMORY) urgent.emplace_back(call, gpu_op);
 

@@ -13,6 +13,7 @@ from types import FrameType
 from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.lines.operands import Operand, Scope, is_operand, is_variable
 
+_LIGHTNINGS_LOOP = "/loops/fit_loop.py"
 _PLAIN = (ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Constant, ast.expr_context)
 
 
@@ -22,10 +23,14 @@ class Loop:
         self.code = frame.f_code
         self.is_users = frames.is_user(self.file)
         self.body = range(node.body[0].lineno, (node.body[-1].end_lineno or node.lineno) + 1)
-        self.size = 0
-        if isinstance(node, ast.For):
-            with closing(Scope(frame)) as scope, suppress(Exception):
+        # Its rounds, and the steps after which it ends the run. 0 stands for unknown.
+        self.size = self.limit = 0
+        with closing(Scope(frame)) as scope, suppress(Exception):
+            if isinstance(node, ast.For):
                 self.size = _size(node.iter, scope)
+            elif self.file.endswith(_LIGHTNINGS_LOOP):
+                own = scope.locals["self"]
+                self.size, self.limit = (max(n or 0, 0) for n in (own.max_epochs, own.max_steps))
         # The instruction with which its body starts, and how often that ran in each step.
         own = (start for start, _, line in self.code.co_lines() if line == self.body.start)
         self.entry = min(own, default=-1)

@@ -57,6 +57,7 @@ class Stages:
         in_epoch += [when(each) for each in ends if each.restarts and not each.on_epochs]
         steps = min(filter(None, in_epoch), default=0) * nest.epochs
         limits = [when(each) for each in ends if not each.restarts]
+        limits += (each.limit for each in nest.loops)
         # A library's limit stands beside its loops, which it has made just long enough.
         limits += [
             when(each)

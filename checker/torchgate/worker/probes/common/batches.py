@@ -71,7 +71,7 @@ class Batches(Probe):
 
     def _next_indices(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         indices = take(iterator)
-        size = len(indices) if isinstance(indices, Sized) else 1
+        size = len(indices) if isinstance(indices, Sized) else 0
         self.asked.setdefault(iterator, deque()).append(size)
         return indices
 
@@ -88,13 +88,12 @@ class Batches(Probe):
         return batch
 
     def _add_batch(self, iterator: Any, batch: Any) -> None:
-        """A dataset that makes whole batches by itself is asked for one item at a time."""
+        """A dataset that makes whole batches by itself is asked for no list of items."""
         data, asked = _data(batch), self.asked.get(iterator)
-        samples = asked.popleft() if asked else 1
+        samples = asked.popleft() if asked else 0
         if self.count:
             samples = int(self.count(batch))
-        elif samples == 1 and data:
-            samples = min(len(each) for each in data)
+        samples = samples or min(map(len, data), default=1)
         elements = max((each.numel() for each in data), default=0)
         stack = self.made.get(id(names.dataset_of(iterator))) or frames.user_stack(sys._getframe())
         add = self.ahead.append if xla_loaders.is_reading_ahead() else self.recorder.add

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import torch
+
 from torchgate.trace.stacks import Stack
 from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.probes.common.python_calls import PythonCalls, on_behalf_of
@@ -23,9 +25,12 @@ from torchgate.worker.torch_api import loaders, names
 from torchgate.worker.torch_api.patching import never_compiled
 
 # Shorter calls have their price in the estimate.
-SHORTEST = 50e-6
+SHORTEST, SHORTEST_IN_TORCH = 50e-6, 1e-3
+# At most what it takes to record an allocation or a release.
+RECORD = 10e-6
 # Following a line takes far longer than running it, so lines are counted, so many at a time.
 LINE, LINES = 25e-9, 2000
+_TORCH = f"{torch.__path__[0]}/"
 _now = time.perf_counter
 
 
@@ -43,6 +48,10 @@ class NativeCalls(Probe):
         """Whether a builtin may work for the device without that showing."""
         return False
 
+    def recorded(self) -> int:
+        """How many allocations and releases have been recorded."""
+        return 0
+
     def start(self) -> None:
         # For each timed step: CPU seconds by line. For the set-up and the steady steps: sleeps.
         self.steps: list[Counter[Stack]] = []
@@ -50,15 +59,18 @@ class NativeCalls(Probe):
         self.slept_before, self.references = 0.0, list[float]()
         self.thread, self.lines = threading.get_ident(), 0
         self.work = self.device_work()
-        self.paused = self.last = self.wall = self.cpu = 0.0
+        # When the latest event came, and when the program went on after it.
+        self.paused = self.resumed = 0.0
+        # The two clocks at one moment, since which the thread has kept its core.
+        self.wall = self.cpu = 0.0
+        # As they were at the program's latest event, and the long gaps since.
         self.done: object = None
+        self.records, self.gaps = 0, list[tuple[Stack, float]]()
         counter = self.observer.probe(PythonCalls)
         count, pause, resume = counter.hook, self._pause, self._resume
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
-            self.paused = _now()
-            if self.paused - self.last > SHORTEST and following.timer:
-                pause(frame, event, argument)
+            pause(frame, event, argument)
             count(frame, event, argument)
             resume()
 
@@ -75,6 +87,7 @@ class NativeCalls(Probe):
 
     def returned(self) -> None:
         following.timer = None
+        self.gaps.clear()
 
     def end(self, step: Step) -> None:
         if step.steady:
@@ -82,10 +95,10 @@ class NativeCalls(Probe):
 
     def _resume(self) -> None:
         """The thread may have lost its core in torchgate's own code too."""
-        self.done, self.last = self.work(), _now()
-        if self.last - self.paused > SHORTEST:
+        self.resumed = _now()
+        if self.resumed - self.paused > SHORTEST:
             self.cpu = time.thread_time()
-            self.wall = self.last = _now()
+            self.wall = self.resumed = _now()
 
     def _after_traced(self) -> None:
         if threading.get_ident() == self.thread:
@@ -94,25 +107,37 @@ class NativeCalls(Probe):
     def _on_traced(self, frame: FrameType, event: str) -> None:
         if threading.get_ident() != self.thread:
             return
-        self.paused = _now()
-        if self.paused - self.last > SHORTEST:
-            self._pause(frame, event, None)
+        self._pause(frame, event, None)
         self.lines += 1
-        if not self.lines % LINES:
-            self._add(frame, LINE * LINES)
+        if not self.lines % LINES and on_behalf_of(frame)[0]:
+            self.steps[-1][frames.user_stack(frame)] += LINE * LINES  # type: ignore[assignment]
 
     def _pause(self, frame: FrameType, event: str, function: Any) -> None:
-        """Whenever the thread lost its core since the last long gap, it was in this one."""
-        wall, cpu = _now(), time.thread_time()
-        seconds = cpu - self.cpu - (self.last - self.wall)
-        self.wall, self.cpu = wall, cpu
-        is_devices = self.work() != self.done or (event == "c_return" and self.is_devices(function))
-        if seconds > SHORTEST and not (is_devices or loaders.is_waiting()):
-            self._add(frame.f_back if event == "call" else frame, seconds)
+        """A native call may call back into torchgate, so its gaps wait for its own end."""
+        self.paused = _now()
+        if self.paused - self.resumed > SHORTEST and following.timer:
+            self._add_gap(frame.f_back if event == "call" else frame)
+        if frame.f_code.co_filename.startswith(frames.OWN):
+            return
+        done = self.work()
+        if self.gaps:
+            if done == self.done and not (event == "c_return" and self.is_devices(function)):
+                for stack, seconds in self.gaps:
+                    self.steps[-1][stack] += seconds  # type: ignore[assignment]
+            self.gaps.clear()
+        self.done, self.records = done, self.recorded()
 
-    def _add(self, frame: FrameType | None, seconds: float) -> None:
-        if on_behalf_of(frame)[0]:
-            self.steps[-1][frames.user_stack(frame)] += seconds  # type: ignore[assignment]
+    def _add_gap(self, frame: FrameType | None) -> None:
+        """Whenever the thread lost its core since the last long gap, it was in this one."""
+        cpu = time.thread_time()
+        seconds = cpu - self.cpu - (self.resumed - self.wall)
+        seconds -= RECORD * (self.recorded() - self.records)
+        self.wall, self.cpu = _now(), cpu
+        file = frame.f_code.co_filename if frame else ""
+        is_torchs = file.startswith(_TORCH) and not file.startswith(f"{_TORCH}utils/data/")
+        is_long = seconds > (SHORTEST_IN_TORCH if is_torchs else SHORTEST)
+        if is_long and not loaders.is_waiting() and on_behalf_of(frame)[0]:
+            self.gaps.append((frames.user_stack(frame), seconds))
 
     def _slept(self, seconds: float) -> None:
         if threading.get_ident() != self.thread or loaders.is_waiting():
@@ -125,8 +150,11 @@ class NativeCalls(Probe):
 
 class BesideGpu(NativeCalls):
     def device_work(self) -> Callable[[], object]:
-        calls = gpu().calls
+        calls, self.memory_calls = gpu().calls, gpu().memory_calls
         return lambda: calls.value
+
+    def recorded(self) -> int:
+        return self.memory_calls.value
 
 
 class BesideTpu(NativeCalls):

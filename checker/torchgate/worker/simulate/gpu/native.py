@@ -55,9 +55,9 @@ class Gpu:
         self.group_size = ctypes.c_int.in_dll(self.driver, "gpu_group_size")
         self.summed_over = ctypes.c_int.in_dll(self.driver, "gpu_summed_over")
         self.capturing = ctypes.c_uint32.in_dll(self.driver, "gpu_capturing")
-        self.backlog, self.calls, self.given, self.step, self.precision = (
+        self.backlog, self.calls, self.memory_calls, self.given, self.step, self.precision = (
             ctypes.c_int64.in_dll(self.hooks, f"gpu_{name}")
-            for name in ("backlog", "calls", "given", "step", "precision")
+            for name in ("backlog", "calls", "memory_calls", "given", "step", "precision")
         )
         self.on_replay: Callable[[int], None] = lambda graph: None
         # By kind: the first unmodelled call, and the latest lack of memory or of addresses.
