@@ -11,7 +11,7 @@ from torchgate.model.phases import FEW_BYTES, FEW_OPS, assumed_length
 from torchgate.worker.lines import frames
 from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.phases.meter import Pace
-from torchgate.worker.passes.phases.thresholds import CLOCK, Threshold
+from torchgate.worker.passes.phases.thresholds import CLOCK, NEVER, Threshold
 from torchgate.worker.passes.phases.tracer import Tracer
 
 # The last steps are left alone, since the program may wrap up in them.
@@ -51,7 +51,7 @@ class Stages:
     def length(self) -> int:
         """In steps, or 0 if the script does not say."""
         nest, epoch, when = self.thresholds.nest, self.triggers.epoch, self.thresholds.when
-        own = [each for each in self.thresholds.known.values() if each.due < math.inf]
+        own = [each for each in self.thresholds.known.values() if each.due < NEVER]
         ends = [each for each in own if self._ends_run(each) and each.period == math.inf]
         in_epoch = [nest.steps or (epoch.period if epoch else 0)]
         in_epoch += [when(each) for each in ends if each.restarts and not each.on_epochs]
