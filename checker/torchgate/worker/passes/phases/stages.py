@@ -139,7 +139,7 @@ class Stages:
             self.left -= self.tracer.epoch_cost(self.pace)
             triggers.ends_epoch = True
             for _ in range(triggers.epoch.delay):
-                yield from self._advance()
+                yield from self._advance() if triggers.ends_epoch else ()
             triggers.ends_epoch = False
         yield from self._advance()
         samples: list[Sample] = []

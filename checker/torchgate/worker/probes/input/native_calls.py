@@ -67,12 +67,20 @@ class NativeCalls(Probe):
         self.done: object = None
         self.records, self.gaps = 0, list[tuple[Stack, float]]()
         counter = self.observer.probe(PythonCalls)
-        count, pause, resume = counter.hook, self._pause, self._resume
+        count, work, own = counter.hook, self.work, frames.OWN
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
-            pause(frame, event, argument)
+            """It runs millions of times, so the usual case makes few calls."""
+            began = _now()
+            if began - self.resumed > SHORTEST or self.gaps:
+                self._pause(frame, event, argument)
+            elif work() != self.done and not frame.f_code.co_filename.startswith(own):
+                self.done, self.records = work(), self.recorded()
             count(frame, event, argument)
-            resume()
+            self.resumed = ended = _now()
+            if ended - began > SHORTEST:
+                self.paused = began
+                self._resume()
 
         counter.hook = never_compiled(hook)
         sleeps.listeners.append(self._slept)
