@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -25,6 +25,8 @@ class Listener:
     follows: Callable[[str], bool] = frames.is_user
     # With 0 it follows all threads, and forked processes too.
     thread: int = field(default_factory=threading.get_ident)
+    # If given, the names of the only functions whose calls it needs just now.
+    functions: Collection[str] | None = None
 
 
 _listeners: list[Listener] = []
@@ -88,7 +90,10 @@ def _of_file(file: str) -> tuple[Listener, ...]:
 
 
 def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
-    return _on_event(frame, event, argument) if _of_file(frame.f_code.co_filename) else None
+    for each in _of_file(frame.f_code.co_filename):
+        if each.functions is None or frame.f_code.co_name in each.functions:
+            return _on_event(frame, event, argument)
+    return None
 
 
 def _on_event(frame: FrameType, event: str, argument: Any) -> Any:

@@ -131,7 +131,7 @@ class Stages:
         self, step: int, start: int, threshold: Threshold | None, ends_epoch: bool
     ) -> Iterator[bool]:
         """The first step there may do work of its own, and any other may hold a phase."""
-        thresholds, triggers = self.thresholds, self.triggers
+        thresholds, triggers, began = self.thresholds, self.triggers, self.tracer.step
         if threshold is None or threshold.number != CLOCK:
             thresholds.step = step = max(step, self.tracer.step)
         if ends_epoch and triggers.epoch and step // triggers.epoch.period > triggers.epochs:
@@ -141,7 +141,8 @@ class Stages:
             for _ in range(triggers.epoch.delay):
                 yield from self._advance() if triggers.ends_epoch else ()
             triggers.ends_epoch = False
-        yield from self._advance()
+        if threshold or self.tracer.step == began:
+            yield from self._advance()
         samples: list[Sample] = []
         while len(samples) < 2 and all(map(self._differs, samples)):
             self.tracer.close_all()

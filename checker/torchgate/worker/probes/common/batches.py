@@ -24,6 +24,8 @@ from torchgate.worker.torch_api import names, patches, xla_loaders
 from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import in_batch
 
+_CALLS = names.MODULE_CALL.name, names.COMPILED_CALL.name
+
 
 class Batches(Probe):
     name = "samples"
@@ -48,8 +50,10 @@ class Batches(Probe):
         self.ahead: deque[Batch] = deque()
         patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         files = names.MODULE_CALL.file, names.COMPILED_CALL.file
-        listener = following.Listener(self._on_event, lambda file: file.endswith(files))
-        self.cleanup.enter_context(following.listening(listener))
+        self.listener = following.Listener(
+            self._on_event, lambda file: file.endswith(files), functions=_CALLS
+        )
+        self.cleanup.enter_context(following.listening(self.listener))
 
     def begin(self, step: Step) -> None:
         self.fed.clear()
@@ -108,11 +112,11 @@ class Batches(Probe):
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> bool:
         if event == "return" and self.running == id(frame):
-            self.running = 0
+            self.running, self.listener.functions = 0, _CALLS
         elif event == "call" and not (self.running or threading.get_ident() in self.loading):
             code = frame.f_code
             if names.MODULE_CALL.has(code) or names.COMPILED_CALL.has(code):
-                self.running = id(frame)
+                self.running, self.listener.functions = id(frame), ()
                 self.observer.attempt(self, self._add_call, frame)
         return True
 
