@@ -36,7 +36,7 @@ cost:
   unfused_attention: 0
   unfused_ops: 0
 phases: {}
-methods: {compiled_ops: 3, debug_switches: 2, dispatched_ops: 2, flops: 4, host_syncs: 3, optimizer_ops: 2, peak_memory: 2, python_calls: 3, unfused_attention: 2}
+methods: {compiled_ops: 3, debug_switches: 2, dispatched_ops: 2, flops: 4, host_syncs: 3, optimizer_ops: 2, peak_memory: 2, phases: 2, python_calls: 3, unfused_attention: 2}
 ops: {zeros: 1}
 code:
 - workloads/dispatch.py 269d478b6a8367d3fa08de30834d4f5a59461194b02b1b8913fa43310aa4cdd310f8

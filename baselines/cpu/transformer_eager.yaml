@@ -26,18 +26,22 @@ cost:
   flops: 8437760
   flops.f32: 8437760
   fused_attention: 2
+  input_size: 64
   memory_growth: 0
   op_growth: 0
   optimizer_ops: 27
   optimizer_tensors: 27
   peak_memory: 373432
   python_calls: 649
+  samples: 4
+  samples.batches: 1
   saved_bytes: 202244
   slow_warnings: 0
+  tokens: 64
   unfused_attention: 0
   unfused_ops: 0
 phases: {}
-methods: {compiled_ops: 3, debug_switches: 2, dispatched_ops: 2, flops: 4, host_syncs: 3, optimizer_ops: 2, peak_memory: 2, python_calls: 3, unfused_attention: 2}
+methods: {compiled_ops: 3, debug_switches: 2, dispatched_ops: 2, flops: 4, host_syncs: 3, optimizer_ops: 2, peak_memory: 2, phases: 2, python_calls: 3, unfused_attention: 2}
 ops: {_log_softmax: 1, _log_softmax_backward_data: 1, _scaled_dot_product_flash_attention_for_cpu: 2, _scaled_dot_product_flash_attention_for_cpu_backward: 2, add: 14, add_: 27, addmm: 7, clone: 21, embedding: 1, embedding_dense_backward: 1, mm: 20, native_layer_norm: 4, native_layer_norm_backward: 4, nll_loss_backward: 1, nll_loss_forward: 1, ones_like: 1, relu: 2, select_backward: 6, sum: 9, threshold_backward: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964

@@ -41,6 +41,7 @@ cost:
   flops.bf16: 28703266439168
   fused_attention: 16
   host_time: 0.01317
+  input_size: 16384
   kernel_time._fused_adamw_: 0.00328
   kernel_time._log_softmax: 0.001418
   kernel_time._log_softmax_backward_data: 0.001797
@@ -71,15 +72,19 @@ cost:
   python_calls: 4825
   replayed_kernels: 0
   reserved_memory: 23244832768
+  samples: 16
+  samples.batches: 1
   saved_bytes: 13482983810
   slow_warnings: 0
   step_time: 0.1007
   step_time.compute: 0.04629
   step_time.memory: 0.05444
+  tokens: 16384
   unfused_attention: 0
   unfused_ops: 0
 phases: {}
-methods: {bytes_moved: 2, compiled_ops: 3, debug_switches: 2, device_time: 3, dispatched_ops: 3, flops: 4, host_time: 3, optimizer_ops: 2, python_calls: 3, step_time: 3, unfused_attention: 2}
+input: {}
+methods: {bytes_moved: 2, compiled_ops: 3, debug_switches: 2, device_time: 3, dispatched_ops: 3, flops: 4, host_time: 3, optimizer_ops: 2, phases: 2, python_calls: 3, step_time: 3, unfused_attention: 2}
 ops: {_foreach_add_: 1, _fused_adamw_: 1, _log_softmax: 1, _log_softmax_backward_data: 1, _scaled_dot_product_flash_attention: 16, _scaled_dot_product_flash_attention_backward: 16, _to_copy: 358, add: 32, add_: 80, addmm: 49, clone: 65, embedding: 1, embedding_dense_backward: 1, mm: 146, native_dropout: 48, native_dropout_backward: 48, native_layer_norm: 32, native_layer_norm_backward: 32, nll_loss_backward: 1, nll_loss_forward: 1, ones_like: 1, relu: 16, select_backward: 48, sum: 65, threshold_backward: 16}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a1832369580d2a2b43bb3b8f9dbe1b3cc060d9fecf4ce8b841

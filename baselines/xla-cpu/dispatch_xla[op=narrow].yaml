@@ -36,7 +36,7 @@ cost:
   traced_flops: 0
   traced_ops: 100
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/dispatch.py 269d478b6a8367d3fa08de30834d4f5a59461194b02b1b89b6748ca20452e882d4c116598323
 sites:

@@ -47,7 +47,7 @@ cost:
   traced_flops: 0
   traced_ops: 2
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/detection.py e1da478b7e926a8382ad2c4e9364ea7f7950e882745a8323
 graphs:

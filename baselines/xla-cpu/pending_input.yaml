@@ -33,16 +33,19 @@ cost:
   debug_switches: 0
   flops: 4096
   flops.f32: 4096
+  input_size: 128
   joined_memory: 3092
   joined_ops: 3
   largest_graph: 2
   output_bytes: 1024
   python_calls: 138
+  samples: 8
+  samples.batches: 1
   slow_warnings: 0
   traced_flops: 4096
   traced_ops: 1
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/compiled.py 0be5478b6a8382adb8144bc3c2bde2d2e882285a8323
 graphs:

@@ -48,14 +48,17 @@ cost:
   debug_switches: 0
   flops: 16384
   flops.f32: 16384
+  input_size: 512
   largest_graph: 25
   output_bytes: 2116
   python_calls: 393
+  samples: 16
+  samples.batches: 1
   slow_warnings: 0
   traced_flops: 16384
   traced_ops: 18
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/spmd.py 443c478b883773b96a83d08d2be1e66cb96903118829609bcdb79cc9e882f57e10f7599f005114a18323
 graphs:

@@ -50,14 +50,17 @@ cost:
   debug_switches: 0
   flops: 1294336
   flops.f32: 1294336
+  input_size: 2048
   largest_graph: 68
   output_bytes: 115324
   python_calls: 1185
+  samples: 32
+  samples.batches: 1
   slow_warnings: 0
   traced_flops: 1294336
   traced_ops: 39
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a1832382ad56f9ec199cc82552f9cd
 graphs:

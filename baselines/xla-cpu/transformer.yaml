@@ -71,14 +71,18 @@ cost:
   debug_switches: 0
   flops: 8306688
   flops.f32: 8306688
+  input_size: 64
   largest_graph: 374
   output_bytes: 188708
   python_calls: 2701
+  samples: 4
+  samples.batches: 1
   slow_warnings: 0
+  tokens: 64
   traced_flops: 8306688
   traced_ops: 416
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, phases: 2, python_calls: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/training.py 9a1d478b18e96a83875fe882f57eb0b25ccd599f005114a18323e2f082ade59d875e9235609beb393964
 graphs:

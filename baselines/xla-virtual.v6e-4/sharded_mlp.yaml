@@ -65,6 +65,8 @@ cost:
   flops: 343597383680
   flops.bf16: 343597383680
   host_time: 0.000664
+  input_size: 8388608
+  input_size.operands: 1
   kernel_time.all-gather: 0.0001016
   kernel_time.all-reduce: 4.8e-06
   kernel_time.dot: 0.000109
@@ -81,7 +83,8 @@ cost:
   traced_flops: 343597383680
   traced_ops: 23
 phases: {}
-methods: {compiled_ops: 2, debug_switches: 2, device_time: 3, host_time: 3, python_calls: 3, step_time: 3, traced_flops: 3, traced_ops: 2}
+input: {}
+methods: {compiled_ops: 2, debug_switches: 2, device_time: 3, host_time: 3, phases: 2, python_calls: 3, ranks: 2, step_time: 3, traced_flops: 3, traced_ops: 2}
 code:
 - workloads/virtual_tpu.py 66c5478b883773b96a83ff8126b6e66c69cbe73ddb22557edbd73121a22f1174e882c193007b599f0051f57e14a18323
 timeline:
