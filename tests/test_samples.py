@@ -95,6 +95,13 @@ SCRIPTS = {
                 learn(draw(), other)
                 second.step()
     """,
+    "token_budget": """
+        lengths = random.Random(2 if NEW else 1)
+        for step in range(5000):
+            length = lengths.choice([64, 128, 256, 512])
+            learn(torch.randn(8192 // length, length, WIDTH, device="cuda"))
+            update()
+    """,
     "unknown": """
         for step in range(5000):
             (draw(1024 if NEW else 4096) @ model[0].weight).sum().backward()
@@ -188,7 +195,7 @@ class TestOnAVirtualGpu:
     def test_another_seed_is_no_change_but_more_work_or_padding_is(self, checked):
         sides = checked.before["seed"]["cost"], checked.after["seed"]["cost"]
         assert abs(sides[1]["flops"] / sides[0]["flops"] - 1) > 0.05
-        assert checked.done.findings("seed") == []
+        assert checked.done.findings("seed") == checked.done.findings("token_budget") == []
         assert checked.failing("longer")
         assert checked.failing("seed_and_work")
 

@@ -49,6 +49,15 @@ SCRIPTS = {
                 learn(draw())
                 update()
     """,
+    "scheduled": """
+        lengths, length = {3: 256 if NEW else 128}, 128
+        for lap in range(10):
+            if lap in lengths:
+                length = lengths[lap]
+            for _ in DataLoader(range(1000)):
+                learn(torch.randn(32, length, WIDTH, device="cuda"))
+                update()
+    """,
     "grows": """
         for n in range(40_000):
             length = 128 + n // 100 * NEW
@@ -165,6 +174,7 @@ class TestOnAVirtualGpu:
         [
             ("more_work", 12, "if NEW and n >= 12:"),
             ("unfreezes", 2000, "if self.laps == 2 and NEW:"),
+            ("scheduled", 3000, "if lap in lengths:"),
             ("unfreezes_without_a_loader", 4000, "if NEW and lap >= 4:"),
         ],
     )

@@ -102,8 +102,8 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
         length = sum(e.elements for e in inputs) / sum(e.shape[0] for e in inputs)
         cost[TOKENS] = samples * length
     (whole,) = markers(Segment(segment.trace, [range(len(segment.trace.order))]))
-    if found.batches and not isinstance(workload.samples, int):
-        cost |= _varying(SAMPLES, samples, found.batches, whole, lambda each: each.samples or 0)
+    if not isinstance(workload.samples, int):
+        cost |= _varying(SAMPLES, samples, found.batches or found.calls, whole, _rows)
     if varying := _varying(SIZE, cost[SIZE], sized, whole, lambda each: each.elements):
         cost |= varying | {f"{SIZE}.{LARGEST}": max(each.elements for each in sized)}
         own = set(sized)
@@ -111,6 +111,10 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
         cost |= _fitted(sizes, segment, workload)
     first = (found.batches or found.calls)[0]
     return Measured(cost=cost, fed_at=segment.trace.locations(first.stack, 2)[:2])
+
+
+def _rows(each: _Marker) -> int:
+    return each.samples or (each.input.shape[0] if isinstance(each, ModelCall) else 0)
 
 
 def _data_parallel(segment: Segment) -> int:
@@ -144,7 +148,7 @@ def _varying(
     every = [
         size(e) for e in whole if (type(e), e.stack, getattr(e, "grad_enabled", None)) in places
     ]
-    scale = steady / statistics.fmean(map(size, own))
+    scale = steady / (statistics.fmean(map(size, own)) or 1)
     return {
         f"{name}.{MEAN}": scale * statistics.fmean(every),
         f"{name}.{ERROR}": scale * statistics.stdev(every) / math.sqrt(len(every)),

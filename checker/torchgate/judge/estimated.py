@@ -16,13 +16,14 @@ from torchgate.rules.weights import STEP_TIME
 
 def estimated(case: Case) -> Estimated:
     result, old = case.result, summarise(case.base) if case.base else case.baseline
-    outdated = align(old, summarise(result), case).outdated if old else ()
+    aligned = align(old, summarise(result), case) if old else None
+    outdated = aligned.outdated if aligned else ()
     before = {name: n for name, n in old.cost.items() if name not in outdated} if old else {}
     sides = input_times.paired(result, case.settings)
     sides = sides or input_times.stored(result, case.baseline, case.settings)
     now, earlier = throughput(result), None
-    if now and now.samples and before.get(STEP_TIME) and before.get(SAMPLES):
-        earlier = before[SAMPLES] / before[STEP_TIME]
+    if aligned and now and now.samples and before.get(STEP_TIME) and before.get(SAMPLES):
+        earlier = result.cost[SAMPLES] / aligned.sides.before[STEP_TIME]
         if sides and sides.state == "same" and sides.old.waits and sides.new.waits:
             earlier = now.samples  # The two differ only by noise.
         elif sides and sides.old.waits:

@@ -8,14 +8,22 @@ from dataclasses import replace
 
 from torchgate.model.baseline import Baseline, StoredPhases
 from torchgate.model.fields import Number
-from torchgate.model.sizes import BATCHES, ERROR, LARGEST, MEAN, RESIDUAL, SAMPLES, SIZE
+from torchgate.model.sizes import (
+    BATCHES,
+    CHANCE,
+    LARGEST,
+    MEAN,
+    RESIDUAL,
+    SAMPLES,
+    SIZE,
+    beyond_chance,
+    samples_ratio,
+)
 from torchgate.model.summary import family
 from torchgate.model.units import rounded
 from torchgate.rules import FIGURES
 
 _Cost = Mapping[str, Number]
-# A difference within so many standard errors is put down to the order of the data.
-CHANCE = 3.5
 # The share of a correction for shapes that may be wrong, since cost is not linear in them.
 CURVATURE = 0.2
 # These are judged for each sample. Each follows the shapes as the figure beside it does.
@@ -97,13 +105,13 @@ class _Scale:
 
     def __init__(self, old: _Cost, new: _Cost) -> None:
         self.old, self.new = old, new
-        self.samples = _beyond_chance(SAMPLES, old, new, 1)
+        self.samples = samples_ratio(old, new)
         self.batches = _ratio(BATCHES, old, new)
         # What the steady steps' inputs differ by, apart from what lasts through the run.
         self.shapes, self.largest = 1.0, 1.0
         self.residual = CHANCE * math.hypot(*(e.get(f"{SIZE}.{RESIDUAL}", 0) for e in (old, new)))
         if any(f"{SIZE}.{MEAN}" in each for each in (old, new)):
-            lasting = _beyond_chance(SIZE, old, new, self.samples)
+            lasting = beyond_chance(SIZE, old, new, self.samples)
             self.shapes = _ratio(SIZE, old, new) / lasting
             self.largest = _ratio(f"{SIZE}.{LARGEST}", old, new)
         if _ratio(SIZE, old, new) == self.largest == 1:
@@ -119,6 +127,8 @@ class _Scale:
             shift = share * (self.shapes - 1)
             doubt = CURVATURE * abs(shift) + self.residual
             return self.samples * (1 + shift - doubt), self.samples * (1 + shift + doubt)
+        if name == "reserved_memory" and self.largest * self.shapes != 1:
+            return 0, math.inf  # It depends on the order in which the shapes came.
         ratios = [1, self.samples, self.batches]
         if name in _MEMORY:
             ratios += self.samples / self.batches, self.largest, self.largest**2
@@ -129,12 +139,3 @@ class _Scale:
 
 def _ratio(name: str, old: _Cost, new: _Cost) -> float:
     return new[name] / old[name] if old.get(name) and new.get(name) else 1.0
-
-
-def _beyond_chance(name: str, old: _Cost, new: _Cost, expected: float) -> float:
-    """The ratio of a figure's means over all batches, or `expected` if chance may explain it."""
-    before, after = (each.get(f"{name}.{MEAN}", each.get(name, 0)) for each in (old, new))
-    errors = old.get(f"{name}.{ERROR}", 0) * expected, new.get(f"{name}.{ERROR}", 0)
-    if not before or abs(after - before * expected) <= CHANCE * math.hypot(*errors):
-        return expected
-    return after / before

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from torchgate.model.fields import Number
@@ -18,6 +19,8 @@ MEAN, ERROR, LARGEST = "mean", "error", "largest"
 # These follow the size. The part of it that has a figure's name is the share of the figure that
 # grows with it, and `residual` is the standard error that this leaves, as a share.
 FITTED, RESIDUAL = ("step_time", "flops", "bytes_moved"), "residual"
+# A difference within so many standard errors is put down to the order of the data.
+CHANCE = 3.5
 # The seconds that a step's input needs. It is measured, so a baseline keeps it apart.
 INPUT_TIME = "input_time"
 # Fewer seconds of input in a step, or of a start, are lost in the noise, and count as 0.
@@ -26,5 +29,15 @@ LEAST_INPUT, LEAST_START = 0.001, 5
 
 def samples_ratio(before: Mapping[str, Number], after: Mapping[str, Number]) -> float:
     """How many times the samples of an earlier step a later one has. 1 if either is unknown."""
-    old, new = (each.get(f"{SAMPLES}.{MEAN}", each.get(SAMPLES)) for each in (before, after))
-    return new / old if old and new else 1.0
+    return beyond_chance(SAMPLES, before, after, 1) if after.get(SAMPLES) else 1
+
+
+def beyond_chance(
+    name: str, old: Mapping[str, Number], new: Mapping[str, Number], expected: float
+) -> float:
+    """The ratio of a figure's means over all batches, or `expected` if chance may explain it."""
+    before, after = (each.get(f"{name}.{MEAN}", each.get(name, 0)) for each in (old, new))
+    errors = old.get(f"{name}.{ERROR}", 0) * expected, new.get(f"{name}.{ERROR}", 0)
+    if not before or abs(after - before * expected) <= CHANCE * math.hypot(*errors):
+        return expected
+    return after / before

@@ -27,6 +27,10 @@ _FIXED_COSTS = (
     "What a step does once, such as an optimizer's update, is now spread over fewer samples. Use a "
     "larger batch, or do that work less often."
 )
+_LARGER_INPUT = (
+    "The model's input has grown, for as many samples. If its batch is not the first dimension, "
+    "set `samples`."
+)
 _WORDS = {"time": ("longer", "shorter"), "flops": ("more FLOPs", "fewer FLOPs")}
 
 
@@ -47,6 +51,9 @@ def with_cause(finding: Finding, case: Case) -> Finding:
     result, old = case.result, earlier_cost(case)
     is_fixed = all(f"{SAMPLES}.{MEAN}" not in each for each in (old, result.cost))
     ratio, metric = samples_ratio(old, result.cost), finding.metric
+    has_grown = SAMPLES in old and result.cost.get(SIZE, 0) >= 2 * old.get(SIZE, math.inf)
+    if finding.status == "regression" and metric == "flops" and ratio == 1 and has_grown:
+        return replace(finding, details=(*finding.details, _LARGER_INPUT))
     is_cheaper = metric in old and result.cost.get(metric, math.inf) <= old[metric]
     if not (finding.status == "regression" and is_fixed and ratio < 1 and is_cheaper):
         return finding

@@ -7,8 +7,10 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
+from torchgate.worker.lines import frames
 from torchgate.worker.lines.operands import (
     OWN_SCOPES,
     Operand,
@@ -29,14 +31,28 @@ _TESTS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+MAX_MEMBERS = 8
 _EXITS = ("exit", "quit")
+
+
+class _Member(Operand):
+    """One of the whole numbers in a small container, in their order."""
+
+    def __init__(self, container: ast.expr, number: int) -> None:
+        super().__init__(container)
+        self.number = number
+
+    def read(self, scope: Scope) -> Any:
+        own = super().read(scope)
+        is_small = isinstance(own, dict | list | tuple | set) and len(own) <= MAX_MEMBERS**2
+        return sorted(each for each in own if type(each) is int)[self.number] if is_small else None
 
 
 class Comparison:
     """It stands in the first `lines` of a statement."""
 
     def __init__(
-        self, file: str, statement: ast.stmt, lines: range, sides: Sequence[ast.expr], test: type
+        self, file: str, statement: ast.stmt, lines: range, sides: Sequence[Any], test: type
     ) -> None:
         self.file, self.line, self.lines, self.statement = file, sides[0].lineno, lines, statement
         self.whole = range(lines.start, (statement.end_lineno or lines.start) + 1)
@@ -77,7 +93,7 @@ class Comparison:
     def holds(self, values: Values) -> bool:
         return self.test(self.margin(values), 0)
 
-    def _text(self, node: ast.expr) -> str:
+    def _text(self, node: Any) -> str:
         if isinstance(node, ast.BinOp):
             return f"({self._text(node.left)} {_SIGNS[type(node.op)]} {self._text(node.right)})"
         if isinstance(node, ast.Constant):
@@ -85,7 +101,7 @@ class Comparison:
         if isinstance(node, ast.Call) and not node.args:
             self.called.add(len(self.operands))
             node = node.func
-        self.operands.append(Operand(node))
+        self.operands.append(node if isinstance(node, Operand) else Operand(node))
         return f"values[{len(self.operands) - 1}]"
 
 
@@ -95,13 +111,27 @@ def comparisons_in(file: str) -> dict[int, list[Comparison]]:
     found: dict[int, list[Comparison]] = {}
     for statement, head, lines in heads(file):
         for node in _compares(head):
-            sides = [node.left, *node.comparators]
-            for number, test in enumerate(node.ops):
-                if type(test) in _TESTS and all(map(_is_arithmetic, sides[number : number + 2])):
-                    own = Comparison(file, statement, lines, sides[number : number + 2], type(test))
-                    for line in lines:
-                        found.setdefault(line, []).append(own)
+            for sides, test in _pairs(node, frames.is_user(file)):
+                own = Comparison(file, statement, lines, sides, test)
+                for line in lines:
+                    found.setdefault(line, []).append(own)
     return found
+
+
+def _pairs(node: ast.Compare, with_members: bool) -> Iterator[tuple[list[Any], type]]:
+    """`epoch in milestones` is an equality with each of them."""
+    for (left, right), test in zip(pairwise([node.left, *node.comparators]), node.ops, strict=True):
+        if not _is_arithmetic(left):
+            continue
+        if type(test) in _TESTS and _is_arithmetic(right):
+            yield [left, right], type(test)
+        elif with_members and isinstance(test, ast.In) and not isinstance(left, ast.Constant):
+            members = getattr(right, "elts", None) or [
+                _Member(right, number) for number in range(MAX_MEMBERS * is_variable(right))
+            ]
+            yield from (
+                ([left, e], ast.Eq) for e in members if isinstance(e, _Member) or _is_arithmetic(e)
+            )
 
 
 def compares_a_counter(file: str) -> bool:

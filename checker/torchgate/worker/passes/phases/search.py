@@ -158,13 +158,17 @@ class Search:
         if self.stages:
             waiting, when = self.stages.waiting(), tracer.thresholds.when
             unseen = 0 if self.stages.is_done else max(self.stages.reached, tracer.step) + 1
+            nest = tracer.thresholds.nest
+            unseen *= bool(tracer.thresholds.known)
+            if nest.epochs > 1 and not self.triggers.epochs:
+                unseen = unseen or nest.steps
             phases = replace(
                 phases,
                 stages=tuple(
                     Stage(each.start, dict(each.live), _test_of(each.threshold)) for each in samples
                 ),
                 length=self.stages.length(),
-                unseen=when(waiting[0]) if waiting else unseen * bool(tracer.thresholds.known),
+                unseen=when(waiting[0]) if waiting else unseen,
             )
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]

@@ -125,7 +125,8 @@ class Thresholds:
             self.restore(frame, scope, frame.f_lineno)
             if loop and loop.begins_round(frame):
                 self.begin_round(loop, scope)
-            read = [(each, each.read(scope)) for each in comparisons if each.line == frame.f_lineno]
+            # Each is read in its turn, since the one before may have moved its counter.
+            read = ((each, each.read(scope)) for each in comparisons if each.line == frame.f_lineno)
             fired = [each for each, values in read if values and self._test(each, values, scope)]
         return any(each.is_inline for each in fired)
 
