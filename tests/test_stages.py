@@ -49,6 +49,18 @@ SCRIPTS = {
                 learn(draw())
                 update()
     """,
+    "in_a_function": """
+        def one_lap(lap):
+            if NEW and lap == 6:
+                model.requires_grad_(True)
+            for n in range(1000):
+                learn(draw())
+                update()
+
+        model[:2].requires_grad_(False)
+        for lap in range(10):
+            one_lap(lap)
+    """,
     "scheduled": """
         lengths, length = {3: 256 if NEW else 128}, 128
         for lap in range(10):
@@ -174,6 +186,7 @@ class TestOnAVirtualGpu:
         [
             ("more_work", 12, "if NEW and n >= 12:"),
             ("unfreezes", 2000, "if self.laps == 2 and NEW:"),
+            ("in_a_function", 6000, "if NEW and lap == 6:"),
             ("scheduled", 3000, "if lap in lengths:"),
             ("unfreezes_without_a_loader", 4000, "if NEW and lap >= 4:"),
         ],

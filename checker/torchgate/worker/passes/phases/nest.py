@@ -48,6 +48,11 @@ class Loop:
         own = {ast.unparse(each): Operand(each) for each in added if is_variable(each)}
         return [*self.targets, *own.values()]
 
+    @property
+    def is_over_a_range(self) -> bool:
+        names = ast.walk(self.node.iter) if isinstance(self.node, ast.For) else ()
+        return any(isinstance(each, ast.Name) and each.id == "range" for each in names)
+
     def begins_round(self, frame: FrameType) -> bool:
         """At the first line of its body, which a statement of several lines comes back to."""
         return frame.f_lasti == self.entry and self.node.lineno not in self.body
@@ -84,9 +89,20 @@ class Nest:
             return 0
         outer = self.outer[-1]
         is_last = outer.frame == self.inner.frame and outer.node.body[-1] is self.inner.node
-        return loop_statements.line_after(self.inner.file, self.inner.node) or (
-            outer.body.start * is_last
-        )
+        is_emptied = self.inner.is_over_a_range and outer.frame != self.inner.frame
+        if after := loop_statements.line_after(self.inner.file, self.inner.node):
+            return after
+        return outer.body.start if is_last else self.inner.node.lineno * is_emptied
+
+
+def empty_next_range(frame: FrameType) -> None:
+    """No line follows a loop that ends its function, so it is started again, with no rounds."""
+
+    def once(*_: int) -> range:
+        del frame.f_globals["range"]
+        return range(0)
+
+    frame.f_globals["range"] = once
 
 
 def _size(node: ast.expr, scope: Scope) -> int:

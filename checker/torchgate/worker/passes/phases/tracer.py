@@ -18,7 +18,7 @@ from torchgate.worker.lines.comparisons import comparisons_in
 from torchgate.worker.lines.following import Listener
 from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes.phases.meter import Meter, Pace
-from torchgate.worker.passes.phases.nest import Nest
+from torchgate.worker.passes.phases.nest import Nest, empty_next_range
 from torchgate.worker.passes.phases.thresholds import Thresholds
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
 from torchgate.worker.simulate.gpu import native
@@ -250,7 +250,9 @@ class Tracer:
                 self.in_epoch = True
                 return False
             triggers.fire(triggers.epoch)
-            if self.way_out == nest.outer[-1].body.start:
+            if self.way_out == line and nest.inner.frame != nest.outer[-1].frame:
+                empty_next_range(frame)
+            elif self.way_out == nest.outer[-1].body.start:
                 self.thresholds.next_epoch(frame)
             return True
         if line != nest.inner.node.lineno:
@@ -311,6 +313,10 @@ class Tracer:
     def _on_return(self, frame: FrameType) -> None:
         self.triggers.restore(frame)
         self.thresholds.restore(frame)
+        inner, epoch = self.thresholds.nest.inner, self.triggers.epoch
+        if self.way_out and self.in_epoch and inner and epoch and frame.f_code is inner.code:
+            self.in_epoch = False
+            self.triggers.fire(epoch)
         while self.running and self.running[-1].frame == id(frame):
             self._close()
         if id(frame) == self.loop[0] and not frame.f_code.co_flags & inspect.CO_GENERATOR:
