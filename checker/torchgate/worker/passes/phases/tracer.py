@@ -217,22 +217,22 @@ class Tracer:
         else:
             self.seen.add(line)
         # Of a library's comparisons, only those that limit the run matter.
-        is_compared = is_users or self.triggers.is_learning or line in self.counting
-        comparisons = comparisons_in(file).get(number, ()) if is_compared else ()
-        if (
-            id(frame) not in self.triggers.shifted
-            or number not in self.triggers.shifted[id(frame)][0]
-        ):
-            self.triggers.restore(frame)
-            is_fired = not self.is_over and self.thresholds.on_line(frame, comparisons)
-            if is_fired and not self._is_counting():
-                self._open(frame, line)
+        if is_users or self.triggers.is_learning or line in self.counting:
+            self._compare(frame, line)
         conditions = conditions_in(file).get(number, ())
         if (conditions or id(frame) in self.triggers.shifted) and not self.is_over:
             parent = self.running[-1].stretch.trigger if self.running else None
             if self.triggers.on_line(frame, conditions, parent) and not self._is_counting():
                 self._open(frame, line)
         return False
+
+    def _compare(self, frame: FrameType, line: Line) -> None:
+        shifted = self.triggers.shifted.get(id(frame))
+        if not (self.is_over or (shifted and line[1] in shifted[0])):
+            self.triggers.restore(frame)
+            is_fired = self.thresholds.on_line(frame, comparisons_in(line[0]).get(line[1], ()))
+            if is_fired and not self._is_counting():
+                self._open(frame, line)
 
     def _ends_epoch(self, frame: FrameType) -> bool:
         """Of a loop without a loader. Returns whether it has jumped out of that."""
