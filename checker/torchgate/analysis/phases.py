@@ -62,8 +62,8 @@ def measured_stage(
     ordinary, segment = Consumed(steady), Segment(trace, [run])
     own = Consumed(segment, ordinary.lines).samples() or Consumed(segment).samples()
     if SAMPLES in step.cost:
-        is_known = own and ordinary.samples() and not isinstance(workload.samples, int)
-        ratio = own / ordinary.samples() if is_known else 1
+        usual = 0 if isinstance(workload.samples, int) else ordinary.samples()
+        ratio = own / usual if own and usual else 1
         cost[SAMPLES] = rounded(SAMPLES, step.cost[SAMPLES] * ratio)
     counts(Segment(trace, steady.steps[:1]), before := LineCosts())
     return replace(stage, cost=cost, lines=_costly_lines(lines, trace, before))

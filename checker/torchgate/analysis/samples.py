@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from torchgate.analysis import gpu_time
@@ -60,7 +60,7 @@ class Consumed:
         calls = [e for step in steps for e in step if isinstance(e, ModelCall)]
         self.calls = [e for e in the_model(calls) if lines is None or e.stack in lines]
         trains = any(each.grad_enabled for each in self.calls)
-        batches = [list(_not_for_evaluation(step, trains)) for step in steps]
+        batches = [_not_for_evaluation(step, trains) for step in steps]
         self.batches = [each for step in batches for each in step] if all(batches) else []
         self.lines = {each.stack for each in self.calls}
 
@@ -73,7 +73,7 @@ class Consumed:
         return total / len(self.segment.steps)
 
 
-def _not_for_evaluation(step: Sequence[_Marker], trains: bool) -> Iterator[Batch]:
+def _not_for_evaluation(step: Sequence[_Marker], trains: bool) -> list[Batch]:
     """A step that trains only evaluates a batch which no call with autograd follows."""
     groups: list[tuple[Batch, list[bool]]] = []
     for each in step:
@@ -81,8 +81,7 @@ def _not_for_evaluation(step: Sequence[_Marker], trains: bool) -> Iterator[Batch
             groups.append((each, []))
         elif groups:
             groups[-1][1].append(each.grad_enabled)
-    kept = [batch for batch, calls in groups if any(calls) or not (calls and trains)]
-    return iter(kept)
+    return [batch for batch, calls in groups if any(calls) or not (calls and trains)]
 
 
 def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
@@ -119,6 +118,8 @@ def _rows(each: _Marker) -> int:
 
 def _data_parallel(segment: Segment) -> int:
     """Ranks share their samples if they sum activations inside a module, or form a pipeline."""
+    if segment.trace.ranks == 1:
+        return 1
     tensor = pipeline = 1
     for op in (each for each, _ in segment.executed if each.cuda):
         kind = kind_of(op.call.name)

@@ -19,8 +19,7 @@ def estimated(case: Case) -> Estimated:
     aligned = align(old, summarise(result), case) if old else None
     outdated = aligned.outdated if aligned else ()
     before = {name: n for name, n in old.cost.items() if name not in outdated} if old else {}
-    sides = input_times.paired(result, case.settings)
-    sides = sides or input_times.stored(result, case.baseline, case.settings)
+    sides = input_times.deciding(result, case.baseline, case.settings)
     now, earlier = throughput(result), None
     if aligned and now and now.samples and before.get(STEP_TIME) and before.get(SAMPLES):
         earlier = result.cost[SAMPLES] / aligned.sides.before[STEP_TIME]

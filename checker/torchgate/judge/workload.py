@@ -65,12 +65,9 @@ def judge(
 
 def _without_false_gains(findings: list[Finding], case: Case) -> list[Finding]:
     """A cheaper step is no gain if it may have fewer samples, or if the host now does its work."""
-    result, settings = case.result, case.settings
-    sides = input_times.paired(result, settings) or input_times.stored(
-        result, case.baseline, settings
-    )
+    sides = input_times.deciding(case.result, case.baseline, case.settings)
     is_moved = sides and sides.state != "faster" and sides.new.waits and not sides.is_shorter
-    if is_moved or has_unknown_inputs(earlier_cost(case), result.cost):
+    if is_moved or has_unknown_inputs(earlier_cost(case), case.result.cost):
         return [each for each in findings if each.status != "improvement"]
     return findings
 

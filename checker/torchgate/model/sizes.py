@@ -16,9 +16,9 @@ SIZE, OPERANDS = "input_size", "input_size.operands"
 # If samples or sizes vary, each has parts: its mean over all the batches that were seen, and that
 # mean's standard error. The size has the largest of a batch too.
 MEAN, ERROR, LARGEST = "mean", "error", "largest"
-# These follow the size. The part of it that has a figure's name is the share of the figure that
-# grows with it, and `residual` is the standard error that this leaves, as a share.
-FITTED, RESIDUAL = ("step_time", "flops", "bytes_moved"), "residual"
+# The part of the size that has a figure's name is the share of the figure that grows
+# with it, and `residual` is the standard error that this leaves, as a share.
+RESIDUAL = "residual"
 # A difference within so many standard errors is put down to the order of the data.
 CHANCE = 3.5
 # The seconds that a step's input needs. It is measured, so a baseline keeps it apart.

@@ -8,20 +8,14 @@ from functools import partial
 
 from torchgate.estimate import waiting
 from torchgate.model.baseline import Baseline, InputCost
-from torchgate.model.report import Excuse, Finding, Status
+from torchgate.model.report import Excuse, Finding
 from torchgate.model.sizes import INPUT_TIME, LEAST_INPUT, LEAST_START, SAMPLES
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.summary import line_digest
 from torchgate.model.units import Unit, amount, duration, plural, rate, share
-from torchgate.rules import builds, input_times
+from torchgate.rules import builds, input_times, times
 from torchgate.rules.input_times import Outcome, Side
 from torchgate.rules.rule import Case, Judgement, ResultRule
-
-_STATUSES: dict[str, Status] = {
-    "slower": "regression",
-    "faster": "improvement",
-    "unclear": "inconclusive",
-}
 
 
 class InputBound(ResultRule):
@@ -57,12 +51,11 @@ class InputBound(ResultRule):
         outcome = input_times.stored(result, new, case.settings)
         if old and outcome and outcome.state == "same" and not always:
             # Creeping work is stored before the chip has to wait for it.
-            times = sorted(max(waiting.input_time(each), LEAST_INPUT) for each in (old, now))
+            needs = sorted(max(waiting.input_time(each), LEAST_INPUT) for each in (old, now))
             starts = sorted(max(each.start, LEAST_START) for each in (old, now))
-            is_alike = (old.workers, old.cores) == (now.workers, now.cores) or times[
-                1
-            ] < 2 * LEAST_INPUT
-            if is_alike and max(times[1] / times[0], starts[1] / starts[0]) < Start.GROWTH:
+            is_short = needs[1] < 2 * LEAST_INPUT
+            is_alike = (old.workers, old.cores) == (now.workers, now.cores) or is_short
+            if is_alike and max(needs[1] / needs[0], starts[1] / starts[0]) < Start.GROWTH:
                 return replace(new, input=replace(old, slack=now.slack) if now.slack else old)
         return replace(new, input=now)
 
@@ -90,7 +83,7 @@ class InputBound(ResultRule):
         )
         finding = partial(
             Finding,
-            *(result.name, result.target, self.id, _STATUSES[outcome.state]),
+            *(result.name, result.target, self.id, times.STATUSES[outcome.state]),
             metric=INPUT_TIME,
             baseline=waiting.input_time(old.best),
             current=waiting.input_time(new.best),

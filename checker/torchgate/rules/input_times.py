@@ -80,6 +80,11 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     return compare(old, new, samples_ratio(baseline.cost, result.cost), settings)
 
 
+def deciding(result: Result, baseline: Baseline | None, settings: Settings) -> Outcome | None:
+    """With the base if there is one, or else with the baseline."""
+    return paired(result, settings) or stored(result, baseline, settings)
+
+
 def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome:
     """A slowdown must show both in CPU time and in its ratio to the reference loop."""
     old, tolerance = old.times(samples), settings.tolerance(RULE) or TOLERANCE
@@ -116,10 +121,7 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     new = side_of(result)
     if new is None or settings.severity(RULE) == "ignore":
         return False
-    rounds, outcome = (
-        len(new.rounds),
-        paired(result, settings) or stored(result, baseline, settings),
-    )
+    rounds, outcome = len(new.rounds), deciding(result, baseline, settings)
     if (
         store
         and new.waits

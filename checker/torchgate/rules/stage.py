@@ -9,13 +9,13 @@ from functools import cached_property
 from torchgate.model import whole_run
 from torchgate.model.baseline import Baseline, StoredStage
 from torchgate.model.fields import Number
-from torchgate.model.phases import FIGURES, SEARCH, as_phase, assumed_length, costs
+from torchgate.model.phases import FIGURES, as_phase, assumed_length, costs
 from torchgate.model.policy import Tolerance
 from torchgate.model.sizes import SAMPLES
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.units import amount, share
 from torchgate.rules.figure import BeforeAfter, Change, Figure, Weight
-from torchgate.rules.phase import AVERAGE_TOLERANCES
+from torchgate.rules.phase import AVERAGE_TOLERANCES, Phase
 from torchgate.rules.rule import Evidence, FigureRule
 
 _TOLERANCES = AVERAGE_TOLERANCES | {"host_syncs": Tolerance(0, 0.5)}
@@ -77,7 +77,7 @@ class Stage(FigureRule):
     advice = (
         "Look at what starts later in the run, such as more layers that train or longer inputs."
     )
-    made_from = (SEARCH, "traced_flops", *(p for _, _, parts in FIGURES.values() for p in parts))
+    made_from = Phase.made_from
 
     def changes(self, sides: BeforeAfter) -> Iterator[StageChange]:
         runs = Runs(sides)

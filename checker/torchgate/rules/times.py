@@ -10,7 +10,7 @@ from torchgate.model import stats
 from torchgate.model.baseline import Baseline, StoredTiming
 from torchgate.model.fields import Severity
 from torchgate.model.policy import Settings, Tolerance
-from torchgate.model.report import Comparison
+from torchgate.model.report import Comparison, Status
 from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.sizes import samples_ratio
 from torchgate.model.snapshot import Pair, Result
@@ -28,6 +28,11 @@ NOISE = 1.005
 MIN_SAMPLES = 5
 ROUNDS_TO_STORE = 3
 MAX_ROUNDS = 6
+STATUSES: dict[str, Status] = {
+    "slower": "regression",
+    "faster": "improvement",
+    "unclear": "inconclusive",
+}
 _BUSY = "The machine was busier than for the baseline. Use --against to cancel that out."
 _WAS_BUSY = "The machine was busy when the baseline was timed. Run `torchgate update --timings`."
 

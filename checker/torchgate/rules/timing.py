@@ -7,16 +7,10 @@ from dataclasses import replace
 
 from torchgate.model import units
 from torchgate.model.baseline import Baseline
-from torchgate.model.report import Finding, Row, Status
+from torchgate.model.report import Finding, Row
 from torchgate.model.summary import build_of, stored_timing
 from torchgate.rules import builds, times
 from torchgate.rules.rule import Case, Judgement, ResultRule
-
-_STATUSES: dict[str, Status] = {
-    "slower": "regression",
-    "faster": "improvement",
-    "unclear": "inconclusive",
-}
 
 
 class Timing(ResultRule):
@@ -85,7 +79,7 @@ class Timing(ResultRule):
             result.name,
             result.target,
             self.id,
-            _STATUSES.get(outcome.state, "note") if gated else "note",
+            times.STATUSES.get(outcome.state, "note") if gated else "note",
             f"{word}, {sides}, {units.ratio(timing)}",
             self.id,
             timing.base_median,

@@ -232,7 +232,7 @@ class Triggers:
             condition, division = trigger.condition, trigger.condition.division(values)
             moves = [(condition.operands[trigger.counter], amount)]
             if trigger in self.armed and condition.divisor and not division.remainder:
-                # For a counter that cannot be assigned, such as a property.
+                # For a counter that cannot be assigned, such as a length.
                 moves.append((condition.divisor, 1 - division.divisor))
             if move := next((each for each in moves if each[0].add(scope, each[1])), None):
                 self.shifted[id(frame)] = lines, *move
