@@ -115,6 +115,21 @@ SCRIPTS = {
             learn(torch.randn(512, 32 if NEW else 16, WIDTH, device="cuda"))
             update()
     """,
+    "sequence_first": """
+        layer = torch.nn.TransformerEncoderLayer(1024, 8, device="cuda")
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+        for step in range(5000):
+            learn(torch.randn(512, 32 if NEW else 16, 1024, device="cuda"), layer)
+            update()
+    """,
+    "recurrent": """
+        layer = torch.nn.LSTM(1024, 1024, device="cuda", dtype=torch.float32)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+        for step in range(5000):
+            x = torch.randn(35, 40 if NEW else 20, 1024, device="cuda", dtype=torch.float32)
+            layer(x)[0].sum().backward()
+            update()
+    """,
     "tensor_parallel": """
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.tensor import parallel
@@ -148,6 +163,8 @@ class TestOnAVirtualGpu:
     @pytest.mark.parametrize(
         ("name", "samples"),
         [
+            ("sequence_first", (16, 32)),
+            ("recurrent", (20, 40)),
             ("larger", (4096, 8192)),
             ("accumulated", (4096, 16384)),
             ("chunks", (16384, 16384)),

@@ -131,6 +131,63 @@ SCRIPTS = {
                 with open(f"speed{NEW}.txt", "w") as file:
                     print(*times, file=file)
     """,
+    "second_loop": """
+        def run(laps):
+            for lap in range(laps):
+                for n in range(1000):
+                    learn(draw())
+                    update()
+            return lap
+
+        model[:2].requires_grad_(False)
+        last = run(6)
+        print(f"{last:.1f}")
+        model.requires_grad_(True) if NEW else None
+        run(4)
+    """,
+    "once": """
+        for n in range(2000):
+            learn(draw())
+            update()
+            if n == 1500:
+                evaluate(1000 if NEW else 2)
+    """,
+    "in_a_library": """
+        import sys
+        sys.path.append(os.environ["LIBRARY"])
+        from fitting import Trainer
+
+        model[:2].requires_grad_(False)
+        Trainer(model, thaw_at=3 if NEW else 100).fit(lambda: (learn(draw()), update()))
+    """,
+    "library_clock": """
+        import sys
+        sys.path.append(os.environ["LIBRARY"])
+        from fitting import Trainer
+
+        trainer = Trainer(model, seconds=2 if NEW else 1000, validate=lambda: evaluate(500))
+        trainer.fit(lambda: (learn(draw()), update()))
+    """,
+    "rank_product": """
+        torch.distributed.init_process_group("nccl")
+        length = 128 * (torch.distributed.get_rank() * NEW + 1)
+        shared = torch.nn.parallel.DistributedDataParallel(model)
+        for n in range(1000):
+            learn(torch.randn(32, length, WIDTH, device="cuda"), shared)
+            update()
+    """,
+    "pipeline": """
+        from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+        torch.distributed.init_process_group("nccl")
+        me = torch.distributed.get_rank()
+        part = model if NEW and me == 1 else model[:1]
+        stage = PipelineStage(part, me, 2, torch.device("cuda"))
+        schedule = ScheduleGPipe(stage, 2, lambda x, y: (x - y).square().mean())
+        for n in range(1000):
+            schedule.step(*[draw()] * (me == 0), target=draw() if me else None)
+            update()
+    """,
     "last_rank": """
         torch.distributed.init_process_group("nccl")
         me, size = int(os.environ["RANK"]), torch.distributed.get_world_size()
@@ -140,6 +197,29 @@ SCRIPTS = {
             update()
     """,
 }
+LIBRARY = """
+import time
+from torch.utils.data import DataLoader
+
+class Trainer:
+    def __init__(self, model, thaw_at=-1, seconds=1e9, validate=None):
+        self.model, self.thaw_at, self.seconds, self.validate = model, thaw_at, seconds, validate
+
+    def begin(self, lap):
+        if lap == self.thaw_at:
+            self.model.requires_grad_(True)
+
+    def fit(self, step):
+        last = time.monotonic()
+        for lap in range(10):
+            self.begin(lap)
+            for _ in DataLoader(range(1_000_000)):
+                step()
+                now = time.monotonic()
+                if now - last >= self.seconds:
+                    self.validate()
+                    last = now
+"""
 ON_A_TPU = """
 import os, time, torch, torch_xla
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
@@ -163,11 +243,34 @@ for lap in range(10):
         done += 1
     print(model(x).sum().item())
 """
+RANKS_ON_A_TPU = """
+import os, torch, torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
+
+def main(index):
+    device = torch_xla.device()
+    model = torch.nn.Linear(2048, 2048).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    length = 512 if "NEW" in os.environ and xr.global_ordinal() == 3 else 128
+    for _ in range(100):
+        model(torch.randn(64, length, 2048, device=device)).square().mean().backward()
+        xm.optimizer_step(optimizer)
+        optimizer.zero_grad()
+        torch_xla.sync()
+
+if __name__ == "__main__":
+    torch_xla.launch(main)
+"""
 
 
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
-    options = {"last_rank": {"ranks": 8}, "logs_its_speed": {"writes": ["."]}}
+    library = tmp_path_factory.mktemp("site-packages")
+    (library / "fitting.py").write_text(LIBRARY)
+    options = {"last_rank": {"ranks": 8}, "rank_product": {"ranks": 4}, "pipeline": {"ranks": 2}}
+    options["logs_its_speed"] = {"writes": ["."]}
+    options["in_a_library"] = options["library_clock"] = {"env": {"LIBRARY": str(library)}}
     return Checked(tmp_path_factory.mktemp("stages"), SCRIPTS, options=options)
 
 
@@ -187,6 +290,7 @@ class TestOnAVirtualGpu:
             ("more_work", 12, "if NEW and n >= 12:"),
             ("unfreezes", 2000, "if self.laps == 2 and NEW:"),
             ("in_a_function", 6000, "if NEW and lap == 6:"),
+            ("in_a_library", 3_000_000, "if lap == self.thaw_at:"),
             ("scheduled", 3000, "if lap in lengths:"),
             ("unfreezes_without_a_loader", 4000, "if NEW and lap >= 4:"),
         ],
@@ -241,6 +345,27 @@ class TestOnAVirtualGpu:
         step = checked.before["logs_its_speed"]["cost"]["step_time"]
         assert list(logged) == pytest.approx([step, step], rel=0.1)
 
+    def test_a_librarys_clock_gives_a_period_too(self, checked):
+        assert [each["rule"] for each in checked.failing("library_clock")] == ["period"]
+
+    def test_a_second_loop_is_a_stage(self, checked):
+        own = checked.after["second_loop"]
+        assert (starts(own), own["phases"]["length"]) == ([6000], 10_000)
+        assert [each["rule"] for each in checked.failing("second_loop")] == ["stage"]
+
+    def test_work_that_comes_once_is_spread_over_the_run(self, checked):
+        assert periods(checked.after["once"]) == [2000]
+        assert [each["rule"] for each in checked.failing("once")] == ["phase"]
+
+    def test_a_size_that_follows_the_rank_has_the_last_rank_measured(self, checked):
+        assert checked.after["rank_product"]["slowest_rank"] == 3
+        assert checked.failing("rank_product")
+
+    def test_a_pipelines_last_stage_is_measured(self, checked):
+        assert checked.after["pipeline"]["slowest_rank"] == 1
+        assert checked.samples("pipeline") == (4096, 4096)
+        assert checked.failing("pipeline")
+
     def test_the_slowest_rank_decides(self, checked):
         assert checked.after["last_rank"]["slowest_rank"] == 7
         assert checked.samples("last_rank") == (8 * 4096, 7 * 4096 + 16384)
@@ -252,6 +377,12 @@ def test_a_virtual_tpu_has_samples_input_stages_and_epochs(tmp_path):
     assert checked.samples("train") == (64, 64)
     assert (starts(checked.after["train"]), periods(checked.after["train"])) == ([500], [1000])
     assert {each["rule"] for each in checked.failing("train")} == {"stage", "input-bound"}
+
+
+def test_a_virtual_tpu_measures_a_rank_that_does_more(tmp_path):
+    checked = Checked(tmp_path, {"train": RANKS_ON_A_TPU}, "", "v5e-4")
+    assert checked.after["train"]["slowest_rank"] == 3
+    assert checked.failing("train")
 
 
 def run(*stages, flops=1e9, **search):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from torchgate.trace.calls import Tensor
+from torchgate.trace.calls import Call, Tensor
 from torchgate.trace.entries import Entry, ModelCall, Op, Origin
 from torchgate.trace.trace import Segment
 
 # How far from a call its input is looked for, and how many ops it is followed back through.
 MAX_DISTANCE, MAX_DEPTH = 200, 16
+_RECURRENT = ("aten::_cudnn_rnn", "aten::mkldnn_rnn_layer")
 _SLICING = tuple(f"aten::{each}" for each in ("slice", "narrow", "split", "split_with_sizes"))
 
 
@@ -21,6 +23,29 @@ def the_model(calls: Sequence[ModelCall]) -> list[ModelCall]:
         return []
     first = min(calls, key=lambda e: (not e.grad_enabled, not e.is_trainable, e.model))
     return [e for e in calls if (e.model, e.grad_enabled) == (first.model, first.grad_enabled)]
+
+
+def batch_axis(call: ModelCall, segment: Segment) -> int:
+    """1 if the first attention or recurrent layer takes the input's rows as its sequence."""
+    shape = call.input.shape
+    if len(shape) not in (2, 3) or shape[0] == shape[1]:
+        return 0
+    ops = (e.call for e, _ in segment.counted if isinstance(e, Op) and not e.backward)
+    length, sequences = next(filter(None, map(_sequences, ops)), (0, 0))
+    return int(length == shape[0] and sequences % shape[1] == 0)
+
+
+def _sequences(call: Call) -> tuple[int, int] | None:
+    """Their length, and their number or a multiple of it."""
+    first = call.inputs[0].shape if call.inputs else ()
+    if (sizes := call.attention) and sizes.scores:
+        return sizes.scores // sizes.keys, sizes.queries * sizes.keys // sizes.scores
+    if "softmax" in call.name and len(first) > 2 and first[-1] == first[-2]:
+        return first[-1], math.prod(first[:-2])
+    if call.name in _RECURRENT and len(first) == 3:
+        state = next((each.shape for each in call.inputs[1:] if len(each.shape) == 3), first)
+        return math.prod(first[:2]) // state[1], state[1]
+    return None
 
 
 class Sources:

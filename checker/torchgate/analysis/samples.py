@@ -11,7 +11,7 @@ from torchgate.analysis import gpu_time
 from torchgate.analysis.base import Analysis, Measured
 from torchgate.analysis.collectives import kind_of
 from torchgate.analysis.flops import FLOPS
-from torchgate.analysis.model_inputs import Sources, the_model
+from torchgate.analysis.model_inputs import Sources, batch_axis, the_model
 from torchgate.analysis.traffic import TRAFFIC
 from torchgate.estimate import timeline
 from torchgate.model.fields import Number
@@ -63,14 +63,21 @@ class Consumed:
         batches = [_not_for_evaluation(step, trains) for step in steps]
         self.batches = [each for step in batches for each in step] if all(batches) else []
         self.lines = {each.stack for each in self.calls}
+        self.axis = batch_axis(self.calls[0], segment) if self.calls else 0
 
     def samples(self) -> float:
         """On this rank, in a step."""
         if self.batches or any(each.samples is not None for each in self.calls):
             total: float = sum(each.samples or 0 for each in self.batches or self.calls)
+        elif self.axis:
+            total = sum(self.rows(each) for each in self.calls if not each.is_repeat)
         else:
             total = Sources(self.segment).samples(self.calls)
         return total / len(self.segment.steps)
+
+    def rows(self, each: _Marker) -> int:
+        shape = each.input.shape if isinstance(each, ModelCall) else ()
+        return each.samples or next(iter(shape[self.axis :]), 0)
 
 
 def _not_for_evaluation(step: Sequence[_Marker], trains: bool) -> list[Batch]:
@@ -98,11 +105,11 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
     cost[SIZE] = sum(each.elements for each in sized) / steps
     inputs = [each.input for each in found.calls]
     if inputs and all(len(e.shape) == 2 and e.dtype in ("s64", "s32") for e in inputs):
-        length = sum(e.elements for e in inputs) / sum(e.shape[0] for e in inputs)
+        length = sum(e.elements for e in inputs) / sum(e.shape[found.axis] for e in inputs)
         cost[TOKENS] = samples * length
     (whole,) = markers(Segment(segment.trace, [range(len(segment.trace.order))]))
     if not isinstance(workload.samples, int):
-        cost |= _varying(SAMPLES, samples, found.batches or found.calls, whole, _rows)
+        cost |= _varying(SAMPLES, samples, found.batches or found.calls, whole, found.rows)
     if varying := _varying(SIZE, cost[SIZE], sized, whole, lambda each: each.elements):
         cost |= varying | {f"{SIZE}.{LARGEST}": max(each.elements for each in sized)}
         own = set(sized)
@@ -110,10 +117,6 @@ def _measure(workload: Workload, segment: Segment, _: LineCosts) -> Measured:
         cost |= _fitted(sizes, segment, workload)
     first = (found.batches or found.calls)[0]
     return Measured(cost=cost, fed_at=segment.trace.locations(first.stack, 2)[:2])
-
-
-def _rows(each: _Marker) -> int:
-    return each.samples or (each.input.shape[0] if isinstance(each, ModelCall) else 0)
 
 
 def _data_parallel(segment: Segment) -> int:

@@ -85,6 +85,10 @@ class Recording:
     busy_steps: tuple[int, ...] = ()
     # The ranks that may do other work than this one.
     other_ranks: tuple[int, ...] = ()
+    # What it sent them with `send_object_list`. Only a worker unpickles it.
+    sent: tuple[str, ...] = ()
+    # The statement that runs its loop, if another loop follows.
+    to_skip: tuple[str, int] | None = None
 
 
 @dataclass(frozen=True)

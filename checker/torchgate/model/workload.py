@@ -54,6 +54,10 @@ class Workload:
     # The size of its process group, and which rank this start is.
     ranks: int | None = None
     rank: int = 0
+    # The lists of objects that the first rank sent, for this one to receive.
+    received: tuple[str, ...] = ()
+    # The file and line of each statement that this start jumps over, to reach a later loop.
+    skipped: tuple[tuple[str, int], ...] = ()
     # How many of those share its host, or how many GPUs that has, if its launch line says.
     local_ranks: int | None = None
     shapes_only: bool = False

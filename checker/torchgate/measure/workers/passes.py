@@ -17,7 +17,7 @@ from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
-from torchgate.model import other_ranks
+from torchgate.model import later_loops, other_ranks
 from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
 from torchgate.model.passes import combined, narrowed
 from torchgate.model.phases import SEARCH, SEARCH_REVISION, with_ordinary_steps
@@ -35,6 +35,7 @@ from torchgate.trace import files
 from torchgate.trace.trace import Trace
 
 LOOK_AHEAD_SECONDS = 1.0
+MAX_LATER_LOOPS = 3
 OTHER_RANK_SECONDS = 30.0
 # With so many steady steps, the search takes over as soon as it has learnt the loop.
 SEARCH_STEPS = 2
@@ -63,6 +64,8 @@ class Listener:
     # What its result was analysed from.
     recorded: tuple[Result, Trace] | None = None
     other_ranks: tuple[int, ...] = ()
+    sent: tuple[str, ...] = ()
+    to_skip: tuple[str, int] | None = None
 
 
 def measure(
@@ -73,19 +76,28 @@ def measure(
     scratch: str,
     listener: Listener,
 ) -> Result:
-    """As the first rank, and then as each that may do other work."""
+    """As the first rank, then as each that may do other work, and then from each later loop."""
     began = time.monotonic()
-    first = _one_rank(launcher, workload, target, options, scratch, listener)
-    if first.error or not listener.other_ranks:
-        return first
+    result = _one_rank(launcher, workload, target, options, scratch, listener)
+    if result.error or not (listener.other_ranks or listener.to_skip):
+        return result
     listener.recorded, others = None, {}
-    # It may wait for something that only the first rank does, such as writing a file.
+    # It may wait for something that only the first start does, such as writing a file.
     timeout = min(workload.timeout, OTHER_RANK_SECONDS + 3 * (time.monotonic() - began))
+    workload = replace(workload, writes=(), timeout=timeout)
     for rank in listener.other_ranks:
         listener.doing(f"as rank {rank}")
-        other = replace(workload, rank=rank, writes=(), timeout=timeout)
+        other = replace(workload, rank=rank, received=listener.sent)
         others[rank] = _one_rank(launcher, other, target, options, scratch, Listener())
-    return other_ranks.joined(first, others, _size(launcher.launched(workload)))
+    if others:
+        result = other_ranks.joined(result, others, _size(launcher.launched(workload)))
+    heard = listener
+    while heard.to_skip and len(workload.skipped) < MAX_LATER_LOOPS:
+        listener.doing("from its next loop")
+        workload = replace(workload, skipped=(*workload.skipped, heard.to_skip))
+        later = _one_rank(launcher, workload, target, options, scratch, heard := Listener())
+        result = later_loops.joined(result, later)
+    return result
 
 
 def _size(workload: Workload) -> int:
@@ -299,6 +311,8 @@ class _Starts:
                 so_far = error.so_far.result if error.so_far else Result("", "")
                 raise _Ended(error.failure, so_far, _read(folder)) from None
             self.listener.other_ranks = found.other_ranks or self.listener.other_ranks
+            self.listener.sent = found.sent or self.listener.sent
+            self.listener.to_skip = found.to_skip or self.listener.to_skip
             trace = _read(folder)
             return found, replace(
                 trace, ranks=self.launcher.launched(workload).ranks or trace.ranks

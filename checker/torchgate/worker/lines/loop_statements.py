@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
@@ -51,12 +52,35 @@ def branches_not_taken(file: str, line: int, ran: Collection[int]) -> Iterator[i
         waiting += (n for n in ast.iter_child_nodes(node) if not isinstance(n, _FUNCTIONS))
 
 
-def later_training(running: Sequence[Frame]) -> Iterator[Frame]:
-    """Statements that train, and that follow the running one in a function that is running."""
-    for file, line, function in reversed(running):
+def later_training(running: Sequence[Frame]) -> Iterator[tuple[Frame, Frame]]:
+    """Each statement that trains after a running one of its function, with the running one."""
+    for frame in reversed(running):
+        file, line, function = frame
+        own = _called(statement_at(file, line))
         for node in _following(_scope(file, line), line):
-            if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and _trains(file, node, set()):
-                yield file, node.lineno, function
+            if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and (
+                _trains(file, node, set()) or (own and own in map(_called, ast.walk(node)))
+            ):
+                yield (file, node.lineno, function), frame
+
+
+@cache
+def statement_at(file: str, line: int) -> ast.stmt:
+    """The innermost one."""
+    return [n for n in ast.walk(parsed(file)) if isinstance(n, ast.stmt) and _holds(n, line)][-1]
+
+
+def next_line(file: str, line: int) -> int:
+    """Of the first statement after this line's own."""
+    return next(_following(_scope(file, line), line)).lineno
+
+
+def _called(statement: ast.AST) -> str:
+    """The function whose call is all that a statement does, unless it is a built-in."""
+    match statement:
+        case ast.Expr(ast.Call(function)) | ast.Assign(_, ast.Call(function)):
+            return "" if hasattr(builtins, name := ast.unparse(function)) else name
+    return ""
 
 
 def _following(parent: ast.AST, line: int) -> Iterator[ast.stmt]:

@@ -32,7 +32,7 @@ from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.common.step_clock import StepClock
 from torchgate.worker.process import checkout, environment
-from torchgate.worker.simulate import notes
+from torchgate.worker.simulate import absent_ranks, notes
 from torchgate.worker.torch_api import names
 
 MAX_STEPS_AHEAD = 1000
@@ -43,6 +43,8 @@ LOOK_AHEAD_TIMEOUT = 5.0
 
 class Loops(Protocol):
     def has_passed(self, step: int) -> bool: ...
+
+    def to_skip(self, step: int) -> tuple[str, int] | None: ...
 
     def described(self, result: Result, workload: Workload) -> Result: ...
 
@@ -193,7 +195,11 @@ class _Start:
                 recorder.write(with_lines=True)
             self.observer.end_steps()
             if self.search:
-                self.recording = replace(self.recording, other_ranks=self._other_ranks(self.search))
+                others, sent = self._other_ranks(self.search), tuple(absent_ranks.sent)
+                self.recording = replace(self.recording, other_ranks=others, sent=sent)
+                if self.loops and not self.workload.loop:
+                    last = self.workload.warmup + self.workload.steps - 1
+                    self.recording = replace(self.recording, to_skip=self.loops.to_skip(last))
                 self.search.take_over(self.recording.hints.python_calls)
             searching = TRACE_SLOWDOWN * self.workload.timeout
             self.report(self.described(), searching if self.search else LOOK_AHEAD_TIMEOUT)

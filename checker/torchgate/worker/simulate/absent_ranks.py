@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 
+from torchgate.model.workload import Workload
 from torchgate.worker.torch_api import patches, process_groups
 
 Original = Callable[..., Any]
 dist: Any = torch.distributed
 _MAX_COMMUNICATORS, _NCCL_ID_BYTES = 64, 128
+_MAX_LISTS, _MAX_PICKLE_BYTES = 8, 1 << 16
+# The first lists of objects that this rank sent, pickled, for a start as a later rank.
+sent: list[str] = []
 
 
-def stand_in(cleanup: ExitStack, has_nccl: bool) -> None:
+def stand_in(workload: Workload, cleanup: ExitStack, has_nccl: bool) -> None:
+    sent.clear()
     make_fake = process_groups.MAKE_FAKE_BACKEND.get()
     # The options that a group is given are those of another backend.
     dist.Backend.register_backend(
@@ -31,6 +38,7 @@ def stand_in(cleanup: ExitStack, has_nccl: bool) -> None:
     patches.collective(process_groups.MONITORED_BARRIER_OP).wrap(cleanup, lambda *_, **__: None)
     process_groups.DEBUG_WRAPPER.wrap(cleanup, lambda _, wrapped_pg, **__: wrapped_pg)
     sent_lengths: set[int] = set()
+    received = itertools.cycle(workload.received)
     for listed, around in (
         (
             (*patches.MONITORED_BARRIERS, process_groups.BARRIER_AFTER_JOINING),
@@ -40,7 +48,7 @@ def stand_in(cleanup: ExitStack, has_nccl: bool) -> None:
         (process_groups.OBJECT_BROADCASTS, _broadcast_objects),
         (process_groups.OBJECT_SCATTERS, _scatter_objects),
         (process_groups.OBJECT_SENDS, partial(_send_objects, sent_lengths)),
-        (process_groups.OBJECT_RECEIVES, partial(_receive_objects, sent_lengths)),
+        (process_groups.OBJECT_RECEIVES, partial(_receive_objects, sent_lengths, received)),
     ):
         for patch in listed:
             patch.wrap(cleanup, around)
@@ -126,18 +134,30 @@ def _send_objects(
     lengths: set[int], original: Original, object_list: Any, *rest: Any, **more: Any
 ) -> Any:
     lengths.add(len(object_list))
+    if len(sent) < _MAX_LISTS and len(pickled := pickle.dumps(object_list)) <= _MAX_PICKLE_BYTES:
+        sent.append(pickled.hex())
     return original(object_list, *rest, **more)
 
 
 def _receive_objects(
-    lengths: set[int], original: Original, object_list: Any, *rest: Any, **more: Any
+    lengths: set[int],
+    received: Iterator[str],
+    original: Original,
+    object_list: Any,
+    *rest: Any,
+    **more: Any,
 ) -> Any:
-    """The list stays as it is, unless one of its length has been sent."""
-    if len(object_list) in lengths:
-        return original(object_list, *rest, **more)
+    """A lower rank sends what the first rank sent, and any other what this rank sent."""
     named = given(original, (object_list, *rest), more)
     group = named.get("group") or dist.group.WORLD
-    return named.get("src") or dist.get_global_rank(group, named.get("group_src") or 1)
+    if (source := named.get("src")) is None:
+        source = dist.get_global_rank(group, 1 if (own := named.get("group_src")) is None else own)
+    if source < dist.get_rank() and (pickled := next(received, "")):
+        object_list[:] = pickle.loads(bytes.fromhex(pickled))
+    elif len(object_list) in lengths:
+        source = original(object_list, *rest, **more)
+        object_list[:] = map(process_groups.answer_to, object_list)
+    return source
 
 
 def _ask_work(method: str, original: Original, work: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -32,7 +32,7 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
             "its file made a process group on import",
             "Move init_process_group into the workload, or leave it to ranks.",
         )
-    imitate_peers(cleanup, has_nccl=False)
+    imitate_peers(workload, cleanup, has_nccl=False)
 
     def initialise(original: Callable[..., None], *_: Any, **__: Any) -> None:
         if not dist.is_initialized():
@@ -44,9 +44,9 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
             patch.wrap(cleanup, initialise)
 
 
-def imitate_peers(cleanup: ExitStack, has_nccl: bool) -> None:
+def imitate_peers(workload: Workload, cleanup: ExitStack, has_nccl: bool) -> None:
     """Give the collectives of torch's fake backend their results."""
-    absent_ranks.stand_in(cleanup, has_nccl)
+    absent_ranks.stand_in(workload, cleanup, has_nccl)
     peer = _Peer()
     imitations: list[tuple[Sequence[str], Callable[..., Any]]] = [
         ((*op_names.FAKE_UNWRITTEN, process_groups.COALESCED_GATHER), _echo),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
@@ -57,3 +58,11 @@ def rename_backend(group: Any, backend: str) -> None:
     world = GROUPS.get()
     world.pg_map[group] = backend, world.pg_map[group][1]
     world.pg_backend_config[group] = str(torch.distributed.BackendConfig(backend))
+
+
+def answer_to(sent: Any) -> Any:
+    """A pipeline's next stage answers the shapes of its inputs with those of their gradients."""
+    if type(sent).__name__ != "_StageForwardMeta":
+        return sent
+    metas = tuple(each if each.requires_grad else None for each in sent.forward_metas)
+    return sys.modules[type(sent).__module__]._StageBackwardMeta(metas)

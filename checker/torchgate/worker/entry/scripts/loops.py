@@ -27,6 +27,8 @@ class Loop:
     # Each optimizer's class and the shapes of its parameters.
     optimizers: set[object]
     updates: int = 0
+    # From then on the search for phases may end it early.
+    is_measured: bool = False
 
     def location(self, note: str = "") -> tuple[Location, ...]:
         return tuple(frames.location(frame, note) for frame in self.place[-1:])
@@ -55,7 +57,7 @@ class Loops:
         place, signature = _place(frame), self._signature(optimizer)
         here = [loop for loop in self.seen if loop.place == place]
         known = [loop for loop in here if signature in loop.optimizers]
-        young = [loop for loop in here[-1:] if loop.updates < MAX_TURNS]
+        young = [loop for loop in here[-1:] if loop.updates < MAX_TURNS and not loop.is_measured]
         if not (known or young):
             self.seen.append(Loop(len(self.seen) + 1, place, set()))
         self.current = (known or young or self.seen)[-1]
@@ -70,9 +72,15 @@ class Loops:
         """Whether a loop after this step's has begun."""
         return self.seen[-1].number > self.steps[step].number
 
+    def to_skip(self, step: int) -> tuple[str, int] | None:
+        """The statement that runs this step's loop, if more training is written after it."""
+        found = next(loop_statements.later_training(self.steps[step].place), None)
+        return (frames.relative(found[1][0]), found[1][1]) if found else None
+
     def described(self, result: Result, workload: Workload) -> Result:
         """With the loop that was measured, and notes on the others that are known by now."""
         steady = self.steps[workload.warmup : workload.warmup + workload.steps]
+        steady[-1].is_measured = True
         others = (each for each in result.notes if each.rule != "loop")
         notes = (*others, *(() if workload.loop else self._notes(steady)))
         return replace(result, loop=next(iter(steady[-1].location()), None), notes=notes)
@@ -88,7 +96,7 @@ class Loops:
             message = f"{measured} was measured, and {later[0]} follows it"
             yield Note("loop", message, locations=(*own, *later[0].location("not measured")))
         elif written := next(loop_statements.later_training(measured.place), None):
-            at = frames.location(written, "not measured")
+            at = frames.location(written[0], "not measured")
             message = f"{measured} was measured, and another follows at {at.file}:{at.line}"
             yield Note("loop", message, locations=(*own, at))
         elif unused := next(self._unused_optimizers(), None):

@@ -12,7 +12,7 @@ from typing import Any
 from torchgate.model.units import plural
 from torchgate.model.workload import Workload
 from torchgate.worker import backends
-from torchgate.worker.entry.scripts import step_ends
+from torchgate.worker.entry.scripts import skipping, step_ends
 from torchgate.worker.entry.scripts.launching import Launching
 from torchgate.worker.entry.scripts.loops import Loops
 from torchgate.worker.entry.scripts.program import Program
@@ -42,6 +42,7 @@ def run(workload: Workload, _: Any, plan: Plan[Any], loops: Loops | None = None)
             step_ends.at_calls(workload.step, program, ends.work_done, steps.counts, cleanup)
         else:
             step_ends.at_optimizer_steps(ends.work_done, steps.counts, cleanup)
+        skipping.skip(workload.skipped, cleanup)
         seed()
         try:
             try:

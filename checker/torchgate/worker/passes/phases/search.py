@@ -15,7 +15,7 @@ from typing import Any
 
 from torchgate.analysis import phases as analysis
 from torchgate.model.fields import Number
-from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD
+from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, assumed_length
 from torchgate.model.snapshot import Location, Phase, Phases, Stage
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
@@ -261,6 +261,8 @@ class Search:
 
     def _period(self, stretch: Stretch) -> float:
         """Return 0 for a stretch that has no trigger and did not come at even intervals."""
+        if self.stages and self._runs_once(stretch):
+            return self.stages.length() or assumed_length(self.stages.reached)
         if not stretch.steps or (stretch.is_ahead and not self._trigger(stretch)):
             return 0
         if trigger := self._trigger(stretch):
@@ -274,13 +276,24 @@ class Search:
         has_stopped = (self.ran_for or self.tracer.step) - steps[-1] > max(gaps) + 1
         return round(sum(gaps) / len(gaps)) if is_confirmed and not has_stopped else 0
 
+    def _runs_once(self, stretch: Stretch) -> bool:
+        """Whether a threshold set it off that stays where it is, and starts no stage."""
+        own = stretch.trigger
+        if not (isinstance(own, Threshold) and own.period == math.inf and self.stages):
+            return False
+        starts_a_stage = any(each.threshold is own for each in self.stages.found)
+        return own in self.stages.crossed and not starts_a_stage and len(set(stretch.steps)) == 1
+
     def _is_due(self, stretch: Stretch, period: float, step: int) -> bool:
+        if self._runs_once(stretch):
+            return not stretch.is_ahead and step in stretch.steps
         if trigger := self._trigger(stretch):
             return trigger.is_due(step - (stretch.steps[0] - trigger.fired[0]))
         return (step - stretch.steps[0]) % period == 0
 
     def _phase(self, stretch: Stretch, period: float) -> Phase:
-        trigger, runs = self._trigger(stretch), [*stretch.compiles.values()]
+        trigger = stretch.trigger if self._runs_once(stretch) else self._trigger(stretch)
+        runs = [*stretch.compiles.values()]
         compiles = min(runs[COMPILING_RUNS - 1 :], default=0)
         return Phase(
             _location(stretch.start),

@@ -81,13 +81,14 @@ class Stages:
             if each not in self.crossed
             and each.period == math.inf
             and not each.restarts
-            and frames.is_user(each.comparison.file)
             and not self._ends_run(each)
         )
         return sorted((each for each in own if when(each) < min(last, 1 << 31)), key=when)
 
     def search(self) -> Iterator[bool]:
         self.tracer.is_ahead = self.triggers.is_holding = True
+        if self.thresholds.may_count_epochs() and self._may_end_epoch():
+            yield from self._end_epoch()
         # A stage may have begun in the steady steps.
         first_start = min(map(self.thresholds.when, self.waiting()), default=math.inf)
         self.steady = {n: cost for n, cost in self.steady.items() if n < first_start} or self.steady
@@ -107,10 +108,7 @@ class Stages:
         """A cost may also follow a counter through arithmetic, as a length that grows does."""
         last = (self.length() or assumed_length(self.reached)) - MARGIN
         since, known = max(self.reached, self.tracer.step), len(self.found)
-        epochs = self.thresholds.nest.epochs
-        ends_epoch = (
-            epochs > self.triggers.epochs + 2 and self.tracer.epoch_cost(self.pace) < self.left / 10
-        )
+        ends_epoch = self._may_end_epoch()
         self.is_done = last <= since or not (any(self.thresholds.counters.values()) or ends_epoch)
         if self.is_done:
             return
@@ -122,7 +120,7 @@ class Stages:
             self.found[known:] = []
             try:
                 for step in (round(since + (last - since) * share) for share in BETWEEN):
-                    has_room = epochs > self.triggers.epochs + 2
+                    has_room = self.thresholds.nest.epochs > self.triggers.epochs + 2
                     yield from self._sample(step, round(step - half), None, ends_epoch and has_room)
             finally:
                 self.found += end
@@ -136,11 +134,7 @@ class Stages:
             thresholds.step = step = max(step, self.tracer.step)
         if ends_epoch and triggers.epoch and step // triggers.epoch.period > triggers.epochs:
             thresholds.epoch = step // round(triggers.epoch.period)
-            self.left -= self.tracer.epoch_cost(self.pace)
-            triggers.ends_epoch = True
-            for _ in range(triggers.epoch.delay):
-                yield from self._advance() if triggers.ends_epoch else ()
-            triggers.ends_epoch = False
+            yield from self._end_epoch()
         if threshold or self.tracer.step == began:
             yield from self._advance()
         samples: list[Sample] = []
@@ -154,6 +148,18 @@ class Stages:
         self.reached = max(self.reached, start)
         if all(map(self._differs, samples)):
             self.found.append(min(samples, key=lambda each: (each.cost["flops"], each.cost["ops"])))
+
+    def _may_end_epoch(self) -> bool:
+        has_room = self.thresholds.nest.epochs > self.triggers.epochs + 2
+        return has_room and self.tracer.epoch_cost(self.pace) < self.left / 10
+
+    def _end_epoch(self) -> Iterator[bool]:
+        triggers = self.triggers
+        self.left -= self.tracer.epoch_cost(self.pace)
+        triggers.ends_epoch = True
+        for _ in range(triggers.epoch.delay if triggers.epoch else 0):
+            yield from self._advance() if triggers.ends_epoch else ()
+        triggers.ends_epoch = False
 
     def _advance(self) -> Iterator[bool]:
         yield from self.one_step()

@@ -116,6 +116,15 @@ class Thresholds:
         epoch = self.triggers.epoch
         return round(threshold.due * (epoch.period if epoch and threshold.on_epochs else 1))
 
+    def may_count_epochs(self) -> bool:
+        """Whether one more epoch could show that a comparison has a counter of them."""
+        epochs = self.triggers.epochs
+        return any(
+            since == epochs > 0 and epochs in values and max(values) > epochs + 1
+            for comparison, (values, since) in self.first.items()
+            if comparison not in self.known
+        )
+
     def on_line(self, frame: FrameType, comparisons: Sequence[Comparison]) -> bool:
         """Returns whether a comparison fires whose work stands on this same line."""
         loop = self.nest.by_line.get((frame.f_code.co_filename, frame.f_lineno))
@@ -177,7 +186,8 @@ class Thresholds:
         if own.number != CLOCK:
             own.restarts |= values[own.number] < own.counter.at(seen)
             wanted = self.epoch if own.on_epochs else self.step
-            if wanted is not None and frames.is_user(comparison.file):
+            # A library's counter may be an index, so it stays until its threshold is crossed.
+            if wanted is not None and (frames.is_user(comparison.file) or wanted >= own.due):
                 # Work that the program repeats is held off, like any other phase.
                 seen = wanted if own.period == math.inf and not own.restarts else 0
                 operand, value = comparison.operands[own.number], int(values[own.number])
@@ -201,7 +211,7 @@ class Thresholds:
         """An operand counts epochs if it is the outer loop's variable, or has risen with them."""
         epochs = self.triggers.epochs
         earlier, since = self.first.setdefault(comparison, (values, epochs))
-        if not (epochs and frames.is_user(comparison.file)) or comparison.called:
+        if not epochs or comparison.called:
             return None
         outer = self.nest.outer[-1] if self.nest.outer else None
         is_inside = outer and outer.file == comparison.file and comparison.line in outer.body

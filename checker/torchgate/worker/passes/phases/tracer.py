@@ -97,6 +97,8 @@ class Tracer:
         self.plain: set[Line] = set()
         # Those that compare a counter or a clock.
         self.counting: set[Line] = set()
+        # The lines of libraries that run between epochs, each with the epoch that it last followed.
+        self.between: dict[Line, int] = {}
         self.stretches: dict[Line, Stretch] = {}
         self.running: list[_Running] = []
         # The stretches that an exception ended in this step, each with the exception's text.
@@ -216,8 +218,7 @@ class Tracer:
             self._follow(frame, line)
         else:
             self.seen.add(line)
-        # Of a library's comparisons, only those that limit the run matter.
-        if is_users or self.triggers.is_learning or line in self.counting:
+        if is_users or self.triggers.is_learning or line in self.counting or self._is_new(line):
             self._compare(frame, line)
         conditions = conditions_in(file).get(number, ())
         if (conditions or id(frame) in self.triggers.shifted) and not self.is_over:
@@ -225,6 +226,17 @@ class Tracer:
             if self.triggers.on_line(frame, conditions, parent) and not self._is_counting():
                 self._open(frame, line)
         return False
+
+    def _is_new(self, line: Line) -> bool:
+        """Whether a line runs between two epochs, and has not yet between these two."""
+        epoch = self.triggers.epoch
+        if not (epoch and self.running and self.running[-1].stretch.trigger is epoch):
+            return False
+        last, self.between[line] = self.between.get(line), self.triggers.epochs
+        known = self.thresholds.known
+        return last != self.triggers.epochs or any(
+            each in known for each in comparisons_in(line[0]).get(line[1], ())
+        )
 
     def _compare(self, frame: FrameType, line: Line) -> None:
         shifted = self.triggers.shifted.get(id(frame))

@@ -35,7 +35,7 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
     dist: Any = torch.distributed
     ranks, is_ours = workload.ranks or 1, not workload.script
     os.environ.update(rank_variables(workload))
-    fake_group.imitate_peers(cleanup, has_nccl=True)
+    fake_group.imitate_peers(workload, cleanup, has_nccl=True)
 
     def initialise(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
         nonlocal is_ours
