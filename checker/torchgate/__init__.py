@@ -1,4 +1,4 @@
-"""The API for workload authors: `workload`, `script`, `record` and `expect`.
+"""The API for workload authors: `workload`, `script`, `record`, `expect` and `kernel_cost`.
 
 Importing this package loads the standard library only.
 """
@@ -8,12 +8,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from torchgate.worker.entry.registry import script, workload
+from torchgate.worker.process.kernel_costs import kernel_cost
 
 if TYPE_CHECKING:
     from torchgate.worker.entry.expect import expect
     from torchgate.worker.entry.record import record
 
-__all__ = ["expect", "record", "script", "workload"]
+__all__ = ["expect", "kernel_cost", "record", "script", "workload"]
 __version__ = "0.4.0"
 
 

@@ -64,7 +64,7 @@ def stalls_of(entry: Entry) -> Counter[str]:
     """The wait at the end of a blocking upload is no host sync here, as on a real GPU's target."""
     counts: Counter[str] = Counter()
     copied = None
-    for kind, _, _, size, pinned, _, _ in _run_now(entry):
+    for kind, _, _, size, pinned, *_ in _run_now(entry):
         if kind == Kind.UPLOAD:
             counts.update(transfers_to_device=1, bytes_to_device=size, pageable_copies=1 - pinned)
         elif kind == Kind.DOWNLOAD:

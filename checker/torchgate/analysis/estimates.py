@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,11 +13,14 @@ from torchgate.analysis.base import Measured
 from torchgate.estimate import REVISION, timeline
 from torchgate.estimate.events import Event, Kind
 from torchgate.estimate.streams import Ending
-from torchgate.model.snapshot import Span, Timeline
+from torchgate.model import unpriced
+from torchgate.model.fields import Number
+from torchgate.model.snapshot import Clue, Span, Timeline
+from torchgate.model.unpriced import UNPRICED
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Locate, Stack
 
-FIGURES = dict.fromkeys(timeline.FIGURES, REVISION)
+FIGURES = dict.fromkeys((*timeline.FIGURES, UNPRICED), REVISION)
 # Spans shorter than one such part of the step are joined, in a snapshot and in a whole timeline.
 RESOLUTION = 200
 FINEST = 10**7
@@ -48,7 +53,28 @@ def estimated(
     end = max((span[0] for span in found.spans), default=0)
     shortest = end / (FINEST if whole_timeline else RESOLUTION)
     tracks = {name: tuple(_joined(spans, shortest, line)) for name, spans in by_track.items()}
-    return Measured(cost=dict(found.figures), timeline=Timeline(tracks, peak_flops))
+    measured = _unpriced(steps, lines, locate)
+    measured.cost |= found.figures
+    return replace(measured, timeline=Timeline(tracks, peak_flops))
+
+
+def _unpriced(steps: Sequence[Sequence[Event]], lines: LineCosts, locate: Locate) -> Measured:
+    cost: dict[str, float] = defaultdict(float, {UNPRICED: 0})
+    clues = {}
+    for event in (each for step in steps for each in step if each.cost.unknown):
+        unknown, name = event.cost.unknown, event.cost.name
+        stack: Any = event.place
+        assert unknown
+        for part in (UNPRICED, unpriced.part(name, unknown.code, unknown.shapes)):
+            cost[part] += 1 / len(steps)
+        cost[unpriced.most(name)] += unknown.most / len(steps)
+        lines.add(stack, unpriced.of_lines(name), 1 / len(steps))
+        if unknown.reason:
+            clues[name] = Clue(
+                unpriced.of_lines(name), unknown.reason, tuple(map(locate, stack[:1]))
+            )
+    own: dict[str, Number] = {name: n for name, n in cost.items() if n < math.inf}
+    return Measured(cost=own, clues=tuple(clues.values()))
 
 
 def _joined(spans: list[Ending], shortest: float, line: Callable[[Any], str]) -> Iterator[Span]:

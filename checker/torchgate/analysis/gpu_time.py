@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
-from torchgate.analysis import estimates
+from torchgate.analysis import estimates, kernels
 from torchgate.analysis.base import Analysis, Measured
 from torchgate.analysis.flops import require_formulas
-from torchgate.analysis.kernel_shapes import kernels_of
+from torchgate.analysis.kernels import convolutions
 from torchgate.analysis.python_time import with_python
 from torchgate.analysis.traffic import bytes_moved
 from torchgate.estimate import host
 from torchgate.estimate.events import ALL_STREAMS, Cause, Cost, Event, Kind
 from torchgate.estimate.gpu import transfers
 from torchgate.estimate.gpu.costs import Costs
-from torchgate.estimate.gpu.kernels import Kernel, Pattern, Sweep, Traffic
+from torchgate.estimate.gpu.kernels import Sweep, Traffic
 from torchgate.model.chips import Chip
 from torchgate.model.workload import Workload
 from torchgate.trace.calls import Call
@@ -29,11 +28,6 @@ from torchgate.trace.trace import Segment, graph_of
 from torchgate.virtual.cuda import records
 
 _Logged = records.Kind
-# Inductor names a kernel after its kind, and after the ops in it.
-_GENERATED = re.compile(r"triton_(poi|for|red|per|spl|tem)_")
-_PATTERNS: dict[str, Pattern] = {"poi": "generated", "for": "generated", "tem": "unmodelled"}
-_UNMODELLED = ("cusolver", "cusparse")
-_LIBRARIES = ("cublas", "cudnn", "cufft", *_UNMODELLED)
 # cuDNN's search runs about so many plans, each a few times.
 _SEARCH_RUNS = 30
 # What these do depends on the entries before them.
@@ -61,7 +55,7 @@ def analysis(workload: Workload) -> Analysis:
 def steps_of(segment: Segment, chip: Chip, python_calls: Mapping[Stack, int]) -> list[list[Event]]:
     """Steps that all take the same are given once."""
     require_formulas(segment)
-    trace, pricer = segment.trace, Pricer(chip, segment.trace.ranks)
+    trace, pricer = segment.trace, Pricer(chip)
     if any(segment.replays()):
         earlier = map(trace.entries.__getitem__, trace.order[: segment.steps[0].start])
         pricer.events_of(filter(_may_be_replayed, earlier))
@@ -103,8 +97,13 @@ def _priced(entry: Entry) -> Entry | None:
 class Pricer:
     """It keeps the events of each CUDA graph for its replays, so it must get entries in order."""
 
-    def __init__(self, chip: Chip, ranks: int) -> None:
-        self.costs, self.ranks = Costs(chip), ranks
+    def __init__(self, chip: Chip) -> None:
+        self.costs, self.declared = Costs(chip), chip.kernels
+        # By a record's id, with the record so that the id stays its own.
+        self.launches: dict[int, tuple[CudaCall, Cost]] = {}
+        # In the current group of NCCL's calls: the bytes by call and by link, and their time.
+        self.exchanged: Counter[tuple[str, bool]] = Counter()
+        self.exchange_time = 0.0
         self.events: list[Event] = []
         self.graphs: dict[int, list[Event]] = defaultdict(list)
         self.generated: deque[tuple[int, tuple[Stack, ...]]] = deque()
@@ -126,7 +125,10 @@ class Pricer:
             elif isinstance(entry, Op):
                 start = len(events)
                 self._op(entry)
-                if not any(each.graph or each.kind in _ORDERING for each in entry.cuda):
+                if not any(
+                    each.graph or each.kind in _ORDERING or each.function in transfers.ONE_HOP
+                    for each in entry.cuda
+                ):
                     self.known[id(entry)] = entry, events[start:]
         return events
 
@@ -152,7 +154,11 @@ class Pricer:
         searches = any(each.kind == _Logged.SEARCH for each in entry.cuda)
         previous, is_priced = None, False
         for record in entry.cuda:
-            if isinstance(entry, Direct) or record.kind != _Logged.KERNEL:
+            if record.kind == _Logged.INNER:
+                continue
+            if record.kind == _Logged.KERNEL and record.function.startswith("nccl"):
+                self.exchanged, self.exchange_time = Counter(), 0.0
+            elif isinstance(entry, Direct) or record.kind != _Logged.KERNEL:
                 cause: Cause = "uploads" if previous == _Logged.UPLOAD else "syncs"
                 self._logged(record, entry, "searches" if searches else cause)
             elif not is_priced:
@@ -162,36 +168,31 @@ class Pricer:
 
     def _kernels(self, op: Op, first: CudaCall, searches: bool) -> None:
         own = [e for e in op.cuda if e.kind == _Logged.KERNEL and not e.function.startswith("nccl")]
-        if not (launches := sum(each.times for each in own)):
-            return
-        in_library = any(each.function.startswith(_LIBRARIES) for each in own)
-        seconds = launches * host.LAUNCH + in_library * host.LIBRARY_CALL
+        in_library = bool(kernels.libraries_in(own))
+        seconds = sum(each.times for each in own) * host.LAUNCH + in_library * host.LIBRARY_CALL
         self._busy(_host(op.call.short_name, seconds), op.stack, first)
-        kernels: Iterable[Kernel] = kernels_of(
-            op, launches, any(e.function.startswith("cudnn") for e in own)
-        )
-        if any(each.function.startswith(_UNMODELLED) for each in own):
-            kernels = [
-                Sweep(op.call.short_name, "unmodelled", 0, Traffic(bytes_moved(op.call)), launches)
-            ]
-        for kernel in kernels:
+        for kernel in kernels.of_op(op.call, op.ages, op.cuda, self.declared):
             self._launch(cost := self.costs.of(kernel), op.stack, first)
             if searches:
                 search = Cost("cudnn_search", _SEARCH_RUNS * cost.seconds, cost.bound, "searches")
                 self._launch(search, op.stack, first)
 
     def _logged(self, record: CudaCall, entry: Op | Direct, cause: Cause) -> None:
-        kind, graph, stream, size, detail, call, times = record
-        rates, events = self.costs.rates, self.graphs[graph] if graph else self.events
+        kind, graph, stream, size, detail, call, times, *_ = record
+        rates, events = self.costs.gpu.rates, self.graphs[graph] if graph else self.events
         stack = entry.stack
-        if kind == _Logged.KERNEL and isinstance(entry, Direct) and not call.startswith("nccl"):
+        if kind == _Logged.KERNEL:
+            if id(record) not in self.launches:
+                own = self.costs.of(kernels.of_launch(record, self.declared))
+                self.launches[id(record)] = record, own
             for _ in range(times):
-                kernel, stack = self._outside_ops(call, size, entry)
+                if self.generated and kernels.GENERATED.match(call):
+                    stack = self.generated.popleft()[1][-1]
                 self._busy(_host("launch", host.LAUNCH), stack, record)
-                self._launch(self.costs.of(kernel), stack, record)
+                self._launch(self.launches[id(record)][1], stack, record)
         elif kind == _Logged.COLLECTIVE:
             self._busy(_host(call, host.LAUNCH + host.LIBRARY_CALL, "collectives"), stack, record)
-            self._launch(transfers.collective(call, size, detail, self.ranks, rates), stack, record)
+            self._launch(self._collective(record, entry), stack, record)
         elif kind in (_Logged.UPLOAD, _Logged.DOWNLOAD):
             cause = "uploads" if kind == _Logged.UPLOAD else "syncs"
             self._busy(_host("launch", host.LAUNCH, cause), stack, record)
@@ -200,6 +201,9 @@ class Pricer:
                 events.append(Event(Kind.SYNC, _host("wait", host.WAKE_UP, cause), stack, stream))
         elif kind in (_Logged.COPY, _Logged.FILL):
             name, moved = ("memcpy", 2 * size) if kind == _Logged.COPY else ("memset", size)
+            if isinstance(entry, Op):
+                is_fallback = convolutions.is_fallback(entry.call, kernels.libraries_in(entry.cuda))
+                name = convolutions.FALLBACK if is_fallback else entry.call.short_name
             cost = self.costs.of(Sweep(name, "elementwise", 0, Traffic(moved)))
             self._busy(_host("launch", times * host.LAUNCH), stack, record)
             self._launch(replace(cost, seconds=times * cost.seconds), stack, record)
@@ -225,14 +229,20 @@ class Pricer:
                 for e in captured
             )
 
-    def _outside_ops(self, name: str, threads: int, entry: Direct) -> tuple[Kernel, Stack]:
-        found = _GENERATED.match(name)
-        if not (found and self.generated):
-            name = re.sub(r"\W", "_", name)[:40]
-            return Sweep(name, "unmodelled", threads, Traffic(entry.given)), entry.stack
-        moved, stacks = self.generated.popleft()
-        pattern = _PATTERNS.get(found[1], "generated_reduction")
-        return Sweep(f"triton_{found[1]}", pattern, moved // 4, Traffic(moved)), stacks[-1]
+    def _collective(self, record: CudaCall, entry: Op | Direct) -> Cost:
+        """The sends of a group run beside its receives, so each costs what it adds to the whole."""
+        gpu, call, ranks, local = self.costs.gpu, record.function, record.detail, record.local
+        if call not in transfers.ONE_HOP:
+            return transfers.collective(gpu, call, record.size, ranks, local)
+        # In an all-to-all, one of the peers is this rank.
+        alike = sum(e.function == call and e.kind == record.kind for e in entry.cuda)
+        peers = ranks - (alike < ranks) or 1
+        self.exchanged[call, True] += record.size * (local - 1) // peers
+        self.exchanged[call, False] += record.size * (ranks - local) // peers
+        sizes = (max(self.exchanged[e, own] for e in transfers.ONE_HOP) for own in (True, False))
+        whole, before = transfers.exchange(gpu, call, *sizes), self.exchange_time
+        self.exchange_time = whole.seconds
+        return replace(whole, seconds=whole.seconds - before)
 
     def _busy(
         self, cost: Cost, stack: Stack, record: CudaCall | None = None, is_op: bool = False

@@ -6,13 +6,15 @@ from collections import Counter
 from functools import partial
 
 from torchgate.analysis.base import Analysis, Measured
+from torchgate.model.chips import Chip
 from torchgate.model.samples import peaks
 from torchgate.model.snapshot import Fit
 from torchgate.trace import stacks
-from torchgate.trace.entries import ALLOCATOR_PEAK, Allocation, Tally
+from torchgate.trace.entries import ALLOCATOR_PEAK, Allocation, Direct, Op, Tally
 from torchgate.trace.lines import LineCosts, Naming
 from torchgate.trace.stacks import Stack
 from torchgate.trace.trace import Segment, Trace
+from torchgate.virtual.cuda.records import Kind
 
 
 def held_by_line(trace: Trace, positions: range) -> Counter[Stack]:
@@ -47,7 +49,7 @@ def device_memory(segment: Segment) -> int:
     return max([*own, *(_highest(segment.trace, step)[0] for step in segment.steps)])
 
 
-def _on_a_gpu(capacity: int, segment: Segment, lines: LineCosts) -> Measured:
+def _on_a_gpu(chip: Chip, segment: Segment, lines: LineCosts) -> Measured:
     """The job must fit in its set-up and its phases too."""
     trace, measured = segment.trace, _peak(segment, lines)
     measured.cost["device_memory"] = device_memory(segment)
@@ -57,7 +59,9 @@ def _on_a_gpu(capacity: int, segment: Segment, lines: LineCosts) -> Measured:
     runs = [*segment.steps, range(segment.steps[-1].stop), *(r for e in trace.phases for r in e)]
     needed, position = max((_highest(trace, each) for each in runs), key=lambda each: each[0])
     largest = stacks.largest(held_by_line(trace, range(position)), trace.locate)
-    measured.fit = Fit(capacity, needed, largest)
+    calls = (e for each in trace.entries if isinstance(each, Op | Direct) for e in each.cuda)
+    groups = {(e.detail, e.local) for e in calls if e.kind == Kind.COLLECTIVE and e.detail > 1}
+    measured.fit = Fit(chip.capacity(len(groups)), needed, largest)
     return measured
 
 
@@ -73,9 +77,9 @@ def _saved(segment: Segment, lines: LineCosts) -> Measured:
     return Measured(cost={"saved_bytes": sum(each.amount for each in highest)})
 
 
-def gpu_memory(capacity: int) -> Analysis:
+def gpu_memory(chip: Chip) -> Analysis:
     figures = dict.fromkeys(("device_memory", "reserved_memory", "peak_memory"), 1)
-    return Analysis("memory", figures, partial(_on_a_gpu, capacity))
+    return Analysis("memory", figures, partial(_on_a_gpu, chip))
 
 
 PEAK_MEMORY = Analysis("memory", {"peak_memory": 2}, _peak, ("ops", "storages"))

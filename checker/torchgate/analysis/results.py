@@ -46,7 +46,7 @@ def analyses_of(workload: Workload) -> tuple[Sequence[Analysis], Sequence[Analys
         return (), (TRACED_OPS, TRACED_FLOPS, *everywhere)
     if not workload.chip:
         return (), (*_EAGER, PEAK_MEMORY, SYNC_LINES, *everywhere)
-    counts = KERNELS, STALLS, NCCL_CALLS, MADE_UP_VALUES, gpu_memory(workload.chip.memory)
+    counts = KERNELS, STALLS, NCCL_CALLS, MADE_UP_VALUES, gpu_memory(workload.chip)
     own = (_revised(each, _ON_A_VIRTUAL_GPU) for each in _EAGER)
     return counts, (*own, NON_FLASH_ATTENTION, gpu_time.analysis(workload), *everywhere)
 

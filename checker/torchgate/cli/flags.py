@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import click
 
-from torchgate.estimate import chips
+from torchgate.formats import chips
 from torchgate.judge.check import UPDATE
 from torchgate.measure.options import DEFAULT_BLAME_BUDGET, DEFAULT_BUDGET, Options
 from torchgate.model.errors import InputError
@@ -160,7 +160,7 @@ def options(given: Mapping[str, Any], policy: Policy | None = None) -> Options:
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", values["platform"]):
             raise InputError("--platform takes a name such as CPU or TPU")
     if policy:
-        values["chips"] = policy.chips
+        values["chips"], values["kernels"] = policy.chips, policy.kernels
     if policy and "virtual" in values:
         values["virtual"] = chip_name(values["virtual"], policy)
     if "shard" in values:

@@ -1,5 +1,9 @@
 """Estimates a step's time on a chip without running on one. Pure, and the standard library only."""
 
-# The revision of the figures in seconds. Raise it with any change to a cost or a rate: a baseline's
-# estimates from another revision then do not fail unchanged code.
-REVISION = 3
+# The revision of the figures in seconds. Raise it with any change to a formula or a constant: a
+# baseline's estimates from another revision then do not fail unchanged code. A change to a chip's
+# file needs none, since a baseline has that chip's digest.
+REVISION = 4
+# By device: the real step over the estimate, from the 10th to the 90th percentile of the published
+# steps in docs/benchmarks.md.
+RANGES = {"cuda": (0.9, 1.2), "xla": (1.0, 1.2)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -21,8 +22,14 @@ Cause = Literal[
     "float32",
     "alignment",
     "layout",
+    "idle",
+    "atomics",
 ]
+# What a price rests on: timings on this chip, timings on others, formulas alone, or its user.
+Basis = Literal["measured", "fitted", "data_sheet", "declared"]
 ALL_STREAMS = -1
+# Work without a price whose bytes take under so many seconds is at most so many times slower.
+_SMALL, _MOST_SLOWER = 5e-6, 50
 
 
 class Kind(Enum):
@@ -38,6 +45,20 @@ class Kind(Enum):
     SYNC = auto()
 
 
+class Unknown(NamedTuple):
+    """Of work that has no price: digests of its code and shapes, and its longest time."""
+
+    code: int
+    shapes: int
+    most: float
+    reason: str = ""
+
+    @staticmethod
+    def of(code: int, shapes: int, least: float, reason: str = "") -> Unknown:
+        """Only work on a few megabytes has a limit, since arithmetic may grow faster than bytes."""
+        return Unknown(code, shapes, _MOST_SLOWER * least if least < _SMALL else math.inf, reason)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Cost:
     name: str
@@ -48,6 +69,8 @@ class Cost:
     least: float = 0.0
     # The share of the chip's cores that it takes from work on other streams.
     cores: float = 1.0
+    basis: Basis = "data_sheet"
+    unknown: Unknown | None = None
 
 
 FREE = Cost("", 0.0)

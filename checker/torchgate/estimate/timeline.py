@@ -21,6 +21,7 @@ class Estimate:
     """Seconds for one step."""
 
     # `step_time` and `device_time`, in parts by what bounds them, and `host_time`. Each part of
+    # `basis_time` is the device's time whose prices have one basis. Each part of
     # `kernel_time` is one kind of kernel, and of `exposed_time` what one cause adds to the step.
     figures: dict[str, float]
     # By figure and place: its part of the critical path, and the time that a slow kernel loses.
@@ -82,6 +83,7 @@ def _totals(events: Sequence[Event]) -> tuple[dict[str, float], set[Cause]]:
         if kind is Kind.LAUNCH or kind is Kind.REPLAY:
             kernels[cost.name] += cost.seconds
             bounds[cost.bound] += cost.seconds
+            figures[f"basis_time.{cost.basis}"] += cost.seconds * (not cost.unknown)
         else:
             figures["host_time"] += cost.seconds
     figures["device_time"] = total = sum(bounds.values())

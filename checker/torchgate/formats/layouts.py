@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict, get_type_hints
 
+from torchgate.estimate.gpu.kernels import Precision
 from torchgate.model.baseline import Acceptance, Baseline, InputCost, StoredPhases
 from torchgate.model.fields import (
     Amount,
@@ -120,6 +121,19 @@ class ChipEntry(TypedDict, total=False):
     cache: Annotated[str, doc("The L2 cache, such as 50 MiB.")]
     bandwidth: Annotated[str, doc("Of its memory, such as 2.4 TB/s.")]
     flops: Annotated[str, doc("In bfloat16, such as 835 TFLOPS. Other precisions scale with it.")]
+    tf32: Annotated[str, doc("Such as 400 TFLOPS.")]
+    float8: Annotated[str, doc("Such as 1600 TFLOPS.")]
+    int8: Annotated[str, doc("Such as 1600 TOPS.")]
+    float4: Annotated[str, doc("Such as 9000 TFLOPS.")]
+    float32: Annotated[str, doc("Such as 60 TFLOPS.")]
+    float64: Annotated[str, doc("Such as 30 TFLOPS.")]
+    context: Annotated[str, doc("The memory that CUDA's context takes, such as 500 MiB.")]
+    power: Annotated[Scalar, doc("Its power limit, such as 500 W.")]
+    linked: Annotated[int, doc("GPUs that share NVLink."), limits(minimum=1, maximum=10_000)]
+    corrections: Annotated[
+        dict[str, Annotated[float, limits(minimum=0.01, maximum=100)]],
+        doc("A factor for the time of each kind of kernel, as `torchgate calibrate` writes it."),
+    ]
     link: Annotated[str, doc("To another chip in one direction, such as 300 GB/s.")]
     network: Annotated[str, doc("From one GPU to other hosts, such as 50 GB/s.")]
     host_cores: Annotated[
@@ -128,9 +142,17 @@ class ChipEntry(TypedDict, total=False):
     bus: Annotated[str, doc("Between a GPU and its host, such as 32 GB/s.")]
 
 
+class KernelEntry(TypedDict, total=False):
+    flops: Annotated[Scalar, doc("A number, or a formula such as 6 * x.numel.")]
+    bytes: Annotated[Scalar, doc("Read and written. By default, those of its tensors.")]
+    time: Annotated[Scalar, doc("Added to each call, such as 20 us.")]
+    precision: Annotated[Precision, doc("Of its FLOPs. By default, they run without tensor cores.")]
+
+
 class PolicyFile(SettingsEntry, total=False):
     version: Version
     required_targets: Annotated[Patterns, doc("Targets that must have been measured.")]
     renames: Annotated[dict[str, str], doc("Old counter name: new name.")]
     chips: Annotated[dict[str, ChipEntry], doc("Virtual chips, by name.")]
+    kernels: Annotated[dict[str, KernelEntry], doc("Costs, by the glob of an op or a kernel.")]
     workloads: Annotated[dict[str, SettingsEntry], doc("By workload glob. Later entries win.")]

@@ -9,6 +9,8 @@ from typing import Any
 
 from torchgate.formats import chips, files, quantities, yaml_text
 from torchgate.formats.document import Document, Place, suggestion
+from torchgate.model import formulas
+from torchgate.model.chips import KernelCost
 from torchgate.model.expectation import Expectation, several
 from torchgate.model.policy import POLICY_VERSION, Policy, Settings, Tolerance
 from torchgate.rules import SETTINGS
@@ -36,7 +38,26 @@ def decode(file: object, data: bytes) -> Policy:
         several(top.get("required_targets")),
         top.get("renames", {}),
         {name: chips.read(document, name, own) for name, own in top.get("chips", {}).items()},
+        tuple(_kernel(document, *each) for each in top.get("kernels", {}).items()),
     )
+
+
+def _kernel(document: Document, pattern: str, entry: dict[str, Any]) -> KernelCost:
+    place = "kernels", pattern
+    if not entry.keys() - {"precision"}:
+        raise document.error(place, "give its flops, its bytes or its time")
+    flops, moved = (
+        document.parse((*place, name), formulas.checked, str(entry.get(name, "")))
+        for name in ("flops", "bytes")
+    )
+    seconds = document.parse((*place, "time"), _time, entry.get("time", 0))
+    return KernelCost(pattern, flops, moved, seconds, entry.get("precision", ""))
+
+
+def _time(value: object) -> float:
+    if quantities.split(value)[0] and not quantities.split(value)[1]:
+        raise ValueError(f"{value} needs a unit; write it like 20 us")
+    return quantities.seconds(value)
 
 
 def _settings(document: Document, place: Place, data: dict[str, Any]) -> Settings:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from torchgate.judge.methods import align
-from torchgate.model import whole_run
+from torchgate.model import unpriced, whole_run
 from torchgate.model.report import Estimated, Throughput
 from torchgate.model.sizes import SAMPLES, TOKENS
 from torchgate.model.snapshot import Result
-from torchgate.model.summary import stored_phases, summarise, unmodelled_share
+from torchgate.model.summary import stored_phases, summarise
 from torchgate.model.units import rounded
 from torchgate.rules import input_times
 from torchgate.rules.rule import Case
@@ -33,7 +33,7 @@ def estimated(case: Case) -> Estimated:
         result.cost.get("device_memory"),
         before.get("device_memory"),
         result.fit.capacity if result.fit else None,
-        unmodelled_share(result.cost),
+        unpriced.share(result.cost),
         now,
         earlier and round(earlier, 2),
     )

@@ -16,7 +16,7 @@ from torchgate.model.report import Effect, Excuse, Finding
 from torchgate.model.snapshot import Location
 from torchgate.model.targets import is_virtual
 from torchgate.model.units import amount, rounded, share
-from torchgate.rules import FIGURES
+from torchgate.rules import FIGURES, kernel_causes
 from torchgate.rules.figure import BeforeAfter, Change
 from torchgate.rules.rule import COSTS, Kind, Reach
 from torchgate.rules.weights import STEP_TIME
@@ -212,6 +212,11 @@ def _finding(group: _Group, locator: Locator) -> Finding:
         clues = list(dict.fromkeys(clue.text for clue in locator.clues(figure.name)))[:3]
         details = (*[_FROM_BASE] * cause.from_base, *clues, *rule.details(change, locator))
     advice = figure.advice or rule.advice_for(result) if change.worse else ""
+    if change.worse and not (minor or rule.names_cause) and figure.scope == "step":
+        costs = locator.baseline.cost, result.cost
+        details += (*kernel_causes.longer(*costs),)
+        if named := kernel_causes.of_rise(*costs):
+            details, advice = (f"Most of the added time: {named.words}.", *details), named.advice
     if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
         advice = constants.ADVICE
     if cause.status is Status.NEGLIGIBLE:

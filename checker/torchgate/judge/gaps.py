@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torchgate.judge.explain import effect_of
+from torchgate.model.chips import PRICES
 from torchgate.model.fields import Severity
 from torchgate.model.names import canonical
 from torchgate.model.phases import SEARCH
@@ -65,12 +66,15 @@ def _is_required(probe: str, result: Result, settings: Settings) -> bool:
 def older_methods(result: Result, changes: Sequence[Change]) -> Iterator[Finding]:
     if changes:
         labels = _listed(dict.fromkeys(each.figure.label for each in changes))
+        why = "an older torchgate measured in another way"
+        if PRICES in result.methods and all(each.figure.unit == "seconds" for each in changes):
+            why = "was estimated with other prices, of an older torchgate or another policy"
         yield Finding(
             result.name,
             result.target,
             "method",
             "inconclusive",
-            f"the baseline differs in {labels}, which an older torchgate measured in another way",
+            f"the baseline differs in {labels}, which {why}",
             advice="Run `torchgate update` on unchanged code, or compare with a commit, as with "
             "`--against main`.",
             effects=tuple(map(effect_of, changes)),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchgate.estimate import timeline
 from torchgate.judge.scaling import scaled
 from torchgate.model.baseline import Baseline
+from torchgate.model.chips import PRICES
 from torchgate.model.summary import family, figures_of
 from torchgate.model.workload import LAUNCH, RANKS
 from torchgate.rules.figure import BeforeAfter
@@ -42,6 +44,9 @@ def align(old: Baseline, new: Baseline, case: Case) -> Aligned:
     old = scaled(old, new)
     before, after = figures_of(old, case.renames), figures_of(new, case.renames)
     outdated = frozenset(name for name, n in new.methods.items() if old.methods.get(name, 1) < n)
+    # A digest has no order.
+    if old.methods.get(PRICES) != new.methods.get(PRICES):
+        outdated |= set(timeline.FIGURES)
     if "compiled_ops" in outdated:
         outdated = (
             outdated | _UNDER_COMPILE if before.get("compiled_ops") else outdated - {"compiled_ops"}

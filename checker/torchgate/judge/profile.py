@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import TypeVar
 
+from torchgate.estimate import RANGES
 from torchgate.judge import check, gaps, slow_patterns, workload
 from torchgate.judge.estimated import throughput
 from torchgate.judge.locate import share_of
 from torchgate.judge.merge import Run
+from torchgate.model import unpriced
 from torchgate.model.fields import Number
 from torchgate.model.phases import as_phase
 from torchgate.model.policy import Policy
@@ -26,8 +28,9 @@ from torchgate.model.profile import (
 from torchgate.model.report import Finding
 from torchgate.model.sizes import INPUT_TIME
 from torchgate.model.snapshot import Result, Site
-from torchgate.model.summary import slowest, unmodelled_share
-from torchgate.model.units import Unit
+from torchgate.model.summary import slowest
+from torchgate.model.targets import is_virtual_tpu
+from torchgate.model.units import Unit, rounded
 from torchgate.rules import RESULT_RULES, WORST_FIRST, library_advice
 from torchgate.rules.input_bound import InputBound
 
@@ -127,16 +130,24 @@ def _estimate(result: Result) -> StepEstimate | None:
     cost = result.cost
     if not (result.timeline and cost.get("step_time")):
         return None
-    parts = sorted((name for name in cost if name.startswith("step_time.")), key=lambda n: -cost[n])
+    factors = RANGES["xla" if is_virtual_tpu(result.target) else "cuda"]
     most = result.timeline.peak_flops * cost["step_time"]
     return StepEstimate(
         cost["step_time"],
         cost.get("device_time", 0),
         cost.get("host_time", 0),
-        {name.partition(".")[2]: cost[name] for name in parts},
+        _parts(cost, "step_time"),
         round(cost["flops"] / most, 4) if most and "flops" in cost else None,
-        unmodelled_share(cost),
+        unpriced.share(cost),
+        _parts(cost, "basis_time"),
+        tuple(rounded("step_time", cost["step_time"] * each) for each in factors),
     )
+
+
+def _parts(cost: Mapping[str, Number], figure: str) -> dict[str, Number]:
+    """Largest first."""
+    own = sorted((name for name in cost if name.startswith(f"{figure}.")), key=lambda n: -cost[n])
+    return {name.partition(".")[2]: cost[name] for name in own}
 
 
 def _ranking(result: Result, cost: _Cost) -> Ranking | None:

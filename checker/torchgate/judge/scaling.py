@@ -29,7 +29,7 @@ CURVATURE = 0.2
 # These are judged for each sample. Each follows the shapes as the figure beside it does.
 _PER_SAMPLE = {
     **dict.fromkeys(("step_time", "device_time", "host_time"), "step_time"),
-    **dict.fromkeys(("kernel_time", "exposed_time"), "step_time"),
+    **dict.fromkeys(("kernel_time", "exposed_time", "basis_time"), "step_time"),
     **dict.fromkeys(("flops", "traced_flops", "repeated_flops"), "flops"),
     **dict.fromkeys(("bytes_moved", "compiled_bytes"), "bytes_moved"),
 }

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchgate.model.chips import Chip
+from torchgate.model.chips import Chip, KernelCost
 from torchgate.model.workload import Workload
 
 DEFAULT_BUDGET = 60.0
@@ -43,6 +43,7 @@ class Options:
     # The chip for every workload of its device, and the policy's own chips.
     virtual: str = ""
     chips: Mapping[str, Chip] = field(default_factory=dict)
+    kernels: tuple[KernelCost, ...] = ()
     whole_timeline: bool = False
     # Measured instead of the workloads that files declare.
     script: Workload | None = None

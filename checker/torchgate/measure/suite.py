@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchgate.estimate import chips
+from torchgate.formats import chips
 from torchgate.formats.store import refuse_collisions
 from torchgate.measure.options import Options
 from torchgate.measure.workers.launcher import Launcher
@@ -75,7 +75,7 @@ def on_its_chip(workload: Workload, options: Options) -> Workload:
         raise InputError(f"{workload.file}:{workload.line}: {error}") from None
     if not chip:
         return workload
-    whole = options.whole_timeline
+    whole, chip = options.whole_timeline, replace(chip, kernels=options.kernels)
     return replace(workload, virtual=chip.name, chip=chip, timing=False, whole_timeline=whole)
 
 

@@ -1,14 +1,19 @@
-"""A chip, as its data sheet describes it. `estimate/chips.py` lists the known ones."""
+"""A chip, as its data sheet describes it. `estimate/chips/` has a file for each known one."""
 
 from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 
 # A chip's name is part of a target, and so of a file's name.
 CHIP_PATTERN = r"[a-z0-9][a-z0-9_-]{0,39}"
 MAX_GPUS_IN_A_HOST = 8
+# For one communicator of two GPUs, as ai-dynamo's aiconfigurator observed it.
+NCCL_BUFFERS = 342 << 20
+# In `methods`: the digest of the chip that estimates were made for.
+PRICES = "prices"
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,12 @@ class Slice:
 class Rates:
     """A GPU's FLOPs a second without sparsity, and its bytes a second in one direction."""
 
-    # On the tensor cores, with sums in float32.
-    bfloat16: float
+    # On the tensor cores, with sums in 32 bits. One that it lacks is 0.
+    half: float
     tf32: float
     float8: float
+    int8: float
+    float4: float
     # On the ordinary cores, unless the tensor cores are faster.
     float32: float
     float64: float
@@ -48,9 +55,17 @@ class Rates:
     bus: float
     link: float
     network: float
-    # The shares of its FLOPs and of its memory's bandwidth that it keeps up.
-    sustained_flops: float = 1.0
-    sustained_bandwidth: float = 1.0
+
+
+@dataclass(frozen=True)
+class KernelCost:
+    """An entry of the policy's `kernels`. The FLOPs and the bytes are formulas."""
+
+    pattern: str
+    flops: str = ""
+    bytes: str = ""
+    seconds: float = 0.0
+    precision: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,11 +84,32 @@ class Chip:
     tpu: Slice | None = None
     # The CPU threads that its host has for each chip.
     host_cores: int = 12
+    # The bytes of its memory that CUDA's context takes, and how many GPUs can share its links.
+    context: int = 0
+    linked: int = MAX_GPUS_IN_A_HOST
+    # In watts: what its rates were measured at, and what it is limited to.
+    rated_power: float = 0.0
+    power: float = 0.0
+    # The name of its constants in `estimate/gpu/fitted.py`.
+    timed_as: str = ""
+    # From the policy: a factor for the time of each kind of kernel, and the declared costs.
+    corrections: tuple[tuple[str, float], ...] = ()
+    kernels: tuple[KernelCost, ...] = ()
 
     @property
     def flops(self) -> float:
         """In bfloat16, by the data sheet."""
-        return self.tpu.flops if self.tpu else self.rates.bfloat16 if self.rates else 0.0
+        return self.tpu.flops if self.tpu else self.rates.half if self.rates else 0.0
+
+    def capacity(self, groups: int = 0) -> int:
+        """What torch can allocate, in a process that uses so many of NCCL's communicators."""
+        return self.memory - self.context - groups * NCCL_BUFFERS
+
+    @property
+    def digest(self) -> int:
+        """Of all that bears on a price."""
+        priced = replace(self, name="", label="", memory=0, context=0, host_cores=0)
+        return zlib.crc32(repr(priced).encode()) % 10**6 + 2
 
     @property
     def device(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from torchgate.model.chips import Chip
+from torchgate.model.chips import Chip, KernelCost
 from torchgate.model.expectation import Expectation
 from torchgate.model.fields import Number, Severity
 from torchgate.model.names import matches_glob
@@ -68,6 +68,7 @@ class Policy:
     required_targets: tuple[str, ...] = ()
     renames: dict[str, str] = field(default_factory=dict)
     chips: dict[str, Chip] = field(default_factory=dict)
+    kernels: tuple[KernelCost, ...] = ()
 
     def settings(self, workload: str) -> Settings:
         """The project's settings, overlaid in file order by every glob that matches."""

@@ -47,7 +47,11 @@ class StepEstimate:
     host_time: Amount
     bounds: Annotated[dict[str, Amount], doc("The step by what limits it, largest first.")]
     utilisation: Annotated[Amount | None, doc("Its FLOPs as a share of the chip's in bfloat16.")]
-    unmodelled: Annotated[Amount, doc("The share of the device's time that has no model.")]
+    unmodelled: Annotated[Amount, doc("The share of the device's time that has no price.")]
+    bases: Annotated[dict[str, Amount], doc("The device's time by what its prices rest on.")] = (
+        field(default_factory=dict)
+    )
+    range: Annotated[tuple[Amount, ...], doc("The least and the most that tests make likely.")] = ()
 
 
 @dataclass(frozen=True)

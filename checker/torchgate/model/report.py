@@ -97,7 +97,7 @@ class Estimated:
     device_memory: Amount | None = None
     device_memory_before: Amount | None = None
     capacity: Amount | None = None
-    unmodelled: Annotated[Amount, doc("The share of the device's time that has no model.")] = 0
+    unmodelled: Annotated[Amount, doc("The share of the device's time that has no price.")] = 0
     throughput: Throughput | None = None
     samples_before: Annotated[Amount | None, doc("In a second.")] = None
 

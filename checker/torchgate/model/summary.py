@@ -104,11 +104,6 @@ def figures_of(summary: Baseline, renames: Mapping[str, str]) -> dict[str, Numbe
     return figures
 
 
-def unmodelled_share(cost: Mapping[str, Number]) -> float:
-    """Of the device's estimated time."""
-    return round(cost.get("device_time.unmodelled", 0) / (cost.get("device_time") or 1), 4)
-
-
 def family(name: str) -> str:
     """`flops.bf16` is a part of `flops`, and is measured, kept and lost with it."""
     return name.partition(".")[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchgate.model import units
+from torchgate.model import units, unpriced
 from torchgate.model.fields import Number
 from torchgate.model.report import Report, Throughput
 
@@ -25,7 +25,8 @@ def rows(report: Report) -> Iterator[EstimateRow]:
         if found := row.estimate:
             step = _change(found.step_time_before, found.step_time, "seconds")
             if found.unmodelled:
-                step += f", {units.share(found.unmodelled)} without a model"
+                step = "at least " * (found.unmodelled >= unpriced.MUCH) + step
+                step += f", {units.share(found.unmodelled)} without a price"
             room = f" of {units.amount(found.capacity, 'bytes')}" if found.capacity else ""
             memory = _change(found.device_memory_before, found.device_memory, "bytes", room)
             own = found.throughput or Throughput()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from torchgate.model import phases, units
+from torchgate.model import phases, units, unpriced
 from torchgate.model.fields import Number
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
 from torchgate.model.report import Finding, Throughput
@@ -19,11 +19,17 @@ from torchgate.rules.notes import MissingKernel
 MAX_ROWS = 5
 MAX_SOURCE = 70
 _MARKS = {"error": "✗", "regression": "✗"}
+_BASES = {
+    "measured": "measured on this chip",
+    "fitted": "fitted on others",
+    "data_sheet": "from the data sheet",
+    "declared": "declared",
+}
 _BOUNDS = {
     "host": "the host",
     "network": "the network",
     "bus": "the bus",
-    "unmodelled": "unmodelled kernels",
+    "unmodelled": "kernels without a price",
 }
 
 
@@ -52,14 +58,22 @@ def lead(each: Breakdown) -> list[str]:
     if found := each.estimate:
         bounds = [(_BOUNDS.get(k, k), n / found.step_time) for k, n in found.bounds.items()]
         bound = f", bound by {bounds[0][0]}" if bounds else ""
-        rate = f"{estimates.rates(own)}, from " if own.samples else ""
-        lines.append(f"{rate}an estimated {units.duration(found.step_time)} a step{bound}")
+        is_bound = found.unmodelled >= unpriced.MUCH
+        rate = f"{'at most ' * is_bound}{estimates.rates(own)}, from " if own.samples else ""
+        about = "a lower bound of" if is_bound else "an estimated"
+        lines.append(f"{rate}{about} {units.duration(found.step_time)} a step{bound}")
         lines.append(", ".join(f"{name} {part:.0%}" for name, part in bounds if part >= 0.005))
         device, host = map(units.duration, (found.device_time, found.host_time))
-        unknown = f", {units.share(found.unmodelled)} of it without a model" * bool(
+        unknown = f", {units.share(found.unmodelled)} of it without a price" * bool(
             found.unmodelled
         )
         lines.append(f"the device works for {device}{unknown}, and the host for {host}")
+        if found.range and not is_bound:
+            least, most = map(units.duration, found.range)
+            lines.append(f"by the published steps, the real one is likely {least} to {most}")
+        if bases := [(k, n / found.device_time) for k, n in found.bases.items()]:
+            shares = (f"{_BASES[k]} {part:.0%}" for k, part in bases if part >= 0.005)
+            lines.append(f"its prices are {', '.join(shares)}")
         if found.utilisation is not None:
             lines.append(f"model FLOPs utilisation {found.utilisation:.0%}")
     if each.device_memory is not None and each.capacity:

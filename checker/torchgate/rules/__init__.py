@@ -54,6 +54,7 @@ from torchgate.rules.stage import Stage
 from torchgate.rules.step_time import StepTime
 from torchgate.rules.streams import Streams
 from torchgate.rules.timing import Timing
+from torchgate.rules.unpriced import Unpriced
 from torchgate.rules.upload import Upload
 from torchgate.rules.value_read import ValueRead
 from torchgate.rules.warmup import Warmup
@@ -86,6 +87,7 @@ _DECLARING: tuple[FigureRule, ...] = (
     Leak(),
     Growth(),
     Conversion(),
+    Unpriced(),
     Flops(),
     Aliasing(),
     Fusion(),
@@ -127,6 +129,7 @@ WORST_FIRST: tuple[FigureRule, ...] = (
     *(CudaGraph(), CudnnSearch(), Allocator(), HostSync(), Upload(), Streams()),
     *(GraphBreak(), Leak(), Growth(), DebugSwitch(), SlowWarning(), Dtype(), Attention()),
     StepTime(),
+    Unpriced(),
 )
 
 FIGURES = {figure.name: figure for rule in _DECLARING for figure in rule.figures}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchgate.model.chips import PRICES
 from torchgate.model.phases import when
 from torchgate.model.report import Excuse, Finding
 from torchgate.model.snapshot import Result
@@ -20,10 +21,21 @@ _ESTIMATED = (
     "Its temporaries are our estimate. The TPU compiler may recompute some of them to fit, which "
     "takes time. These lines hold the most."
 )
+# The most by which a release before 0.4 overstated a chip's capacity.
+_ONCE_LEFT_OUT = 2 << 30
 
 
 def _excess(result: Result) -> float:
     return max(result.fit.needed - result.fit.capacity, 0) if result.fit else 0
+
+
+def _fitted_before(case: Case) -> bool:
+    """Whether it needs no more than in a baseline from when CUDA's own memory was not counted."""
+    result, old = case.result, case.baseline
+    if not (old and result.fit and PRICES in result.methods) or PRICES in old.methods:
+        return False
+    has_grown = result.cost.get("device_memory", 0) > old.cost.get("device_memory", 0)
+    return not has_grown and _excess(result) < _ONCE_LEFT_OUT
 
 
 class DoesNotFit(ResultRule):
@@ -44,6 +56,7 @@ class DoesNotFit(ResultRule):
         if _excess(result):
             had = case.base_can_excuse and case.base and _excess(case.base) >= _excess(result)
             excuse: Excuse = "base" if had else "policy" if severity == "note" else ""
+            is_stricter = not excuse and _fitted_before(case)
             steady = result.cost.get("peak_memory", result.cost.get("device_memory", 0))
             phases = result.phases.found if result.phases else ()
             held = [each for each in phases if each.cost.get("device_memory", 0) >= fit.needed]
@@ -59,7 +72,7 @@ class DoesNotFit(ResultRule):
                     result.name,
                     result.target,
                     self.id,
-                    "note" if excuse else "regression",
+                    "note" if excuse or is_stricter else "regression",
                     f"does not fit: it needs {needs}{apart}, and {has}",
                     "device_memory",
                     case.baseline.cost.get("device_memory") if case.baseline else None,

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.snapshot import Result
-from torchgate.model.units import Unit, duration, share
+from torchgate.model.units import Unit, share
+from torchgate.rules import kernel_causes
 from torchgate.rules.figure import BeforeAfter, Change, Figure, SlowPattern
 from torchgate.rules.rule import Evidence, FigureRule, Kind, moved_parts
 from torchgate.rules.weights import NEGLIGIBLE, STEP_TIME, negligible
 
-MAX_KERNELS = 4
 # A smaller rise passes if it is mostly host time, such as the few ops that a refactor adds.
 MIN_HOST_RISE_SECONDS = 100e-6
 _PARTS = ("step_time", "device_time", "host_time")
@@ -25,25 +25,6 @@ _FIGURE = Figure(
     sites=_PARTS,
     incidental=True,
 )
-# By the part of `exposed_time` that it has: what is slow, and what to do.
-_CAUSES = {
-    "float32": (
-        "float32 matmuls run at full precision",
-        "Float32 matmuls at full precision are several times slower. On a GPU, let the tensor "
-        'cores use TF32 with torch.set_float32_matmul_precision("high"), or use autocast. On a '
-        "TPU, keep the default matmul precision.",
-    ),
-    "alignment": (
-        "matmuls have misaligned sizes",
-        "The fastest matmul kernels need rows of a multiple of 16 bytes. Pad these sizes, such as "
-        "a vocabulary's, to a multiple of 8, or better of 64.",
-    ),
-    "layout": (
-        "convolutions are not channels-last",
-        "cuDNN transposes tensors whose channels come first. Move the model and its input to "
-        "memory_format=torch.channels_last.",
-    ),
-}
 _OVERLAP = (
     "The same work takes longer, so less of it overlaps. Keep copies and collectives on a stream "
     "of their own, and wait for that stream only where its result is needed."
@@ -62,7 +43,7 @@ class StepTime(FigureRule):
         "pads badly, or a lost fusion."
     )
     figures = (_FIGURE,)
-    reads = ("device_time", "host_time", "kernel_time", "exposed_time")
+    reads = ("device_time", "host_time", "kernel_time", "exposed_time", "basis_time")
     kind = Kind.SIZE
     names_cause = False
 
@@ -89,20 +70,11 @@ class StepTime(FigureRule):
         return f"an estimated {share(change.size / change.before)} {way}"
 
     def details(self, change: Change, evidence: Evidence) -> Sequence[str]:
-        before, after = evidence.baseline.cost, evidence.result.cost
-        kernels = [name for name in after if name.startswith("kernel_time.")]
-        kernels.sort(key=lambda name: before.get(name, 0) - after[name])
-        grown = [
-            f"{name.partition('.')[2]} +{duration(rise)}"
-            for name in kernels[:MAX_KERNELS]
-            if (rise := after[name] - before.get(name, 0)) > change.size / 20
-        ]
-        said = [f"Kernels that take longer: {', '.join(grown)}."] if grown else []
-        return [*said, *moved_parts("By what bounds it", change.figure, evidence)]
+        return moved_parts("By what bounds it", change.figure, evidence)
 
     def slow_patterns(self, result: Result, settings: Settings) -> Iterator[SlowPattern]:
         least = negligible(result.cost.get(STEP_TIME, 0), settings)
-        for cause, (message, advice) in _CAUSES.items():
+        for cause, (message, advice) in kernel_causes.EXPOSED.items():
             name = f"exposed_time.{cause}"
             if result.cost.get(name, 0) > least:
                 figure = replace(_FIGURE, name=name, advice=advice, sites=(name,))
@@ -112,9 +84,6 @@ class StepTime(FigureRule):
 def _advice(sides: BeforeAfter) -> str:
     """Return the advice for the cause of at least half the rise. Empty means the rule's own."""
     half = sides.rise(STEP_TIME) / 2
-    for cause, (_, advice) in _CAUSES.items():
-        if sides.rise(f"exposed_time.{cause}") > half:
-            return advice
     if sides.rise("device_time") > half:
         return ""
     if sides.rise("host_time") > half:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torchgate.model.chips import KernelCost
 from torchgate.trace import op_names
 
 
@@ -84,6 +85,8 @@ class Call:
     widens: bool = False
     # Whether it hands over a tensor that was filled from Python's numbers, one at a time.
     converts: bool = False
+    # What its `kernel_cost` gave, or why that failed.
+    declared: KernelCost | str | None = None
 
     @property
     def short_name(self) -> str:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from torchgate.estimate.gpu.kernels import TritonLaunch
+from torchgate.estimate.gpu.triton import ir
+from torchgate.model.chips import KernelCost
 from torchgate.trace.calls import Call, Tensor
 from torchgate.trace.stacks import Stack
 
@@ -26,6 +31,33 @@ class CudaCall(NamedTuple):
     function: str
     # Equal kernels, copies, fills or releases are one record, if no other kind comes between.
     times: int = 1
+    # Of a collective: how many of its group share this rank's links, with this rank.
+    local: int = 0
+    # At the end of an op that a custom op called: that op.
+    inner: Call | None = None
+    # Of a kernel: its IR and arguments, or a digest of its source, and what `kernel_cost` gave.
+    triton: TritonLaunch | None = None
+    code: int = 0
+    declared: KernelCost | str | None = None
+
+    @property
+    def name(self) -> str:
+        """A kernel's, without C++'s namespaces and types."""
+        name, rest = self.function, re.sub(r"^_ZN?L?", "", self.function)
+        while rest != self.function and (length := re.match(r"\d+", rest)):
+            name, rest = rest[length.end() : (end := length.end() + int(length[0]))], rest[end:]
+            rest *= self.function.startswith("_ZN")
+        return name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What a declared cost of a kernel can use. `threads` are those of all blocks."""
+        if not (own := self.triton):
+            return {"blocks": self.detail, "threads": self.size}
+        named = zip(ir.parsed(own.code).parameters, own.arguments, strict=True)
+        blocks = math.prod(own.grid)
+        numbers = {name[1:]: value for (name, _), value in named if isinstance(value, int)}
+        return {"blocks": blocks, "threads": blocks * own.threads} | numbers
 
 
 class Origin(NamedTuple):
@@ -64,8 +96,6 @@ class Direct(NamedTuple):
     stack: Stack
     cuda: tuple[CudaCall, ...]
     in_generated_code: bool = False
-    # The bytes of the tensors that the user's own Triton kernel was given.
-    given: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import IO, Any
 
+from torchgate.estimate.gpu.kernels import Buffer, TritonLaunch
+from torchgate.model.chips import KernelCost
 from torchgate.model.snapshot import Location
 from torchgate.trace import calls, entries, lines, stacks
 from torchgate.trace.trace import Source, Trace
@@ -20,6 +22,7 @@ _ALLOWED: tuple[Any, ...] = (
     *(calls.Call, calls.Tensor, calls.AttentionSizes, lines.LineCosts, lines.Share, lines.Naming),
     *(entries.Op, entries.Origin, entries.CudaCall, entries.Direct, entries.CompiledCall),
     *(entries.Allocation, entries.Tally, entries.Batch, entries.ModelCall),
+    *(Buffer, TritonLaunch, KernelCost),
 )
 
 

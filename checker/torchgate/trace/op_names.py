@@ -76,6 +76,9 @@ DROPOUTS = _aten("bernoulli_", "native_dropout")
 SAFE_SOFTMAX = "aten::_safe_softmax"
 SOFTMAXES = (SAFE_SOFTMAX, *_aten("_softmax", "_masked_softmax"))
 
+# Where the higher-order ops have their block mask among their arguments.
+FLEX_MASKS = {"flex_attention": 4, "flex_attention_backward": 9}
+
 # CUDA's kernels, by backend. These take (batch, heads, tokens, width).
 _DENSE_ATTENTION = {
     f"aten::_scaled_dot_product_{backend}_attention{direction}": backend
@@ -94,6 +97,11 @@ PACKABLE_ATTENTION = {
     **{f"torch_attn::_varlen_attn{form}": "flash" for form in ("", "_out", "_backward")},
 }
 ATTENTION_BACKENDS = _DENSE_ATTENTION | PACKABLE_ATTENTION
+# Those of flash-attn and xformers, which take what torch's packable ones do.
+_LIBRARY_ATTENTION = {
+    "flash3": r"(flash_attn_3|xformers_flash3)::(_flash_attn_|flash_)?(fwd|bwd|forward|backward)",
+    "flash": r"flash_attn::_flash_attn_(varlen_)?(for|back)ward|xformers_flash::flash_[fb]wd",
+}
 
 # The kernels of a virtual GPU. A matmul has the position of its left operand.
 MATMULS = {
@@ -110,9 +118,9 @@ _PATTERNS = {
     "pooling": "pool|upsample|grid_sampler|im2col|col2im",
     "concatenation": "::(cat|stack|_chunk_cat|split_with_sizes_copy)$",
     "indexing": "index|gather|scatter|embedding|take|roll|flip|nll_loss|_pad[123]d|tri[lu]|nonzero",
-    "sorting": "sort|topk|kthvalue|median|unique|multinomial",
+    "scan": "cum(sum|prod|max|min)",
     "reduction": "::(sum|nansum|mean|var|std|prod|a?max|a?min|argm..|any|all)($|_)"
-    "|::cum|sumexp|norm$",
+    "|sumexp|norm$|count_nonzero|unique|multinomial",
 }
 
 # What Inductor is meant to leave to a library. It calls any other op because it cannot fuse it.
@@ -194,3 +202,14 @@ def may_be_heavy(name: str) -> bool:
 def pattern_of(name: str) -> str:
     """How an op's kernel goes through memory."""
     return next((kind for kind, ops in _PATTERNS.items() if re.search(ops, name)), "elementwise")
+
+
+@cache
+def packable_backend(name: str) -> str:
+    """The backend of an attention op that can take sequences laid end to end, or ""."""
+    own = (backend for backend, ops in _LIBRARY_ATTENTION.items() if re.fullmatch(ops, name))
+    return PACKABLE_ATTENTION.get(name) or next(own, "")
+
+
+def attention_backend(name: str) -> str:
+    return ATTENTION_BACKENDS.get(name) or packable_backend(name)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torchgate.estimate import host
-from torchgate.estimate.events import ALL_STREAMS, Cost, Event, Kind
+from torchgate.estimate.events import ALL_STREAMS, Cost, Event, Kind, Unknown
 from torchgate.estimate.tpu.program import Estimate, Work
 
 _CORES, _INTERCONNECT, _BUS = 0, 1, 2
@@ -75,6 +78,12 @@ def _cost(work: Work) -> Cost:
     seconds = work.seconds * work.times
     if work.collective:
         return Cost(work.name, seconds, work.bound, "collectives", cores=0)
+    if work.bound == "unmodelled":
+        own = work.instruction
+        code = zlib.crc32(re.sub(r"metadata=\{.*?\}|%[\w.-]+", "", own.attributes).encode())
+        shapes = zlib.crc32(repr([each.arrays for each in (own, *own.operands)]).encode())
+        unknown = Unknown.of(code, shapes, math.inf if work.name == "while" else seconds)
+        return Cost(work.name, seconds, work.bound, unknown=unknown)
     if work.passes > 1:
         name = f"{work.name}_float32"
         return Cost(name, seconds, work.bound, "float32", seconds / work.passes)

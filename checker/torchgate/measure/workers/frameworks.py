@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchgate.estimate import chips
+from torchgate.formats import chips
 from torchgate.measure.options import Options
 from torchgate.measure.workers.process import BOOT, WorkerError
 from torchgate.model.chips import Chip, device_of_chip

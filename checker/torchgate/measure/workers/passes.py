@@ -18,6 +18,7 @@ from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Echo, Worker, WorkerError
 from torchgate.measure.workers.reads import Reads
 from torchgate.model import later_loops, other_ranks
+from torchgate.model.chips import PRICES
 from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
 from torchgate.model.passes import combined, narrowed
 from torchgate.model.phases import SEARCH, SEARCH_REVISION, with_ordinary_steps
@@ -128,6 +129,8 @@ def _one_rank(
         result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
     if _size(launcher.launched(workload)) > 1:
         result = replace(result, methods=result.methods | {RANKS: RANKS_REVISION})
+    if workload.chip:
+        result = replace(result, methods=result.methods | {PRICES: workload.chip.digest})
     if result.phases:
         result = replace(result, methods=result.methods | {SEARCH: SEARCH_REVISION})
     listener.recorded = result, trace

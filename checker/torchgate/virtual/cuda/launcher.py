@@ -72,7 +72,8 @@ def preloading(
 
 def describing(chip: Chip, count: int) -> dict[str, str]:
     """The variables that say which GPUs it stands in for. They may be set after torch's import."""
-    numbers = (*chip.capability, chip.multiprocessors, chip.memory, chip.cache, chip.bandwidth)
+    sizes = chip.memory, chip.capacity(count > 1), chip.cache, chip.bandwidth
+    numbers = (*chip.capability, chip.multiprocessors, *sizes)
     return {
         records.CHIP_VARIABLE: " ".join(map(str, (count, *numbers, chip.label))),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count))),

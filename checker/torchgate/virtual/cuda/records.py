@@ -17,6 +17,12 @@ HOOKS = "libtorchgate_ops.so"
 UNMODELLED_WORDS = "the virtual GPU does not model "
 # A storage's age is not told apart beyond so many ops.
 MAX_AGE = 8
+# The tensors of so many ops before this one may still be in the cache.
+RECENT_OPS = 4
+# A Triton kernel's machine code is this, a letter for each parameter, a new line and its IR. A
+# whole number has its size as a digit. A pointer has `w` if it is written through, `v` if what
+# it holds may give a loop's length, and else `r`. Any other parameter has `-`.
+TRITON_MARK = "TTIR "
 # The place of a thread's ops while it waits for a DataLoader's workers. Place 0 has no stack.
 WAITING_FOR_BATCH = 1
 
@@ -31,7 +37,7 @@ class Row(IntEnum):
     # recipe, its graph and its number of inputs. Then for each input the address of its origin's
     # name, its origin's place and its age. Then its calls of CUDA.
     OP_ROW = auto()
-    # Then the bytes that a Triton kernel was given, and the calls of CUDA.
+    # Then the calls of CUDA.
     DIRECT_ROW = auto()
     # Then the change in bytes, and whether those are reserved.
     MEMORY_ROW = auto()
@@ -40,9 +46,10 @@ class Row(IntEnum):
 class Kind(IntEnum):
     """A record's size is in bytes."""
 
-    # Its size is its number of threads instead, where that is known.
+    # Its size and its detail are its threads and its blocks, where those are known. A Triton
+    # kernel has the bytes that it reads and no recent kernel used, and minus its launch's number.
     KERNEL = auto()
-    # Its detail is the size of the group.
+    # Its detail is the size of the group and, in its upper half, how many of it share our links.
     COLLECTIVE = auto()
     # Their detail is whether the host's memory is pinned.
     UPLOAD = auto()
@@ -58,6 +65,8 @@ class Kind(IntEnum):
     # Their detail is the graph.
     CAPTURE = auto()
     REPLAY = auto()
+    # Around an op that a custom op calls. Its detail is -1 before, and that op's call after.
+    INNER = auto()
     # torch's allocator asks the driver, or gives back to it.
     RESERVE = auto()
     RELEASE = auto()
@@ -110,6 +119,7 @@ def header() -> str:
         f"enum {name} {{ {', '.join(f'{each.name} = {each.value}' for each in group)} }};"
         for name, group in groups.items()
     ]
-    limits = "MAX_FLOATS", "MAX_WHOLE_NUMBERS", "MAX_AGE", "WAITING_FOR_BATCH"
+    limits = "MAX_FLOATS", "MAX_WHOLE_NUMBERS", "MAX_AGE", "RECENT_OPS", "WAITING_FOR_BATCH"
     constants = (f"enum {{ {name} = {globals()[name]} }};" for name in limits)
-    return "\n".join([*lines, *constants, f'#define UNMODELLED_WORDS "{UNMODELLED_WORDS}"', ""])
+    texts = (f'#define {name} "{globals()[name]}"' for name in ("UNMODELLED_WORDS", "TRITON_MARK"))
+    return "\n".join([*lines, *constants, *texts, ""])

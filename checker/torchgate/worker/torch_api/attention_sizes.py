@@ -7,26 +7,30 @@ from itertools import pairwise
 from typing import Any
 
 from torchgate.trace.calls import AttentionSizes
-from torchgate.trace.op_names import PACKABLE_ATTENTION
+from torchgate.trace.op_names import packable_backend
 from torchgate.worker.torch_api.op_calls import Call, argument, values
 
 
 def attention_sizes(call: Call) -> AttentionSizes:
     named = [argument(call, name, name[0]) for name in ("query", "key", "value")]
     query, key, value = call.args[:3] if named[0] is None else named
-    is_backward, width, value_width = call.name.endswith("backward"), query.size(-1), value.size(-1)
+    is_backward, width, value_width = (
+        call.name.endswith(("backward", "bwd")),
+        query.size(-1),
+        value.size(-1),
+    )
     # The backward pass computes the scores again, and then two gradients of each product.
     products = 3 * width + 2 * value_width if is_backward else width + value_width
     if query.is_nested:
         heads = query.size(1)
         pairs = [(q.size(-2), k.size(-2)) for q, k in zip(query, key, strict=True)]
     elif (
-        call.name in PACKABLE_ATTENTION
+        packable_backend(call.name)
         and (offsets := _offsets(call, "q")) is not None
         and offsets.numel()
     ):
         heads, pairs = query.size(-2), _packed_lengths(call, query, key)
-    elif PACKABLE_ATTENTION.get(call.name) in ("flash", "efficient"):
+    elif packable_backend(call.name) not in ("", "cudnn"):
         heads, pairs = query.size(2), [(query.size(1), key.size(1))] * query.size(0)
     else:
         heads = math.prod(query.shape[1:-2])

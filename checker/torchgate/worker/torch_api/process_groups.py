@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ SPLITS = _exported("split_group", "torch.distributed.device_mesh")
 OBJECT_BROADCASTS, OBJECT_SCATTERS, OBJECT_SENDS, OBJECT_RECEIVES = (
     _exported(f"{verb}_object_list") for verb in ("broadcast", "scatter", "send", "recv")
 )
+GROUP_RANKS = Name("torch.distributed.distributed_c10d:_world.pg_group_ranks")
 # The fake backend's work refuses a timeout, may never complete, and has no source.
 WORK_METHODS = {
     method: Patch(f"torch.distributed:Work.{method}")
@@ -66,3 +68,8 @@ def answer_to(sent: Any) -> Any:
         return sent
     metas = tuple(each if each.requires_grad else None for each in sent.forward_metas)
     return sys.modules[type(sent).__module__]._StageBackwardMeta(metas)
+
+
+def ranks_of(group: Any) -> Sequence[int]:
+    """In the whole job. A group that was not registered is taken to have the first ranks."""
+    return list(GROUP_RANKS.get().get(group, ())) or range(group.size())

@@ -20,8 +20,8 @@ const struct chip *gpu_chip(void) {
   static struct chip chip;
   const char *text = chip.count ? NULL : getenv("TORCHGATE_GPU");
   if (text)
-    sscanf(text, "%d %d %d %d %zu %zu %zu %127[^\n]", &chip.count, &chip.major, &chip.minor,
-           &chip.multiprocessors, &chip.memory, &chip.cache, &chip.bandwidth, chip.name);
+    sscanf(text, "%d %d %d %d %zu %zu %zu %zu %127[^\n]", &chip.count, &chip.major, &chip.minor,
+           &chip.multiprocessors, &chip.memory, &chip.capacity, &chip.cache, &chip.bandwidth, chip.name);
   return &chip;
 }
 

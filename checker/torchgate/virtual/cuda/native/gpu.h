@@ -17,7 +17,8 @@ struct record {
 
 struct chip {
   int count, major, minor, multiprocessors;
-  size_t memory, cache, bandwidth;
+  // `capacity` is the part of its memory that torch can allocate.
+  size_t memory, capacity, cache, bandwidth;
   char name[128];
 };
 
@@ -31,6 +32,11 @@ struct object {
 // The outermost op of torch that this thread is in, and how many kernels and copies it has queued.
 extern __thread const char *gpu_op;
 extern __thread uint64_t gpu_queued;
+// Whether the innermost op is one of torch's own.
+extern __thread int gpu_in_aten;
+// Gets a Triton kernel's code, its grid with a block's threads, and its arguments. Returns the number
+// of that launch from 1, and gives the bytes that it reads and that no recent kernel has used.
+extern int64_t (*gpu_on_triton)(const char *code, const int64_t *shape, void **arguments, int64_t *cold);
 // Gets each record, once the hooks are loaded.
 extern void (*gpu_on_record)(struct record);
 // The number of the CUDA graph that is being captured, or 0.
@@ -44,7 +50,7 @@ extern void (*gpu_on_pooled)(void *start, int64_t bytes);
 const struct chip *gpu_chip(void);
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail);
 int gpu_launch(const char *call, const void *stream);
-int gpu_launch_threads(const char *call, const void *stream, uint64_t threads);
+int gpu_launch_grid(const char *call, const void *stream, uint64_t size, int64_t detail);
 int gpu_unmodelled(const char *call);
 int gpu_fail(int error);
 int gpu_current_device(void);

@@ -3,11 +3,13 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <cufftXt.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpu.h"
 
-enum { THREADS = 1024, REGISTERS = 32, BLOCKS_AT_ONCE = 2 };
+enum { THREADS = 1024, REGISTERS = 32, BLOCKS_AT_ONCE = 2, MOST_REGISTERED = 1 << 18 };
 
 // nvcc turns `kernel<<<...>>>` into a push, a pop and a launch.
 static __thread struct {
@@ -27,9 +29,28 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, 
 void **__cudaRegisterFatBinary(void *binary) { return binary; }
 cudaError_t __cudaGetKernel(const void **kernel, const void *function) { return *kernel = function, 0; }
 
+// Libraries register their kernels as they are loaded, so an extension's come after torch's.
+static struct registered {
+  const void *function;
+  const char *name;
+} registered[MOST_REGISTERED];
+static size_t registered_count;
+
+void __cudaRegisterFunction(void **binary, const char *function, char *symbol, const char *name) {
+  if (registered_count < MOST_REGISTERED) registered[registered_count++] = (struct registered){function, name};
+}
+
+// torch's own kernels are known by their op, and need no name.
+static int launch(const char *call, const void *function, dim3 grid, dim3 block, cudaStream_t stream) {
+  for (size_t n = gpu_in_aten ? 0 : registered_count; n--;)
+    if (registered[n].function == function) call = registered[n].name, n = 0;
+  uint64_t blocks = 1ull * grid.x * grid.y * grid.z;
+  return gpu_launch_grid(call, stream, blocks * block.x * block.y * block.z, blocks);
+}
+
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
                              cudaStream_t stream) {
-  return gpu_launch_threads(__func__, stream, 1ull * grid.x * grid.y * grid.z * block.x * block.y * block.z);
+  return launch(__func__, function, grid, block, stream);
 }
 cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                cudaStream_t stream) {
@@ -37,10 +58,10 @@ cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void *
 }
 cudaError_t cudaLaunchCooperativeKernel(const void *function, dim3 grid, dim3 block, void **arguments,
                                         size_t shared, cudaStream_t stream) {
-  return gpu_launch(__func__, stream);
+  return launch(__func__, function, grid, block, stream);
 }
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *launch, const void *function, void **arguments) {
-  return gpu_launch(__func__, launch->stream);
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *given, const void *function, void **arguments) {
+  return launch(__func__, function, given->gridDim, given->blockDim, given->stream);
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
@@ -62,15 +83,30 @@ cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *function, 
   return *clusters = gpu_chip()->multiprocessors / 2, 0;
 }
 
-// The driver's function is its name.
-CUresult cuModuleLoad(CUmodule *module, const char *path) { return *module = gpu_new_handle(), 0; }
-CUresult cuModuleLoadData(CUmodule *module, const void *image) { return *module = gpu_new_handle(), 0; }
+// A module is the text that stands in for a Triton kernel's machine code, or else is empty.
+struct function {
+  const char *name, *code;
+};
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  return *module = (CUmodule)strdup(strncmp(image, TRITON_MARK, strlen(TRITON_MARK)) ? "" : image), 0;
+}
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
                             void **values) {
-  return *module = gpu_new_handle(), 0;
+  return cuModuleLoadData(module, image);
 }
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  return *function = (CUfunction)strdup(name), 0;
+CUresult cuModuleLoad(CUmodule *module, const char *path) {
+  FILE *file = fopen(path, "r");
+  char *image = NULL;
+  size_t size;
+  cuModuleLoadData(module, file && getdelim(&image, &size, 0, file) > 0 ? image : "");
+  if (file) fclose(file);
+  return free(image), 0;
+}
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) {
+  struct function *function = malloc(sizeof *function);
+  *function = (struct function){strdup(name), (const char *)module};
+  return *out = (CUfunction)function, 0;
 }
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
   *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? THREADS : (which == CU_FUNC_ATTRIBUTE_NUM_REGS) * REGISTERS;
@@ -85,11 +121,15 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments,
                         void **extra) {
-  return gpu_launch_threads((const char *)function, stream, 1ull * grid_x * grid_y * grid_z * block_x * block_y * block_z);
+  struct function *own = (struct function *)function;
+  uint64_t blocks = 1ull * grid_x * grid_y * grid_z, threads = block_x * block_y * block_z;
+  int64_t shape[] = {grid_x, grid_y, grid_z, threads}, cold = 0;
+  int64_t number = *own->code && gpu_on_triton ? gpu_on_triton(own->code, shape, arguments, &cold) : 0;
+  return gpu_launch_grid(own->name, stream, number ? cold : blocks * threads, number ? -number : blocks);
 }
-CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction function, void **arguments, void **extra) {
-  uint64_t blocks = 1ull * launch->gridDimX * launch->gridDimY * launch->gridDimZ;
-  return gpu_launch_threads((const char *)function, launch->hStream, blocks * launch->blockDimX * launch->blockDimY);
+CUresult cuLaunchKernelEx(const CUlaunchConfig *given, CUfunction function, void **arguments, void **extra) {
+  return cuLaunchKernel(function, given->gridDimX, given->gridDimY, given->gridDimZ, given->blockDimX,
+                        given->blockDimY, given->blockDimZ, 0, given->hStream, arguments, extra);
 }
 
 // cuBLAS takes its workspace from torch. Its routines are listed in calls.py.

@@ -9,7 +9,9 @@ enum { NOT_SUPPORTED = 801 };
 
 __thread const char *gpu_op;
 __thread uint64_t gpu_queued;
+__thread int gpu_in_aten;
 void (*gpu_on_record)(struct record);
+int64_t (*gpu_on_triton)(const char *, const int64_t *, void **, int64_t *);
 static __thread int muted;
 
 void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t size, uint64_t detail) {
@@ -21,13 +23,13 @@ void gpu_record(enum kind kind, const char *call, const void *stream, uint64_t s
 // While muted, this thread's calls are not the program's.
 void gpu_mute(int mute) { muted = mute; }
 
-int gpu_launch_threads(const char *call, const void *stream, uint64_t threads) {
+int gpu_launch_grid(const char *call, const void *stream, uint64_t size, int64_t detail) {
   gpu_queued++;
-  gpu_record(KERNEL, call, stream, threads, 0);
+  gpu_record(KERNEL, call, stream, size, detail);
   return 0;
 }
 
-int gpu_launch(const char *call, const void *stream) { return gpu_launch_threads(call, stream, 0); }
+int gpu_launch(const char *call, const void *stream) { return gpu_launch_grid(call, stream, 0, 0); }
 
 static void print_stack(void) { raise(SIGUSR1); }
 

@@ -96,7 +96,7 @@ static cudaError_t reserve(const char *call, size_t bytes) {
   void (*first)(void) = __atomic_exchange_n(&gpu_on_first_reserve, NULL, __ATOMIC_SEQ_CST);
   if (first) first();
   size_t taken = refused || gpu_capturing ? gpu_allocated + reserved_since_refusal : reserved;
-  if (!gpu_unlimited && taken + bytes > gpu_chip()->memory) {
+  if (!gpu_unlimited && taken + bytes > gpu_chip()->capacity) {
     refused = 1;
     return cudaErrorMemoryAllocation;
   }
@@ -206,7 +206,7 @@ cudaError_t cudaHostGetDevicePointer(void **out, void *start, unsigned flags) { 
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
   *total = gpu_chip()->memory;
-  *available = reserved < *total ? *total - reserved : 0;
+  *available = reserved < gpu_chip()->capacity ? gpu_chip()->capacity - reserved : 0;
   return cudaSuccess;
 }
 

@@ -5,7 +5,7 @@
 #include "gpu.h"
 
 // Set by Python before each collective, since a communicator that was split off cannot know it.
-int gpu_group_size = 1;
+int gpu_group_size = 1, gpu_group_local = 1;
 // For Python: how many ranks' values the collective has added up.
 int gpu_summed_over;
 
@@ -19,7 +19,8 @@ static ncclResult_t collective(const char *call, size_t count, ncclDataType_t ty
   int half = type == ncclFloat16 || type == ncclBfloat16;
   if (!launched) gpu_record(KERNEL, call, stream, 0, 0);
   launched = open_groups > 0;
-  gpu_record(COLLECTIVE, call, stream, count * (wide ? 8 : single ? 4 : half ? 2 : 1), gpu_group_size);
+  uint64_t group = gpu_group_size | (uint64_t)gpu_group_local << 32;
+  gpu_record(COLLECTIVE, call, stream, count * (wide ? 8 : single ? 4 : half ? 2 : 1), group);
   return ncclSuccess;
 }
 

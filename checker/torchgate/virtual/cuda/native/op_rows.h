@@ -136,7 +136,28 @@ class Recorder {
     add_row(schema, arguments, torch::jit::last(*stack, schema.returns().size()), place, backward);
   }
 
+  // For an op that a custom op calls. Two records enclose its calls of CUDA, if it makes any.
+  template <typename Run>
+  void record_inner(const c10::FunctionSchema &schema, c10::Stack *stack, Run run) {
+    c10::Stack arguments = torch::jit::last(*stack, schema.arguments().size()).vec();
+    auto &calls = trace::op_calls.all;
+    calls.push_back({{INNER, 0, 0, 0, -1, ""}, 1});
+    size_t before = calls.size();
+    run();
+    if (calls.size() == before) return calls.pop_back();
+    Values results = torch::jit::last(*stack, schema.returns().size());
+    Operands inputs(arguments, false), outputs(results, true);
+    int64_t call = number_of_call(key_of(inputs, outputs), inputs.is_ragged || outputs.is_ragged, schema, arguments, results);
+    calls.push_back({{INNER, 0, 0, 0, call, ""}, 1});
+  }
+
  private:
+  uint64_t key_of(const Operands &inputs, const Operands &outputs) const {
+    uint64_t key = mix(mix(mix((uintptr_t)this, gpu_precision), inputs.shapes), outputs.shapes);
+    for (const at::Tensor *each : outputs.tensors) key = mix(key, inputs.any([&](auto &input) { return input.is_same(*each); }));
+    return key;
+  }
+
   const bool from_data = name.starts_with("aten::lift_fresh"), is_empty = name.find("empty") != name.npos;
   // These take only a shape from their first argument.
   const bool is_like = name.starts_with("aten::new_") || name.ends_with("_like");
@@ -148,8 +169,7 @@ class Recorder {
 
   void add_row(const c10::FunctionSchema &schema, Values arguments, Values results, int place, bool backward) {
     Operands inputs(arguments, is_view), outputs(results, true);
-    uint64_t key = mix(mix(mix((uintptr_t)this, gpu_precision), inputs.shapes), outputs.shapes);
-    for (const at::Tensor *each : outputs.tensors) key = mix(key, inputs.any([&](auto &input) { return input.is_same(*each); }));
+    uint64_t key = key_of(inputs, outputs);
     auto on_gpu = [](const at::Tensor &tensor) { return tensor.is_cuda(); };
     bool in_other_thread = !pthread_equal(pthread_self(), trace::main_thread);
     // What another thread does on the host, such as pinning a batch, is no part of a step. Nor are fake tensors.

@@ -14,6 +14,7 @@
 #include "gpu.h"
 #include "op_rows.h"
 #include "python_calls.h"
+#include "triton.h"
 
 namespace {
 using c10::DispatchKey;
@@ -35,6 +36,8 @@ std::atomic<bool> has_new_ops{true};
 pthread_t main_thread;
 
 thread_local int paused, nested_asked;
+// Whether the innermost op is a custom one, whose work is that of the ops that it calls.
+thread_local bool in_custom_op;
 // Of the kernels and copies that this thread has queued, those whose results have been seen to.
 thread_local uint64_t settled;
 
@@ -126,8 +129,12 @@ class Hook : public c10::OperatorKernel, op_rows::Recorder {
     }
     // Fake tensors come as meta tensors.
     if (paused || keys.highestBackendKey() == c10::BackendComponent::MetaBit) return op.redispatchBoxed(keys, stack);
-    if (!trace::is_on || trace::compiling || trace::op_place != trace::UNKNOWN_PLACE) return run_with_values(op, keys, stack);
-    record(op.schema(), stack, [&] { run_with_values(op, keys, stack); });
+    bool is_inner = std::exchange(in_custom_op, is_custom), was_in_aten = std::exchange(gpu_in_aten, !is_custom);
+    auto leave = c10::make_scope_exit([&] { in_custom_op = is_inner, gpu_in_aten = was_in_aten; });
+    auto run = [&] { run_with_values(op, keys, stack); };
+    if (!trace::is_on || trace::compiling) return run();
+    if (trace::op_place == trace::UNKNOWN_PLACE) return record(op.schema(), stack, run);
+    is_inner && !is_view ? record_inner(op.schema(), stack, run) : run();
   }
 
  private:
@@ -136,6 +143,7 @@ class Hook : public c10::OperatorKernel, op_rows::Recorder {
   // Whether large whole numbers that it gives are worth a sample, and whether it reads values.
   const bool elementwise, reads;
   const bool copies, draws;
+  const bool is_custom = !name.starts_with("aten::") && name.find("c10d") == name.npos;
 
   void run_with_values(const c10::OperatorHandle &op, DispatchKeySet keys, c10::Stack *stack) {
     auto arguments = torch::jit::last(*stack, op.schema().arguments().size());

@@ -15,8 +15,8 @@ extern "C" {
 uint64_t gpu_backlog;
 // So far: the calls of CUDA, and the allocations and releases.
 uint64_t gpu_calls, gpu_memory_calls;
-// Set by Python: the bytes that a Triton kernel is being given, and the number of the step from 1.
-int64_t gpu_given, gpu_step;
+// Set by Python: the number of the step from 1.
+int64_t gpu_step;
 }
 
 namespace trace {
@@ -107,7 +107,7 @@ inline void settle(int place = UNKNOWN_PLACE) {
   Calls direct;
   for (auto &[each, own] : std::exchange(waiting, {}))
     is_memory(each.kind) ? append_memory(each, own == UNKNOWN_PLACE ? place : own) : direct.add(each);
-  Row row{DIRECT_ROW, place, gpu_given};
+  Row row{DIRECT_ROW, place};
   if (!direct.all.empty()) direct.move_to(row), append(row);
   auto told = std::exchange(urgent, {});
   guard.unlock();

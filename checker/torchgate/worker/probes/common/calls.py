@@ -13,6 +13,7 @@ from torchgate.trace.calls import Call, Tensor
 from torchgate.trace.trace import Trace
 from torchgate.worker.probes.common.offsets import with_offsets_on_host
 from torchgate.worker.probes.events import Op
+from torchgate.worker.process import kernel_costs
 from torchgate.worker.torch_api import names, ops, precision
 from torchgate.worker.torch_api.attention_sizes import attention_sizes
 from torchgate.worker.torch_api.flop_formulas import FORMULAS, flops_of
@@ -49,6 +50,7 @@ class Calls:
             positional = list(zip(parameters, args, strict=False))
             inputs = tuple(calls.tensors((*args, *keywords)))
             written = (v for each, v in positional if each.alias_info and each.alias_info.is_write)
+            real = {each.name: v for each, v in zip(parameters, op.args, strict=False)}
             call = self.calls[key] = Call(
                 op.name,
                 args,
@@ -63,6 +65,7 @@ class Calls:
                 allows_tf32=tf32,
                 widens=widens(inputs, outputs),
                 converts=converts,
+                declared=kernel_costs.declared(op.name, real | op.kwargs),
             )
         return call
 
@@ -96,7 +99,7 @@ class Calls:
         """Its FLOPs, and its sizes if it is attention."""
         try:
             op = with_offsets_on_host(op)
-            is_attention = op.name in op_names.ATTENTION_BACKENDS
+            is_attention = bool(op_names.attention_backend(op.name))
             return flops_of(op), attention_sizes(op) if is_attention else None
         except Exception as error:  # Only the figures that need FLOPs are lost.
             self.trace.formula_error = (
@@ -109,6 +112,8 @@ def reads_values(func: Any, name: str) -> bool:
     """Whether its FLOPs may depend on more than shapes, as a custom op's formula can."""
     if name.startswith("aten::"):
         return name in op_names.PACKABLE_ATTENTION
+    if op_names.attention_backend(name):
+        return True
     return name in FORMULAS or getattr(func, "overloadpacket", None) in names.FLOP_FORMULAS.value
 
 

@@ -15,7 +15,7 @@ from torchgate.worker.torch_api.tensors import is_fake
 
 
 def with_offsets_on_host(op: Op) -> Op:
-    if op.name not in op_names.PACKABLE_ATTENTION:
+    if not op_names.packable_backend(op.name):
         return op
     args, kwargs = mapped((op.args, op.kwargs), torch.Tensor, _on_host)
     return replace(op, args=args, kwargs=kwargs)

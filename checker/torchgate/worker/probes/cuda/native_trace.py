@@ -15,17 +15,21 @@ from torchgate.trace import entries, op_names
 from torchgate.trace.calls import Call
 from torchgate.trace.entries import Allocation, CudaCall, Direct, Entry, Origin
 from torchgate.trace.trace import Trace
-from torchgate.virtual.cuda.records import WAITING_FOR_BATCH, Row
+from torchgate.virtual.cuda.records import WAITING_FOR_BATCH, Kind, Row
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.places import Place, Places
 from torchgate.worker.probes.common.calls import Calls, reads_values
+from torchgate.worker.probes.cuda.triton_launches import TritonLaunches
 from torchgate.worker.probes.events import Op
+from torchgate.worker.process import cuda_sources, kernel_costs
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu, text
 from torchgate.worker.torch_api import loaders, patches, patching, precision
 from torchgate.worker.torch_api.signatures import signature_named
 from torchgate.worker.torch_api.tensors import tensors
 
 _SCHEMA = "describe(str op, str overload, Any arguments, Any results, int caller) -> int"
+# In a row, for each call of CUDA.
+_FIELDS = 7
 # One op of each kind that has its own setting for TF32.
 _WITH_PRECISION = ("aten::mm", op_names.CONVOLUTIONS[0], op_names.CUDNN_RNNS[0])
 
@@ -44,7 +48,8 @@ class NativeTrace:
         for patch in filter(patching.Patch.exists, patches.PRECISION_SETTERS.values()):
             patch.wrap(ExitStack(), _set_precision, from_dynamo=True)
         _set_precision(bool)
-        gpu().start_trace(self._locate)
+        self.launches = TritonLaunches()
+        gpu().start_trace(self._locate, self.launches.number)
 
     def take(self) -> tuple[Iterator[Entry], array[int]]:
         """The entries that are new since the last call, and the numbers of all that have come."""
@@ -84,9 +89,9 @@ class NativeTrace:
         if kind == Row.MEMORY_ROW:
             return Allocation(stack, row[2], bool(row[3]))
         if kind == Row.DIRECT_ROW:
-            return Direct(stack, _cuda_calls(row[3:]), bool(compiled[1]), row[2])
+            return Direct(stack, self._cuda_calls(row[2:]), bool(compiled[1]))
         call, backward, in_other_thread, grad_enabled, recipe, graph, count = row[2:9]
-        inputs, cuda = row[9 : 9 + 3 * count], _cuda_calls(row[9 + 3 * count :])
+        inputs, cuda = row[9 : 9 + 3 * count], self._cuda_calls(row[9 + 3 * count :])
         origins = tuple(
             Origin(text(op), self.known_places[place].stack) if op else None
             for op, place in zip(inputs[::3], inputs[1::3], strict=True)
@@ -94,6 +99,25 @@ class NativeTrace:
         flags = map(bool, (backward, in_other_thread, grad_enabled, *compiled))
         ages = tuple(inputs[2::3])
         return entries.Op(self.known_calls[call], stack, *flags, origins, recipe, graph, cuda, ages)  # type: ignore[arg-type, call-arg]
+
+    def _cuda_calls(self, fields: Sequence[int]) -> tuple[CudaCall, ...]:
+        each = zip(*[iter(fields)] * _FIELDS, strict=True)
+        return tuple(self._completed(CudaCall(*e[:5], text(e[5]), e[6])) for e in each)  # type: ignore[call-arg]
+
+    def _completed(self, call: CudaCall) -> CudaCall:
+        if call.kind == Kind.COLLECTIVE:
+            return call._replace(detail=call.detail & 0xFFFFFFFF, local=call.detail >> 32)
+        if call.kind == Kind.INNER and call.detail >= 0:
+            return call._replace(inner=self.known_calls[call.detail])
+        if call.kind != Kind.KERNEL or not call.detail:
+            return call
+        if call.detail < 0:
+            call = call._replace(detail=0, triton=self.launches.known[-call.detail - 1])
+        elif not call.function.startswith("cudaLaunch"):
+            call = call._replace(code=cuda_sources.digest(call.name))
+        if kernel_costs.is_declared(call.name):
+            return call._replace(declared=kernel_costs.declared(call.name, call.arguments))
+        return call
 
 
 @cache
@@ -107,11 +131,6 @@ def _split(rows: array[int]) -> Iterator[Sequence[int]]:
     start = 0
     while start < len(rows):
         yield rows[start + 1 : (start := start + 1 + rows[start])]
-
-
-def _cuda_calls(fields: Sequence[int]) -> tuple[CudaCall, ...]:
-    each = zip(*[iter(fields)] * len(CudaCall._fields), strict=True)
-    return tuple(CudaCall(*call[:5], text(call[5]), call[6]) for call in each)  # type: ignore[call-arg]
 
 
 def _set_precision(setter: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

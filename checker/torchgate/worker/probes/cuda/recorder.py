@@ -17,10 +17,8 @@ from torchgate.worker.lines.following import Unwatched
 from torchgate.worker.probes.common.recorder import Held, Ops, Recorder, Storages
 from torchgate.worker.probes.cuda.native_trace import native_trace
 from torchgate.worker.probes.probe import Step
-from torchgate.worker.simulate.gpu.native import Unobserved, gpu
+from torchgate.worker.simulate.gpu.native import gpu
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.patching import never_compiled
-from torchgate.worker.torch_api.signatures import leaves
 from torchgate.worker.torch_api.tensors import is_fake, storage_of
 
 
@@ -34,7 +32,6 @@ class GpuRecorder(Recorder, Ops, Storages):
         self.trace.lines = self.observer.lines
         # For each of the native trace's numbers, the one in this trace.
         self.own: list[int] = []
-        patches.TRITON_LAUNCH.wrap_on_import(self.cleanup, never_compiled(self._triton))
         for patch in patches.COMPILERS:
             patch.wrap_if_present(self.cleanup, _compile)
 
@@ -77,17 +74,6 @@ class GpuRecorder(Recorder, Ops, Storages):
         gpu().hooks.gpu_allocation(address := storage.data_ptr(), found := (ctypes.c_int64 * 3)())
         place, size, step = found
         return Held(address, self.native.known_places[place].stack, size, step - 1)
-
-    def _triton(self, launch: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        with Unobserved():
-            given = leaves([arguments, keywords], torch.Tensor)
-            gpu().hooks.gpu_settle()
-            gpu().given.value = sum(self.native.calls.tensor(each).extent for each in given)
-        try:
-            return launch(*arguments, **keywords)
-        finally:
-            gpu().hooks.gpu_settle()
-            gpu().given.value = 0
 
     def _new_stream(self, new: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         if not keywords.keys() & {"stream_id", "stream_ptr"}:

@@ -24,6 +24,7 @@ from torchgate.worker.probes.common.recorder import Ops, Recorder
 from torchgate.worker.probes.eager.graph_ops import GraphOps
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
+from torchgate.worker.simulate.gpu import triton_stages
 from torchgate.worker.simulate.gpu.native import Unobserved
 from torchgate.worker.torch_api import compile_caches, inductor_graphs, names, patches
 from torchgate.worker.torch_api.inductor_graphs import Meta
@@ -146,7 +147,8 @@ class VirtualInductor(Inductor):
         """Inductor's own key has the graph, its settings and torch's version."""
         code = (Path(each).read_bytes() for each in (__file__, inductor_graphs.__file__))
         chip = virtual.chip()
-        own = repr((graph.pattern, chip.capability, chip.multiprocessors, chip.cache)).encode()
+        sizes = chip.capability, chip.multiprocessors, chip.cache
+        own = repr((graph.pattern, *sizes, triton_stages.CODE)).encode()
         tag = hashlib.sha256(own.join((*code, b""))).hexdigest()
         return compile_caches.keeping_graph(os.environ[GRAPHS_VARIABLE], tag)
 

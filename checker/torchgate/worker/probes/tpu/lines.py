@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,9 +12,10 @@ from typing import Any
 from torchgate.analysis.base import Measured
 from torchgate.estimate import host
 from torchgate.estimate.tpu.tiles import padded_size
+from torchgate.model import unpriced
 from torchgate.model.hlo import Instruction
 from torchgate.model.samples import peaks
-from torchgate.model.snapshot import Clue, Fit, Note
+from torchgate.model.snapshot import Clue, Fit
 from torchgate.trace import op_names, stacks
 from torchgate.trace.lines import Naming
 from torchgate.trace.stacks import Stack
@@ -31,10 +32,6 @@ from torchgate.worker.torch_api.tensors import is_wrapper_subclass, tensors
 _LABEL = re.compile(r"torchgate(\d+)/")
 # So many instructions around one without a line are searched for one that has.
 _MOST_SEARCHED = 32
-_UNMODELLED = (
-    "It is charged for reading its operands and writing its results, and a loop for one pass. "
-    "A Pallas kernel can state its cost with cost_estimate."
-)
 
 
 class ProgramLines(Probe):
@@ -65,33 +62,21 @@ class ProgramLines(Probe):
     def finish(self, steps: int) -> Measured:
         executions, lines = self.observer.probe(Executions), self.observer.lines
         clues: dict[Stack, Clue] = {}
-        unmodelled: dict[tuple[str, Stack], float] = defaultdict(float)
-        total = 0.0
         for execution, count in executions.counted():
             stack_of = partial(self._stack, execution.compiled)
             for work in execution.estimate.work:
                 stack, seconds = stack_of(work.instruction), count * work.seconds * work.times
-                total += seconds
                 lines.add_per_step(stack, "device_time", seconds)
                 for figure, amount in figures_of(work):
                     lines.add_per_step(stack, figure, count * amount)
                 if work.bound == "unmodelled":
-                    unmodelled[work.name, stack] += seconds
+                    lines.add_per_step(stack, unpriced.of_lines(work.name), count * work.times)
                 if work.passes > 1:
                     lost = seconds * (1 - 1 / work.passes)
                     lines.add_per_step(stack, "exposed_time.float32", lost)
                     text = f"A float32 matmul takes {work.passes} passes at this precision."
                     clues[stack] = Clue("step_time", text, frames.locations(stack, 1))
-        notes = [
-            Note(
-                "not-counted",
-                f"{seconds / total:.1%} of the device's time is in {name}, which has no model",
-                _UNMODELLED,
-                frames.locations(stack, 1),
-            )
-            for (name, stack), seconds in sorted(unmodelled.items(), key=lambda each: -each[1])[:3]
-        ]
-        measured = Measured(clues=tuple(clues.values())[:8], notes=tuple(notes))
+        measured = Measured(clues=tuple(clues.values())[:8])
         if highest := executions.highest():
             measured.memory = peaks([highest.buffers + n for n in highest.estimate.schedule.levels])
             measured.fit = Fit(0, 0, stacks.largest(self._held(highest), frames.locate))

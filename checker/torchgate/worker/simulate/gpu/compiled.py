@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from torchgate.trace import op_names
-from torchgate.worker.simulate.gpu import contents, made_up
+from torchgate.worker.simulate.gpu import block_masks, contents, made_up
 from torchgate.worker.simulate.gpu.computing import compute
 from torchgate.worker.simulate.gpu.made_up import Value
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
@@ -37,7 +37,7 @@ def _launch(launch: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any
 
 
 def _compile(compile: Callable[..., Any], module: Any, *arguments: Any, **keywords: Any) -> Any:
-    program = _Program(module.graph)  # Inductor rewrites the graph in place.
+    program = _Program(module)  # Inductor rewrites the graph in place.
     compiled = compile(module, *arguments, **keywords)
     compiled.torchgate_program = program
     return compiled
@@ -46,12 +46,15 @@ def _compile(compile: Callable[..., Any], module: Any, *arguments: Any, **keywor
 def _run(run: Callable[..., Any], compiled: Any, inputs: list[Any]) -> Any:
     """The call empties `inputs`, so that it can free them or write its results into them."""
     program: _Program | None = getattr(compiled, "torchgate_program", None)
+    block_masks.waiting.clear()
     with Unobserved():
         regions = mapped(list(inputs), torch.Tensor, contents.region_of)
         changed = {n: regions[n] for n in compiled.mutated_input_idxs}
         results, updates = (
             program.run(regions) if program and not gpu().capturing.value else ([], {})
         )
+        if program and gpu().capturing.value:
+            block_masks.waiting.extend(each.counts({}) for each in program.masks)
     outputs = run(compiled, inputs)
     with Unobserved():
         for number, region in changed.items():
@@ -73,8 +76,12 @@ def _on_device(values: Any) -> list[Any]:
 class _Program:
     """The part of a functional graph whose values can be known, or are worth making up."""
 
-    def __init__(self, graph: Any) -> None:
-        nodes = list(graph.nodes)
+    def __init__(self, module: Any) -> None:
+        nodes = list(module.graph.nodes)
+        flex = (
+            each for each in nodes if getattr(each.target, "__name__", "") in op_names.FLEX_MASKS
+        )
+        self.masks = [block_masks.BlockMask(each, module) for each in flex]
         self.inputs = {node: n for n, node in enumerate(n for n in nodes if n.op == "placeholder")}
         self.outputs = list(nodes[-1].args[0])
         self.views_of_inputs = {
@@ -94,6 +101,7 @@ class _Program:
                 knowable.add(node)
         own = (each for n, each in enumerate(self.outputs) if n not in self.views_of_inputs)
         wanted = knowable.intersection([*own, *self.updates.values()])
+        wanted |= {*leaves([each.captured for each in self.masks], torch.fx.Node)}
         for node in reversed(nodes):
             if node in wanted:
                 wanted |= knowable.intersection(node.all_input_nodes)
@@ -115,6 +123,7 @@ class _Program:
             # What cannot be worked out, such as Inductor's own random numbers, stays unknown.
             with suppress(RuntimeError, IndexError, TypeError, ValueError):
                 values[node] = _call(target, arguments, keywords, values[node])
+        block_masks.waiting.extend(each.counts(values) for each in self.masks)
         updates = {number: values[node] for number, node in self.updates.items() if node in values}
         return [values.get(node) for node in self.outputs], updates
 

@@ -19,6 +19,7 @@ from torchgate.worker.torch_api.patching import never_compiled
 
 _LOCATE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int)
 _NOTIFY = ctypes.CFUNCTYPE(None, ctypes.c_int, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 2)
+_TRITON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, *[ctypes.POINTER(ctypes.c_int64)] * 2)
 
 
 class Problem(NamedTuple):
@@ -53,11 +54,12 @@ class Gpu:
         self.hooks.gpu_place_of_node.argtypes = (ctypes.c_uint64,)
         self.unlimited = ctypes.c_int.in_dll(self.driver, "gpu_unlimited")
         self.group_size = ctypes.c_int.in_dll(self.driver, "gpu_group_size")
+        self.group_local = ctypes.c_int.in_dll(self.driver, "gpu_group_local")
         self.summed_over = ctypes.c_int.in_dll(self.driver, "gpu_summed_over")
         self.capturing = ctypes.c_uint32.in_dll(self.driver, "gpu_capturing")
-        self.backlog, self.calls, self.memory_calls, self.given, self.step, self.precision = (
+        self.backlog, self.calls, self.memory_calls, self.step, self.precision = (
             ctypes.c_int64.in_dll(self.hooks, f"gpu_{name}")
-            for name in ("backlog", "calls", "memory_calls", "given", "step", "precision")
+            for name in ("backlog", "calls", "memory_calls", "step", "precision")
         )
         self.on_replay: Callable[[int], None] = lambda graph: None
         # By kind: the first unmodelled call, and the latest lack of memory or of addresses.
@@ -65,7 +67,7 @@ class Gpu:
         # Native code cannot pass an exception on.
         self.failure: Exception | None = None
 
-    def start_trace(self, locate: Callable[[Any, int], int]) -> None:
+    def start_trace(self, locate: Callable[[Any, int], int], number: Callable[..., int]) -> None:
         """`locate` gets the calling frame. `places.h` has the rest of its contract."""
 
         def find_place(forward: int) -> int:
@@ -74,6 +76,11 @@ class Gpu:
         def notify(*record: int) -> None:
             self._attempt(self._notified, *record)
 
+        def number_launch(*launch: Any) -> int:
+            return int(self._attempt(number, *launch) or 0)
+
+        self.on_triton = _TRITON(never_compiled(number_launch))
+        self.hooks.gpu_follow_triton(self.on_triton)
         self.callbacks = _LOCATE(never_compiled(find_place)), _NOTIFY(never_compiled(notify))
         self.hooks.gpu_start_trace(*self.callbacks, ctypes.py_object(names.MODULE_CALL_CODE.get()))
 

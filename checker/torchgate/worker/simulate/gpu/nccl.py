@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 
+from torchgate.model.chips import MAX_GPUS_IN_A_HOST
 from torchgate.model.scripts import rank_variables
 from torchgate.model.workload import Workload
 from torchgate.trace import op_names
@@ -17,15 +18,19 @@ from torchgate.worker.simulate import absent_ranks, fake_group
 from torchgate.worker.simulate.gpu import contents
 from torchgate.worker.simulate.gpu.made_up import Value, known
 from torchgate.worker.simulate.gpu.native import Unobserved, gpu
-from torchgate.worker.torch_api import ops, patches
+from torchgate.worker.torch_api import ops, patches, process_groups
 from torchgate.worker.torch_api.tensors import is_fake, tensors
 
 
-def follow(cleanup: ExitStack) -> None:
+def follow(workload: Workload, cleanup: ExitStack) -> None:
     """In a group of any size, since a script may make one of its own with a single rank."""
     sent: dict[object, Value] = {}
+    assert workload.chip
+    # Some racks link the GPUs of many hosts.
+    linked = workload.chip.linked
+    linked = linked if linked > MAX_GPUS_IN_A_HOST else min(linked, workload.local_devices)
     for name in ops.c10d_ops():
-        patches.collective(name).wrap(cleanup, partial(_collective, name, sent))
+        patches.collective(name).wrap(cleanup, partial(_collective, name, sent, linked))
     # DDP waits for events to time its first ten steps, and then only one in a hundred.
     patches.DDP_STATISTICS.wrap(cleanup, lambda *_: None)
 
@@ -54,7 +59,12 @@ def join(workload: Workload, cleanup: ExitStack) -> None:
 
 
 def _collective(
-    name: str, sent: dict[object, Value], run: Callable[..., Any], *arguments: Any, **keywords: Any
+    name: str,
+    sent: dict[object, Value],
+    linked: int,
+    run: Callable[..., Any],
+    *arguments: Any,
+    **keywords: Any,
 ) -> Any:
     with Unobserved():
         operands = [own for each in arguments if (own := tensors([each]))]
@@ -62,6 +72,7 @@ def _collective(
         on_device = group and operands and operands[0][0].is_cuda and not is_fake(operands[0][0])
         if on_device:
             gpu().group_size.value = group.size()
+            gpu().group_local.value = _local(name, group, arguments, linked)
             gpu().summed_over.value = 1
             before = [
                 (own, own.contents) for own in filter(None, map(contents.region_of, operands[0]))
@@ -76,6 +87,14 @@ def _collective(
             if name == op_names.ALL_REDUCE:
                 _let_go(result[-1])
     return result
+
+
+def _local(name: str, group: Any, arguments: Sequence[Any], linked: int) -> int:
+    """How many of a group share this rank's links. For a send or a receive, all or none."""
+    host, ranks = torch.distributed.get_rank() // linked, process_groups.ranks_of(group)
+    if name in (op_names.FAKE_SEND, op_names.FAKE_RECEIVES[0]):
+        return len(ranks) if ranks[arguments[2]] // linked == host else 1
+    return max(sum(rank // linked == host for rank in ranks), 1)
 
 
 def _let_go(boxed_work: Any) -> None:

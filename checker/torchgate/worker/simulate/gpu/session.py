@@ -27,7 +27,7 @@ def running(workload: Workload) -> Iterator[None]:
         absent_weights.stand_in(workload, cleanup, gpu().mark_made_up)
         compiled.follow(cleanup)
         triton_stages.shorten(cleanup)
-        nccl.follow(cleanup)
+        nccl.follow(workload, cleanup)
         if workload.ranks:
             nccl.join(workload, cleanup)
         try:

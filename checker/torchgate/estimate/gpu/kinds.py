@@ -1,0 +1,24 @@
+"""The kinds of kernel that `calibrate` corrects, and whose costs have one source each."""
+
+from __future__ import annotations
+
+from torchgate.estimate.gpu.kernels import Attention, Convolution, Counted, Kernel, Matmul, Sweep
+
+KINDS = (
+    *("matmul", "convolution", "attention", "elementwise", "reduction", "normalization"),
+    *("indexing", "triton", "other"),
+)
+_OF_PATTERN = {
+    **dict.fromkeys(("elementwise", "strided", "concatenation"), "elementwise"),
+    **dict.fromkeys(("layer_norm", "batch_norm", "group_norm", "softmax"), "normalization"),
+    **dict.fromkeys(("reduction", "scan", "pooling"), "reduction"),
+    "indexing": "indexing",
+    "generated": "triton",
+}
+_OF_TYPE: dict[type, str] = {Matmul: "matmul", Convolution: "convolution", Attention: "attention"}
+
+
+def kind_of(kernel: Kernel) -> str:
+    if isinstance(kernel, Sweep):
+        return _OF_PATTERN[kernel.pattern]
+    return kernel.kind if isinstance(kernel, Counted) else _OF_TYPE.get(type(kernel), "other")

@@ -1,0 +1,1 @@
+"""Counts the work of a Triton kernel from its IR, its grid and its arguments."""
