@@ -1,6 +1,6 @@
 """Fits the GPU's constants to timm's tables, and reports the errors on the rest.
 
-Only the RTX 3090 and 4090 tables are fitted to, and only the models whose name has an even CRC-32.
+Only inference on the RTX 3090 and 4090 is fitted to, for the models whose name has an even CRC-32.
 The kernels come from timm_kernels.py. timm's batches keep the GPU busy, so a step's time is taken
 to be that of its kernels.
 """
@@ -14,16 +14,16 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import fitting
 import numpy
 from common import row
-from scipy.optimize import least_squares
 from timm_kernels import TABLES, is_even, published
 
-from torchgate.estimate.chips import CHIPS
-from torchgate.estimate.gpu import fitted
-from torchgate.estimate.gpu.costs import Costs
+from torchgate.estimate.gpu import fitted, fitted_to_kernels
 from torchgate.estimate.gpu.kernels import Kernel
+from torchgate.formats import chips
 
+CHIPS, OTHERS = chips.listed(), fitted_to_kernels.TABLES["all"]
 # Where the search starts, and where a constant stays if the tables say nothing about it.
 PRIORS = {
     "memory.rate": 0.9,
@@ -51,16 +51,7 @@ PRIORS = {
     "pooling.memory": 1, "pooling.element": 50,
     "concatenation.memory": 1, "concatenation.element": 100,
     "indexing.memory": 1.5, "indexing.element": 200,
-    "sorting.memory": 8, "sorting.element": 1000,
-    "generated.memory": 1, "generated.element": 20,
-    "generated_reduction.memory": 1.2, "generated_reduction.element": 50,
-    "unmodelled.memory": 1, "unmodelled.element": 20,
 }  # fmt: skip
-# Nothing is faster than its data sheet, or than its own bytes.
-MOST = {name: 1.0 for name in PRIORS if name.endswith(".rate")}
-LEAST = {name: 1.0 for name in PRIORS if name.endswith(".memory")}
-# A constant at e times its prior weighs as much as one model that is off by this share.
-PULL = 0.15
 Table = tuple[str, str, str]
 
 
@@ -74,7 +65,7 @@ class Point(NamedTuple):
 
     @property
     def is_fitted(self) -> bool:
-        return is_even(self.model) and self.table[0] != "rtx5090"
+        return is_even(self.model) and self.table[0] != "rtx5090" and self.table[2] != "training"
 
 
 def points(timm: Path, folder: Path) -> list[Point]:
@@ -84,80 +75,27 @@ def points(timm: Path, folder: Path) -> list[Point]:
         for model, (batch, size, seconds) in published(timm, table).items():
             file = own / f"{model}.pickle"
             recorded = pickle.loads(file.read_bytes()) if file.exists() else {}
-            if kernels := recorded.get((table[1], batch, size)):
+            if kernels := recorded.get((table[1], batch, size, table[2] == "training")):
                 found.append(Point(model, table, kernels, seconds, batch, size))
     return found
 
 
-class Estimator:
-    """Each kernel is priced once for a chip, however many models have it."""
+def _priced(data: list[Point]) -> list[fitting.Point]:
+    return [fitting.Point(CHIPS[e.table[0]], ("timm", "all"), e.kernels, e.seconds) for e in data]
 
-    def __init__(self, data: list[Point]) -> None:
-        numbers: dict[tuple[str, Kernel], int] = {}
-        entries = [
-            (n, numbers.setdefault((each.table[0], kernel), len(numbers)), count)
-            for n, each in enumerate(data)
-            for kernel, count in each.kernels.items()
-        ]
-        self.kernels = list(numbers)
-        self.points, self.columns, self.counts = numpy.array(entries).T
 
-    def seconds(self, constants: dict[str, float], only: list[int] | None = None) -> numpy.ndarray:
-        costs = {name: Costs(CHIPS[name], constants) for name, _, _ in TABLES}
-        chosen = self.kernels if only is None else (self.kernels[n] for n in only)
-        return numpy.array([costs[chip].price(kernel).seconds for chip, kernel in chosen])
-
-    def steps(self, seconds: numpy.ndarray) -> numpy.ndarray:
-        return numpy.bincount(self.points, seconds[self.columns] * self.counts)
-
-    def users(self) -> dict[str, list[int]]:
-        """The kernels whose price depends on each constant."""
-        found = defaultdict(list)
-
-        class Watched(dict[str, float]):
-            def __getitem__(self, name: str) -> float:
-                if found[name][-1:] != [number]:
-                    found[name].append(number)
-                return PRIORS[name]
-
-        for number, (chip, kernel) in enumerate(self.kernels):  # noqa: B007
-            Costs(CHIPS[chip], Watched()).price(kernel)
-        return found
+def _keyed(table: str, constants: dict[str, float]) -> dict[fitting.Key, float]:
+    return {(table, name): value for name, value in constants.items()}
 
 
 def fit(data: list[Point]) -> dict[str, float]:
-    """Least squares on logarithms, in which a model that is far off counts for less."""
-    estimator, measured = Estimator(data), numpy.log([each.seconds for each in data])
-    users, start = estimator.users(), numpy.log(list(PRIORS.values()))
-
-    def constants(logs: numpy.ndarray) -> dict[str, float]:
-        return dict(zip(PRIORS, map(float, numpy.exp(logs)), strict=True))
-
-    def residuals(logs: numpy.ndarray) -> numpy.ndarray:
-        steps = estimator.steps(estimator.seconds(constants(logs)))
-        return numpy.concatenate([numpy.log(steps) - measured, PULL * (logs - start)])
-
-    def slopes(logs: numpy.ndarray) -> numpy.ndarray:
-        own = constants(logs)
-        seconds, columns = estimator.seconds(own), []
-        for name in PRIORS:
-            moved = seconds.copy()
-            moved[users[name]] = estimator.seconds(own | {name: own[name] * 1.001}, users[name])
-            columns.append(numpy.log(estimator.steps(moved) / estimator.steps(seconds)) / 0.001)
-        return numpy.vstack([numpy.array(columns).T, PULL * numpy.eye(len(PRIORS))])
-
-    lower = numpy.log([LEAST.get(name, value / 100) for name, value in PRIORS.items()])
-    upper = numpy.log([MOST.get(name, value * 100) for name, value in PRIORS.items()])
-    inside = numpy.clip(start, lower + 0.01, upper - 0.01)
-    found = least_squares(
-        residuals, inside, slopes, (lower, upper), loss="soft_l1", f_scale=0.1, ftol=1e-3
-    )
-    return {name: float(f"{value:.3g}") for name, value in constants(found.x).items()}
+    found = fitting.fit(_priced(data), _keyed("timm", PRIORS), _keyed("all", OTHERS))
+    return {name: value for (_, name), value in found.items()}
 
 
-def report(data: list[Point], constants: dict[str, float], plot: Path | None) -> None:
-    estimator = Estimator(data)
-    steps = estimator.steps(estimator.seconds(constants))
+def report(data: list[Point], constants: dict[str, float]) -> None:
+    estimator = fitting.Estimator(_priced(data))
+    steps = estimator.totals(estimator.seconds(_keyed("timm", constants) | _keyed("all", OTHERS)))
     tested: dict[Table, dict[str, tuple[float, Point]]] = defaultdict(dict)
     for point, seconds in zip(data, steps, strict=True):
         if not point.is_fitted:
@@ -193,22 +131,6 @@ def report(data: list[Point], constants: dict[str, float], plot: Path | None) ->
     middles = {name: statistics.median(each) for name, each in families.items()}
     for name in sorted(middles, key=lambda each: -abs(math.log(middles[each])))[:12]:
         row(f"{name}, {len(families[name])} models", f"{middles[name]:.2f} times the measured time")
-    if plot:
-        draw({chip: tested[chip, "nchw", "eager"] for chip in ("rtx4090", "rtx5090")}, plot)
-
-
-def draw(tested: dict[str, dict[str, tuple[float, Point]]], file: Path) -> None:
-    from matplotlib import pyplot
-
-    figure, plots = pyplot.subplots(1, len(tested), figsize=(9, 4.3), layout="constrained")
-    for plot, (chip, own) in zip(plots, tested.items(), strict=True):
-        pairs = [(point.seconds * 1e3, seconds * 1e3) for seconds, point in own.values()]
-        ends = numpy.array([min(map(min, pairs)), max(map(max, pairs))])
-        plot.fill_between(ends, ends * 0.9, ends * 1.1, color="0.85", label="within 10%")
-        plot.loglog(*zip(*pairs, strict=True), ".", markersize=4)
-        plot.set(title=f"{chip}, {len(own)} models", xlabel="measured ms", ylabel="estimated ms")
-        plot.legend()
-    figure.savefig(file, dpi=90)
 
 
 if __name__ == "__main__":
@@ -216,7 +138,6 @@ if __name__ == "__main__":
     parser.add_argument("timm", type=Path, help="a checkout of huggingface/pytorch-image-models")
     parser.add_argument("folder", type=Path, help="of timm_kernels.py")
     parser.add_argument("--write", action="store_true", help="fit anew, and rewrite fitted.py")
-    parser.add_argument("--plot", type=Path, help="draw estimates against measurements here")
     given = parser.parse_args()
     every, values = points(given.timm, given.folder), fitted.FITTED
     if given.write:
@@ -224,4 +145,4 @@ if __name__ == "__main__":
         lines = "".join(f'    "{name}": {value!r},\n' for name, value in values.items())
         text = f'"""{fitted.__doc__}"""\n\nFITTED: dict[str, float] = {{\n{lines}}}\n'
         Path(fitted.__file__).write_text(text)
-    report(every, values, given.plot)
+    report(every, values)

@@ -6,24 +6,14 @@ Kernels do not depend on the chip, so all are recorded on one with room for any 
 
 import argparse
 import csv
-import os
 import pickle
 import shutil
 import zlib
-from collections import Counter, defaultdict
-from contextlib import chdir, suppress
+from collections import defaultdict
 from pathlib import Path
-from unittest.mock import patch
 
-from common import ENVIRON, HEADER, project
-
-from torchgate.analysis import gpu_time
-from torchgate.cli.main import cli
-from torchgate.estimate.gpu.kernels import Kernel
-from torchgate.measure.workers import passes
-from torchgate.model.snapshot import Result
-from torchgate.model.workload import Workload
-from torchgate.trace.trace import Trace
+import recorded
+from common import HEADER, project
 
 # By chip, layout and mode: the end of the table's name.
 TABLES = {
@@ -35,16 +25,18 @@ TABLES = {
     ("rtx3090", "nhwc", "eager 2.4"): "nhwc-pt240-cu124-rtx3090",
     ("rtx5090", "nchw", "eager"): "nchw-pt291-cu130-5090",
     ("rtx5090", "nchw", "compiled"): "nchw-pt291-cu130-5090-dynamo",
+    ("rtx3090", "nchw", "training"): "nchw-pt112-cu113-rtx3090",
+    ("rtx3090", "nhwc", "training"): "nhwc-pt112-cu113-rtx3090",
 }
 # In millions of parameters.
 MOST_COMPILED = 12
 WORKLOADS = """
 import timm
 
-def declare(name, layout, batch, size, compiled):
+def declare(name, layout, batch, size, trains, compiled):
     options = dict(virtual="roomy", warmup=1, steps=1, timeout=900, phase_budget=0)
 
-    @workload(name=f"{name} {layout} {batch} {size}", **options)
+    @workload(name=f"{name} {layout} {batch} {size} {trains:d}", **options)
     def infer(device):
         torch.backends.cuda.matmul.allow_tf32 = True
         try:
@@ -56,17 +48,20 @@ def declare(name, layout, batch, size, compiled):
         model.to(memory_format=order)
         run = torch.compile(model) if compiled else model
         images = torch.empty(batch, 3, size, size, device=device, memory_format=order)
-        return torch.no_grad()(torch.autocast("cuda")(lambda: run(images)))
+        if not trains:
+            return torch.no_grad()(torch.autocast("cuda")(lambda: run(images)))
+        optimizer = timm.optim.create_optimizer_v2(model.train(), "sgd", 1e-4, foreach=False)
+
+        def step():
+            # As torch 1.12 did it.
+            optimizer.zero_grad(set_to_none=False)
+            with torch.autocast("cuda"):
+                target = torch.empty(batch, device=device, dtype=torch.long).random_(1000)
+                torch.nn.functional.cross_entropy(run(images), target).backward()
+            optimizer.step()
+
+        return step
 """
-
-
-def kernels_of(trace: Trace, workload: Workload) -> Counter[Kernel]:
-    pricer, step = gpu_time.Pricer(workload.chip, 1), trace.steps[trace.steady[0]]
-    with patch.object(pricer.costs, "of", wraps=pricer.costs.of) as priced:
-        for number in trace.order[step.start : step.stop]:
-            pricer.known.clear()  # It would skip an op that it has seen.
-            pricer.events_of([trace.entries[number]])
-    return Counter(call.args[0] for call in priced.call_args_list)
 
 
 def is_even(model: str) -> bool:
@@ -75,11 +70,16 @@ def is_even(model: str) -> bool:
 
 def published(timm: Path, table: tuple[str, str, str]) -> dict[str, tuple[int, int, float]]:
     """Each model's batch, image size and seconds."""
-    with (timm / f"results/benchmark-infer-amp-{TABLES[table]}.csv").open(newline="") as file:
+    mode = "train" if table[2] == "training" else "infer"
+    with (timm / f"results/benchmark-{mode}-amp-{TABLES[table]}.csv").open(newline="") as file:
         return {
-            r["model"]: (int(r["infer_batch_size"]), int(r["infer_img_size"]), float(time) / 1e3)
+            r["model"]: (
+                int(r[f"{mode}_batch_size"]),
+                int(r[f"{mode}_img_size"]),
+                float(time) / 1e3,
+            )
             for r in csv.DictReader(file)
-            if (time := r["infer_step_time"])
+            if (time := r[f"{mode}_step_time"])
         }
 
 
@@ -99,7 +99,7 @@ def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> Non
     for table in TABLES:
         if (table[2] == "compiled") == compiled and (table[0] == "rtx4090" or not compiled):
             for name, (batch, size, _) in published(timm, table).items():
-                set_ups[name].add((table[1], batch, size))
+                set_ups[name].add((table[1], batch, size, table[2] == "training"))
     folder = folder.absolute() / ("compiled" if compiled else "eager")
     folder.mkdir(parents=True, exist_ok=True)
     calls = (
@@ -110,24 +110,17 @@ def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> Non
     )
     found = defaultdict(dict)
 
-    def keep(result: Result, trace: Trace, workload: Workload) -> Result:
-        name, layout, batch, size = workload.name.split()
-        found[name][layout, int(batch), int(size)] = kernels_of(trace, workload)
+    def keep(each: recorded.Recorded) -> None:
+        name, layout, *numbers = each.workload.name.split()
+        found[name][(layout, *map(int, numbers))] = each.kernels()
         if len(found[name]) == len(set_ups[name]):
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(found[name]))
-        return result
 
     with project() as scratch:
         shutil.copytree(timm / "timm", scratch.root / "timm")
         scratch.write("torchgate.yml", "chips: {roomy: {like: rtx4090, memory: 256 GiB}}")
         scratch.write("workloads/models.py", HEADER + WORKLOADS + "".join(calls))
-        os.environ |= ENVIRON
-        with (
-            chdir(scratch.root),
-            patch.object(passes.results, "analysed", keep),
-            suppress(SystemExit),
-        ):
-            cli(["run", "--jobs", jobs, "-o", "snapshot.json"])
+        recorded.run(scratch, keep, "--jobs", jobs)
 
 
 if __name__ == "__main__":

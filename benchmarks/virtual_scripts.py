@@ -82,7 +82,7 @@ PUBLISHED = (
     "train.py --job.config_file train_configs/llama3_8b.toml --model.tokenizer_path tokens "
     "--training.dataset c4_test --training.dataset_path corpus --training.batch_size 2"
 )
-POLICY = "chips:\n  h100-96: {like: h100, memory: 95 GiB, bandwidth: 2.4 TB/s}\n"
+POLICY = "chips:\n  h100-96: {like: h100, memory: 95 GiB, bandwidth: 2.4 TB/s, power: 500 W}\n"
 
 
 def titan(ranks: int, variable: str = "PYTORCH_ALLOC_CONF") -> dict[str, object]:

@@ -18,7 +18,7 @@ from torchgate.analysis.op_counts import CONSTANTS, OPS
 from torchgate.analysis.results import analysed
 from torchgate.analysis.traffic import TRAFFIC
 from torchgate.estimate import timeline
-from torchgate.estimate.chips import CHIPS
+from torchgate.formats import chips
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.workload import Workload
 from torchgate.trace import files
@@ -62,7 +62,7 @@ def measure(analysis, trace):
 
 
 def events(trace, chip="h100"):
-    return gpu_time.steps_of(Segment(trace, trace.steps), CHIPS[chip], {})
+    return gpu_time.steps_of(Segment(trace, trace.steps), chips.listed()[chip], {})
 
 
 def seconds(trace):
@@ -158,9 +158,9 @@ def stored(*traces):
 def test_a_stored_trace_is_priced_for_any_chip():
     trace = files.read(io.BytesIO(stored(traced([matmul(FIRST)] * 4))))
     for name in ("h100", "a100", "l4"):
-        workload = Workload("a", "a.py", 1, "cuda", virtual=name, chip=CHIPS[name])
+        workload = Workload("a", "a.py", 1, "cuda", virtual=name, chip=chips.listed()[name])
         result = analysed(Result("a", "cuda-virtual"), trace, workload)
-        assert 1 < result.cost["step_time"] / (4 * MM.flops / CHIPS[name].flops) < 3
+        assert 1 < result.cost["step_time"] / (4 * MM.flops / chips.listed()[name].flops) < 3
         assert [site.at.line for site in result.sites] == [1] and not result.unavailable
 
 

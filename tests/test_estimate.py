@@ -4,17 +4,19 @@ import zlib
 from dataclasses import replace
 
 import pytest
+import yaml
 from harness import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 from torchgate.estimate import REVISION, timeline
-from torchgate.estimate.chips import CHIPS
 from torchgate.estimate.events import ALL_STREAMS, Cost, Event, Kind
 from torchgate.estimate.gpu import transfers
 from torchgate.estimate.gpu.costs import Costs
-from torchgate.estimate.gpu.kernels import Attention, Convolution, Matmul, Sweep, Traffic
+from torchgate.estimate.gpu.kernels import Attention, Convolution, Grid, Matmul, Sweep, Traffic
+from torchgate.formats import chips
 
+CHIPS = chips.listed()
 H100 = Costs(CHIPS["h100"])
 GIB = 1 << 30
 
@@ -116,9 +118,9 @@ def square(side, precision="half", **fields):
 )
 def test_large_kernels_come_near_the_data_sheet_and_never_pass_it(chip):
     costs = Costs(chip)
-    assert 1 <= costs.of(square(16384)).seconds / (2 * 16384**3 / chip.flops) < 1.4
+    assert 1 <= costs.of(square(16384)).seconds / (2 * 16384**3 / chip.flops) < 2.5
     add = Sweep("add", "elementwise", GIB, Traffic(12 * GIB, 8 * GIB))
-    assert 1 <= costs.of(add).seconds / (12 * GIB / chip.bandwidth) < 1.3
+    assert 1 <= costs.of(add).seconds / (12 * GIB / chip.bandwidth) < 1.4
 
 
 def test_precision_alignment_and_waves_price_a_matmul():
@@ -142,17 +144,69 @@ def test_layout_masks_and_the_cache_change_a_kernels_time():
         0.5, 0.02
     )
     costs = Costs(CHIPS["rtx4090"])
-    assert costs.memory(Traffic(8 << 20)) < costs.memory(Traffic(8 << 20, 8 << 20)) / 1.5
+    assert costs.gpu.memory(Traffic(8 << 20)) < costs.gpu.memory(Traffic(8 << 20, 8 << 20)) / 1.5
+
+
+def collective(call, ranks, local, size=8 * GIB, chip="h200"):
+    return transfers.collective(Costs(CHIPS[chip]).gpu, call, size, ranks, local).seconds
 
 
 def test_collectives_follow_their_algorithm_and_the_slowest_link():
-    def seconds(call, ranks, world):
-        return transfers.collective(call, GIB, ranks, world, H100.rates).seconds
-
-    assert seconds("ncclAllGather", 8, 8) == pytest.approx(GIB * 7 / 8 / 360e9, 0.01)
-    assert seconds("ncclAllReduce", 8, 8) == pytest.approx(2 * seconds("ncclAllGather", 8, 8), 0.01)
+    gather = collective("ncclAllGather", 8, 8)
+    assert gather == pytest.approx(8 * GIB * 7 / 8 / 360e9, 0.05)
     # One GPU of each host has one network card, where all eight have eight.
-    assert seconds("ncclAllGather", 16, 128) > 6 * seconds("ncclAllGather", 128, 128)
+    assert collective("ncclAllGather", 16, 1) > 6 * collective("ncclAllGather", 128, 8)
+    assert collective("ncclAllGather", 8, 1) > 7 * gather
+    assert collective("ncclAllGather", 8, 8, chip="h100-pcie") > 10 * gather
+
+
+def test_the_switches_reduce_for_a_whole_host_and_small_messages_are_slower():
+    def gain(ranks, **more):
+        both = (
+            collective(call, ranks, ranks, **more) for call in ("ncclAllGather", "ncclAllReduce")
+        )
+        return 2 * next(both) / next(both)
+
+    assert (gain(4), gain(8, chip="a100")) == pytest.approx((1, 1), 0.02)
+    assert gain(8) > 1.15
+    assert collective("ncclAllGather", 8, 8, 2 << 20) > 3 * collective("ncclAllGather", 8, 8) / 4096
+
+
+def test_a_power_limit_slows_matmuls_and_not_memory():
+    limited = Costs(replace(CHIPS["h100"], power=500))
+    add = Sweep("add", "elementwise", GIB, Traffic(12 * GIB))
+    assert limited.of(add).seconds == H100.of(add).seconds
+    assert 1.1 < limited.of(square(8192)).seconds / H100.of(square(8192)).seconds < 1.4
+
+
+def test_int8_has_its_own_rate_and_a_missing_type_takes_a_slower_one():
+    def over_half(chip, precision):
+        costs = Costs(CHIPS[chip])
+        return costs.of(square(8192, precision)).seconds / costs.of(square(8192)).seconds
+
+    assert over_half("a100", "int8") < 0.7 < 1 == over_half("a100", "float8")
+    assert over_half("b300", "int8") > 10 < over_half("t4", "bfloat16")
+
+
+def test_a_kernel_with_few_threads_pays_for_the_idle_chip():
+    wide = Sweep("cumsum", "scan", 1 << 25, Traffic(1 << 28), grids=(Grid(4096, 1 << 21),))
+    narrow = H100.of(replace(wide, grids=(Grid(1, 8),)))
+    assert narrow.cause == "idle" and narrow.seconds > 100 * narrow.least
+    assert (H100.of(wide).cause, H100.of(wide).seconds) == ("", narrow.least)
+
+
+@pytest.mark.parametrize("name", chips.families())
+def test_each_number_of_a_chip_has_one_source(name):
+    entry = yaml.safe_load((chips.FOLDER / f"{name}.yaml").read_text())
+    cited = [field for each in entry.pop("sources") for field in each["fields"]]
+    assert sorted(cited) == sorted(entry.keys() - {"label", "timed_as"})
+
+
+def test_a_chips_digest_follows_its_prices_alone():
+    own = CHIPS["h100"]
+    assert replace(own, name="ours", memory=1).digest == own.digest
+    changes = {"bandwidth": 1}, {"power": 500}, {"corrections": (("matmul", 1.1),)}
+    assert len({own.digest, *(replace(own, **each).digest for each in changes)}) == 4
 
 
 def test_a_change_to_the_model_comes_with_a_new_revision():

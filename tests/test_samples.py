@@ -194,7 +194,7 @@ class TestOnAVirtualGpu:
     def test_a_larger_batch_gets_a_note_with_its_memory(self, checked):
         (note,) = checked.done.findings("larger", "note")
         assert note["message"].startswith("the batch grew from 4,096 to 8,192. A step is")
-        assert note["message"].endswith("of 79.6 GiB.")
+        assert note["message"].endswith("of 78.6 GiB.")
 
     def test_several_optimizers_are_judged_by_their_cycle(self, checked):
         assert checked.samples("generator") == (16384, 4096)

@@ -14,7 +14,7 @@ def ones(*shape, dtype=torch.bfloat16):
     return torch.ones(shape, dtype=dtype, device=device)
 x = ones(8192, 8192)
 """
-MATMUL = 2 * 8192**3 / 798e12
+MATMUL = 2 * 8192**3 / 750e12
 # Each has a step, an edit that slows it, and what the advice must name.
 CASES = {
     "precision": (
@@ -83,20 +83,20 @@ def test_a_step_is_bound_by_what_it_does(gate):
         < cost["launches"]["step_time"] / 2
     )
     assert 1 < cost["compiled"]["kernel_time.triton_poi"] / (4 * 8192**2 / 3350e9) < 1.3
-    assert cost["custom"]["device_time.unmodelled"] == cost["custom"]["device_time"] > 0
+    assert cost["custom"]["kernel_time.add"] == cost["custom"]["device_time"] > 0
     assert cost["recurrent"]["kernel_time.rnn_steps"] == pytest.approx(2 * 2 * 4096 * 2e-6, 0.01)
     assert (
         "exposed_time.float32" not in cost["recurrent"]
         and "exposed_time.layout" not in cost["complex"]
     )
-    assert cost["complex"]["kernel_time.matmul_float32"] == pytest.approx(8 * 4096**3 / 54e12, 0.1)
+    assert cost["complex"]["kernel_time.matmul_float32"] == pytest.approx(8 * 4096**3 / 50e12, 0.1)
     assert cost["stall"]["exposed_time.python"] == pytest.approx(5000 * 0.2e-6, 0.02)
 
 
 def test_a_profile_leads_with_the_step_and_ranks_by_the_time_saved(gate):
     lines = gate.torchgate("profile", "after.json", "-k", "precision", expect=0).out.splitlines()
     assert re.fullmatch(r"precision .*: an estimated [\d.]+ ms a step, bound by compute", lines[0])
-    assert "utilisation 5%" in lines[3] and "of 79.6 GiB" in lines[4]
+    assert "utilisation 5%" in lines[5] and "of 78.6 GiB" in lines[6]
     found = json.loads(gate.torchgate("profile", "after.json", "--format", "json").out)["findings"]
     assert [each["workload"] for each in found] == ["vocabulary", "precision", "layout"]
     assert "x @ head.T" in sources(found[0])
@@ -129,4 +129,4 @@ def test_an_op_with_thousands_of_launches_fails_and_has_a_short_timeline(project
     finding = project.check(expect=1).findings("embed", "regression")[0]
     assert finding["seconds"] > 64 * 1152 * 3e-6 and sources(finding)[0].endswith("embed(x)")
     trace = project.torchgate("profile", "--format", "trace", expect=0).out
-    assert trace.count("memset") < 20
+    assert trace.count("convolution_fallback") < 20 and "cuDNN did not" in finding["advice"]

@@ -12,12 +12,11 @@ from pathlib import Path
 import pytest
 from harness import CUDA_TORCH, CURRENT_TORCH, ROOT, XLA_PYTHON, sources
 
-from torchgate.estimate.chips import CHIPS
 from torchgate.measure.workers import host_memory, process
 from torchgate.virtual import building
 from torchgate.virtual.cuda import calls, launcher, records
 
-GPUS = {name: chip for name, chip in CHIPS.items() if not chip.tpu}
+GPUS = {name: chip for name, chip in chips.listed().items() if not chip.tpu}
 TRAIN = """
 import torch
 assert torch.cuda.is_available()

@@ -365,8 +365,8 @@ def test_a_model_built_on_the_host_takes_no_memory_here_and_a_note_says_what_it_
 
 
 @pytest.mark.parametrize("name", LIBRARIES)
-def test_solvers_and_sparse_products_run_and_their_time_is_called_unmodelled(run, name):
-    assert measured(run, name)["cost"]["device_time.unmodelled"] > 0
+def test_solvers_and_sparse_products_run_and_have_a_price(run, name):
+    assert measured(run, name)["cost"]["unpriced"] == 0
 
 
 def test_a_missing_package_of_kernels_is_said_first_and_a_kernel_can_be_required(run):

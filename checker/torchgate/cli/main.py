@@ -27,6 +27,7 @@ COMMANDS = {
     "check": "check",
     "update": "update",
     "import": "importing",
+    "calibrate": "calibrate",
     "bisect": "bisect",
     "comment": "comment",
     "action": "action",

@@ -81,7 +81,7 @@ FIELDS: dict[str, Callable[[Any], Any]] = {
     "context": partial(_bytes, "500 MiB"),
     "cache": partial(_bytes, "50 MiB"),
     "bandwidth": partial(_rate, "2.4 TB/s"),
-    "power": _watts,
+    **dict.fromkeys(("power", "rated_power"), _watts),
     "corrections": _corrections,
     **dict.fromkeys(("flops", *_PRECISIONS), _flops),
     **dict.fromkeys(_LINKS, partial(_rate, "50 GB/s or 400 Gb/s")),

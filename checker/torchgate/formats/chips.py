@@ -34,7 +34,7 @@ def _listed_in(family: str) -> list[Chip]:
     own = {name: FIELDS[name](value) for name, value in entry.items() if name in FIELDS}
     if device_of_chip(family) == "cuda":
         rates = {name: own.pop(field, 0.0) for field, name in RATES.items()}
-        return [Chip(family, rates=Rates(**rates), rated_power=own["power"], **own)]
+        return [Chip(family, rates=Rates(**rates), **{"rated_power": own["power"]} | own)]
     found, flops, link = [], own.pop("flops"), own.pop("link")
     unit = [entry[name] for name in ("cores", "matrix_width", "int8_speedup")]
     for topology in (tuple(map(int, each.split("x"))) for each in entry["topologies"]):

@@ -43,9 +43,11 @@ class Canvas:
     def area(self, points: Iterable[tuple[float, float]], colour: str) -> None:
         self._add("polygon", points=_path(points), fill=colour, fill_opacity=0.55, stroke=colour)
 
+    def svg(self) -> str:
+        return ElementTree.tostring(self.root, "unicode")
+
     def url(self) -> str:
-        data = ElementTree.tostring(self.root, "utf-8")
-        return f"data:image/svg+xml;base64,{base64.b64encode(data).decode()}"
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg().encode()).decode()}"
 
     def _add(self, tag: str, **values: str | float) -> ElementTree.Element:
         attributes = {

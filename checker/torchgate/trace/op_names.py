@@ -114,6 +114,7 @@ _PATTERNS = {
     "layer_norm": "layer_norm|rms_norm",
     "batch_norm": "batch_norm",
     "group_norm": "group_norm",
+    "softmax_backward": "softmax_backward",
     "softmax": "softmax",
     "pooling": "pool|upsample|grid_sampler|im2col|col2im",
     "concatenation": "::(cat|stack|_chunk_cat|split_with_sizes_copy)$",

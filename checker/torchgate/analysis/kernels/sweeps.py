@@ -13,7 +13,17 @@ from torchgate.trace import op_names
 from torchgate.trace.calls import Call
 
 # These read all of their input, however few threads they launch.
-_READING_ALL = ("reduction", "scan", "softmax", "layer_norm", "group_norm", "batch_norm")
+_READING_ALL = (
+    "reduction",
+    "scan",
+    "softmax",
+    "softmax_backward",
+    "layer_norm",
+    "group_norm",
+    "batch_norm",
+)
+# A softmax over a longer row takes a block for it.
+_MOST_FOR_A_WARP = 1024
 
 
 def sweep(op: Launched) -> Sweep:
@@ -26,6 +36,8 @@ def sweep(op: Launched) -> Sweep:
             elements = sum(each.elements for each in call.inputs)
     elif pattern == "layer_norm":
         rows = elements // max(math.prod(call.argument("normalized_shape") or ()), 1)
+    elif pattern == "softmax" and (shape := call.inputs[0].shape):
+        rows = elements // shape[-1] if shape[-1] > _MOST_FOR_A_WARP else 0
     elif pattern == "pooling" and (window := call.argument("kernel_size")):
         results = min(each.elements for each in (call.inputs[0], call.outputs[0]))
         elements = results * (math.prod(window) if window[1:] else window[0] ** 2)

@@ -16,6 +16,7 @@ memory: 79.25 GiB
 context: 500 MiB
 network: 12.5 GB/s
 host_cores: 24
+rated_power: 400 W
 sources:
   - fields: [capability, multiprocessors, cache, bandwidth, flops, tf32, int8, float32, float64, power, bus, link]
     source: NVIDIA's data sheet, without sparsity
@@ -27,3 +28,5 @@ sources:
     source: Taken to be 100 Gb/s
   - fields: [host_cores]
     source: Azure's NC24ads A100 v4
+  - fields: [rated_power]
+    source: The SXM board's, since its constants are that board's

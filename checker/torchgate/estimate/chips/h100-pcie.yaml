@@ -17,6 +17,7 @@ memory: 79.11 GiB
 context: 500 MiB
 network: 12.5 GB/s
 host_cores: 16
+rated_power: 605 W
 sources:
   - fields: [capability, multiprocessors, cache, bandwidth, flops, tf32, float8, int8, float32, float64, power, bus, link]
     source: NVIDIA's data sheet, without sparsity
@@ -28,3 +29,5 @@ sources:
     source: Taken to be 100 Gb/s
   - fields: [host_cores]
     source: Taken to be a desktop's
+  - fields: [rated_power]
+    source: The SXM board's for as many multiprocessors, since its constants are that board's

@@ -52,12 +52,4 @@ FITTED: dict[str, float] = {
     "concatenation.element": 241.0,
     "indexing.memory": 1.61,
     "indexing.element": 198.0,
-    "sorting.memory": 8.0,
-    "sorting.element": 1000.0,
-    "generated.memory": 1.0,
-    "generated.element": 20.0,
-    "generated_reduction.memory": 1.2,
-    "generated_reduction.element": 50.0,
-    "unmodelled.memory": 1.0,
-    "unmodelled.element": 20.0,
 }

@@ -16,6 +16,7 @@ _CACHE_PORT = 64e9
 # By compute capability: the share of the rate that code gets which was written for the A100's
 # instructions, as flash attention and the kernels for misaligned rows are.
 _OLDER_CODE = {9: 1 / 2, 10: 1 / 4}
+_MOST_FOR_PCIE = 128e9
 
 
 def is_for_servers(chip: Chip) -> bool:
@@ -23,10 +24,17 @@ def is_for_servers(chip: Chip) -> bool:
     return chip.capability == (8, 0) or chip.capability[0] in _OLDER_CODE
 
 
+def link_table(chip: Chip) -> str:
+    """The name of its links' constants. Without NVLink, its GPUs talk over the host's bus."""
+    assert chip.rates
+    return "pcie" if chip.rates.link <= min(chip.rates.bus, _MOST_FOR_PCIE) else chip.timed_as
+
+
 def constants_of(chip: Chip) -> dict[str, float]:
     tables = fitted_to_kernels.TABLES
     servers = tables["servers"] if is_for_servers(chip) else {}
-    return fitted.FITTED | tables["all"] | servers | tables.get(chip.timed_as, {})
+    own = (tables.get(name, {}) for name in (chip.timed_as, link_table(chip)))
+    return fitted.FITTED | tables["all"] | servers | next(own) | next(own)
 
 
 class Hardware:

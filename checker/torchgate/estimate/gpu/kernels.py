@@ -15,12 +15,13 @@ Pattern = Literal[
     "batch_norm",
     "group_norm",
     "softmax",
+    "softmax_backward",
     "pooling",
     "concatenation",
     "indexing",
     "scan",
     # One of Inductor's in a profiler's trace, which has no IR.
-    "generated",
+    "triton",
 ]
 
 
@@ -127,6 +128,8 @@ class Counted:
     # The bytes that blocks read a second time, and how many of them one block needs in the cache.
     read_again: float = 0
     held: float = 0
+    # The elements that each thread holds of the largest block that it loads.
+    per_thread: float = 0
     seconds: float = 0
     kind: str = "other"
     is_declared: bool = False

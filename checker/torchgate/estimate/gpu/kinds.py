@@ -10,10 +10,11 @@ KINDS = (
 )
 _OF_PATTERN = {
     **dict.fromkeys(("elementwise", "strided", "concatenation"), "elementwise"),
-    **dict.fromkeys(("layer_norm", "batch_norm", "group_norm", "softmax"), "normalization"),
+    **dict.fromkeys(("layer_norm", "batch_norm", "group_norm"), "normalization"),
+    **dict.fromkeys(("softmax", "softmax_backward"), "normalization"),
     **dict.fromkeys(("reduction", "scan", "pooling"), "reduction"),
     "indexing": "indexing",
-    "generated": "triton",
+    "triton": "triton",
 }
 _OF_TYPE: dict[type, str] = {Matmul: "matmul", Convolution: "convolution", Attention: "attention"}
 

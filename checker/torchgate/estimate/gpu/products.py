@@ -12,7 +12,7 @@ from torchgate.estimate.gpu.kernels import Attention, Convolution, Matmul, Preci
 # The tiles of a matmul's result, each with its speed beside the largest.
 _TILES = ((128, 128, 1.0), (128, 64, 0.9), (64, 64, 0.75), (128, 32, 0.65), (64, 16, 0.4))
 # A tile's sum is split over idle cores in pieces of at least this length.
-_LEAST_SPLIT = 256
+_LEAST_SPLIT, _LONG_SPLIT, _MOST_PIECES = 256, 2048, 8
 # A product with a vector takes a block for so many rows, and a multiprocessor holds so many blocks.
 _VECTOR_ROWS, _BLOCKS_AT_ONCE = 32, 16
 
@@ -31,10 +31,12 @@ def _tiled(gpu: Hardware, batch: int, rows: int, inner: int, columns: int, ramp:
     long, short = max(rows, columns), min(rows, columns)
     for height, width, speed in _TILES:
         tiles = batch * -(-long // height) * -(-short // width)
-        pieces = max(min(cores // max(tiles, 1), inner // _LEAST_SPLIT), 1)
-        waves = -(-tiles * pieces // cores)
-        length = _round_up(-(-inner // pieces), 16) + ramp
-        best = min(best, 2 * waves * cores * height * width * length / speed)
+        # A very long sum is also split to fill the last wave.
+        more = range(2, min(inner // _LONG_SPLIT, _MOST_PIECES) + 1)
+        for pieces in (max(min(cores // max(tiles, 1), inner // _LEAST_SPLIT), 1), *more):
+            waves = -(-tiles * pieces // cores)
+            length = _round_up(-(-inner // pieces), 16) + ramp
+            best = min(best, 2 * waves * cores * height * width * length / speed)
     return best
 
 
@@ -60,8 +62,9 @@ def matmul(gpu: Hardware, kernel: Matmul) -> Cost:
     if kernel.alignment == 16:
         return Cost(name, gpu.limited(seconds, compute), bound)
     # Narrower loads take more instructions.
-    slower = 1 + fitted["matmul.misaligned"] * math.log2(16 / kernel.alignment)
-    own, bound = gpu.both(compute * slower / gpu.older_code, memory)
+    halvings = math.log2(16 / kernel.alignment)
+    slower = (1 + fitted[f"matmul.misaligned{part}"] * halvings for part in ("", "_bytes"))
+    own, bound = gpu.both(compute * next(slower) / gpu.older_code, memory * next(slower))
     times = gpu.limited(own, compute), bound, "alignment", gpu.limited(seconds, compute)
     return Cost(f"{name}_misaligned", *times)  # type: ignore[arg-type]
 
@@ -79,6 +82,7 @@ def _dense(gpu: Hardware, kernel: Convolution) -> Cost:
     sizes = kernel.groups, kernel.positions, inner, kernel.outputs
     flops = _tiled(gpu, *sizes, fitted["convolution.ramp"]) / fitted[f"{kind}.rate"]
     compute = flops / gpu.rate(kernel.precision)
+    compute *= fitted["convolution.few_channels"] if kernel.inputs < 8 and kind == "dense" else 1
     seconds, bound = gpu.both(compute, memory * fitted[f"{kind}.memory"])
     name, seconds = _named("convolution", kernel.precision), gpu.limited(seconds, compute)
     if kernel.is_channels_last or kernel.precision in ("float32", "float64"):

@@ -14,6 +14,8 @@ _IN_FLIGHT = {"scan": 16}
 _MOST_IN_FLIGHT = 64
 # What one multiprocessor holds, the threads that keep it busy, and its share of special functions.
 _MAX_BLOCKS, _MAX_THREADS, _ENOUGH_THREADS, _SPECIAL = 32, 2048, 128, 1 / 8
+# The registers of a multiprocessor and of one thread, and the blocks of values that a kernel holds.
+_REGISTERS, _MOST_REGISTERS, _LIVE_BLOCKS = 65536, 256, 4
 # The L2 cache does one atomic at an address in about three cycles.
 _ATOMIC = 2e-9
 # A kernel is said to leave the chip idle, or its atomics to collide, from this slowdown on.
@@ -25,7 +27,9 @@ def sweep(gpu: Hardware, kernel: Sweep) -> Cost:
     fitted, pattern = gpu.fitted, kernel.pattern
     memory = gpu.memory(kernel.traffic) * fitted[f"{pattern}.memory"]
     operations = kernel.elements * fitted[f"{pattern}.element"]
-    operations += kernel.rows and kernel.rows * fitted["row"]
+    operations += (
+        kernel.rows and kernel.rows * fitted["softmax.row" if pattern == "softmax" else "row"]
+    )
     seconds = gpu.both(operations / gpu.operations, memory)[0] + (kernel.launches - 1) * LATENCY
     in_flight = _IN_FLIGHT.get(pattern, _MOST_IN_FLIGHT)
     own = max(seconds, _by_few_threads(gpu, kernel.traffic.moved, kernel.grids, in_flight))
@@ -56,7 +60,11 @@ def counted(gpu: Hardware, kernel: Counted) -> Cost:
     at_once = cores * min(_MAX_BLOCKS, _MAX_THREADS // (kernel.threads or _ENOUGH_THREADS))
     missed = kernel.read_again * (1 - gpu.hits(kernel.held * min(kernel.blocks, at_once)))
     memory = gpu.memory(Traffic(kernel.traffic.moved + round(missed), kernel.traffic.cold))
-    memory *= fitted["triton.memory"] if is_triton else 1
+    if is_triton:
+        # A dot's operands go to shared memory. Others take registers, and spill if they are many.
+        room = min(_REGISTERS / kernel.threads, _MOST_REGISTERS) / _LIVE_BLOCKS
+        excess = 0 if busy else math.log2(max(kernel.per_thread / room, 1))
+        memory *= fitted["triton.memory"] * (1 + fitted["triton.spill"] * excess)
     memory = max(memory, kernel.cached / (gpu.port * cores))
     others = (kernel.launches - 1) * LATENCY + kernel.seconds
     least = gpu.limited(gpu.both(compute, memory)[0], busy) + others

@@ -117,6 +117,7 @@ TRITON_LAUNCH = Patch("triton.runtime.jit:JITFunction.run")
 TRITON_KERNEL_MADE = Patch("triton.compiler.compiler:CompiledKernel.__init__")
 # An autotuner's stored choice would spare a later run the search's launches and memory.
 TRITON_STORED_CHOICE = Patch("triton.runtime.autotuner:Autotuner.check_disk_cache")
+TRITON_TIMING = Patch("triton.runtime.autotuner:Autotuner._bench")
 # No machine code is made for a virtual GPU, nor cached under a real one's key.
 TRITON_STAGES = Patch("triton.backends.nvidia.compiler:CUDABackend.add_stages")
 TRITON_CACHE_KEY = Patch("triton.backends.nvidia.compiler:CUDABackend.hash")

@@ -58,6 +58,7 @@ def counted(launch: TritonLaunch, name: str) -> Counted:
         launch.threads,
         read_again=again,
         held=held,
+        per_thread=tally.widest / launch.threads,
         kind="triton",
         is_partial=tally.is_partial,
     )
@@ -211,6 +212,7 @@ class _Run:
     def _load(self, op: Operation, given: list[Value], times: float) -> Value:
         address = given[0]
         self.access(op, address, given[1:2], times)
+        self.tally.widest = max(self.tally.widest, math.prod(op.shape))
         buffer = None if address.pointer is None else self.launch.arguments[address.pointer]
         if not (isinstance(buffer, Buffer) and buffer.values):
             return unknown([address])._replace(pointer=None)

@@ -30,6 +30,8 @@ class Tally:
     accesses: list[Access] = field(default_factory=list)
     # The most atomics that meet at one address.
     collisions: float = 0.0
+    # The elements of the largest block that it loads.
+    widest: int = 0
     # Whether a loop's length is not known, so that it counts once.
     is_partial: bool = False
 
@@ -38,6 +40,7 @@ class Tally:
             self.counts[name] += amount
         self.accesses += other.accesses
         self.collisions = max(self.collisions, other.collisions)
+        self.widest = max(self.widest, other.widest)
         self.is_partial |= other.is_partial
 
     def traffic(self, arguments: Sequence[object]) -> tuple[float, float, float]:

@@ -2,6 +2,11 @@
 #pragma once
 #include "op_rows.h"
 
+extern "C" {
+// For Python: the number of the latest launch.
+int64_t gpu_last_launch;
+}
+
 namespace triton {
 
 // It gets what `gpu_on_triton` does, and returns the launch's number.
@@ -26,11 +31,11 @@ inline int64_t number_of(const char *code, const int64_t *shape, void **argument
     if (found == trace::storages.end()) continue;
     if (now - std::exchange(found->second.used, now) > RECENT_OPS && *kind != 'w') *cold += found->second.size;
   }
-  if (auto found = numbers.find(key); found != numbers.end() && !reads_values) return found->second;
+  if (auto found = numbers.find(key); found != numbers.end() && !reads_values) return gpu_last_launch = found->second;
   guard.unlock();
   int64_t number = describe(code, shape, arguments);
   guard.lock();
-  return numbers[key] = number;
+  return gpu_last_launch = numbers[key] = number;
 }
 
 }  // namespace triton

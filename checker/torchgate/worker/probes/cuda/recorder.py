@@ -19,6 +19,7 @@ from torchgate.worker.probes.cuda.native_trace import native_trace
 from torchgate.worker.probes.probe import Step
 from torchgate.worker.simulate.gpu.native import gpu
 from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api.patching import never_compiled
 from torchgate.worker.torch_api.tensors import is_fake, storage_of
 
 
@@ -32,6 +33,8 @@ class GpuRecorder(Recorder, Ops, Storages):
         self.trace.lines = self.observer.lines
         # For each of the native trace's numbers, the one in this trace.
         self.own: list[int] = []
+        timing = never_compiled(self.native.launches.time_candidate)
+        patches.TRITON_TIMING.wrap_on_import(self.cleanup, timing)
         for patch in patches.COMPILERS:
             patch.wrap_if_present(self.cleanup, _compile)
 

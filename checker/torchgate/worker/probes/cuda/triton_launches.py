@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from torchgate.estimate.gpu import costs
+from torchgate.estimate.gpu.hardware import Hardware
 from torchgate.estimate.gpu.kernels import Buffer, TritonLaunch
-from torchgate.estimate.gpu.triton import ir
+from torchgate.estimate.gpu.triton import counting, ir
 from torchgate.virtual.cuda.records import TRITON_MARK, Contents
+from torchgate.worker.lines.following import Unwatched
+from torchgate.worker.simulate import virtual
 from torchgate.worker.simulate.gpu import block_masks
 from torchgate.worker.simulate.gpu.native import gpu
 
@@ -36,6 +42,17 @@ class TritonLaunches:
             self.known.append(TritonLaunch(*key))
             self.numbers[key] = len(self.known)
         return self.numbers[key]
+
+    def time_candidate(self, time: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Triton's autotuner gets each candidate's estimate, so their order does not matter."""
+        last = ctypes.c_int64.in_dll(gpu().hooks, "gpu_last_launch")
+        last.value = 0
+        found = time(*arguments, **keywords)
+        if not (last.value and isinstance(found, list) and found[0] < math.inf):
+            return found
+        with Unwatched():
+            kernel = counting.counted(self.known[last.value - 1], "")
+            return [1000 * costs.price(Hardware(virtual.chip()), kernel).seconds] * len(found)
 
 
 @cache
