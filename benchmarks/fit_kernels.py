@@ -68,7 +68,7 @@ OF_A_CHIP = {
     "float4.rate": 0.5,
     "float32.rate": 0.8,
     "memory.rate": 0.9,
-    "nvls.rate": 0.55,
+    "nvls.rate": 0.75,
     **LINKS,
 }
 # ml-engineering's best matmuls on an A100 of 400 W and on one of 300 W, in TFLOP/s.

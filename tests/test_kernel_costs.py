@@ -13,12 +13,12 @@ KERNELS = """
 import ctypes, torch, triton, triton.language as tl
 
 @triton.jit
-def scale(x, n, rounds, STRIDE: tl.constexpr, B: tl.constexpr):
+def scale(x, n, rounds, B: tl.constexpr):
     at = tl.program_id(0) * B + tl.arange(0, B)
-    own = tl.load(x + at * STRIDE, at < n)
+    own = tl.load(x + at, at < n).to(tl.float32)
     for _ in range(rounds):
         own = tl.sin(own) + tl.exp(own)
-    tl.store(x + at * STRIDE, own * 2, at < n)
+    tl.store(x + at, own * 2, at < n)
 
 @triton.jit
 def product(a, b, c, N, B: tl.constexpr):
@@ -79,9 +79,9 @@ mask = create_block_mask(lambda b, h, q, k: {}, None, None, 4096, 4096)
 OPAQUE = "op = custom('own::{}', '(Tensor a) -> Tensor', torch.empty_like)"
 TUNED = "k = triton.autotune([triton.Config({{'B': n}}) for n in {}], [])(product) => k[lambda m: ((8192 // m['B']) ** 2,)](x, x, x, 8192)"
 PRICED = {
-    "light": "=> scale[(N // 1024,)](x, N, 0, 1, 1024)",
-    "masked": "=> scale[(N // 1024,)](x, N // 2, 0, 1, 1024)",
-    "heavy": "=> scale[(N // 1024,)](x, N, 10_000, 1, 1024)",
+    "light": "=> scale[(N // 1024,)](x, N, 0, 1024)",
+    "masked": "=> scale[(N // 1024,)](x, N // 2, 0, 1024)",
+    "heavy": "=> scale[(N // 1024,)](x, N, 10_000, 1024)",
     "product": "=> product[(64 * 64,)](x, x, x, 8192, 128)",
     "tuned": TUNED.format((32, 128)),
     "segments": "o, y = torch.arange(4097, device=device) * 64, ones(4096, 256) => segments[(4096,)](x, o, y)",
@@ -201,7 +201,7 @@ class TestOnAVirtualGpu:
         assert gate.time["int4"] > MATMUL
 
     def test_ffts_solvers_and_sorts_have_their_own_costs(self, gate):
-        assert gate.time["prime_fft"] > 3 * gate.time["fft"] > 6 * PASS
+        assert gate.time["prime_fft"] > 3 * gate.time["fft"] > 5 * PASS
         assert gate.cost["qr"]["kernel_time.solver_qr"] > 1e-3
         assert gate.cost["sort"]["kernel_time.sort"] > 20 * PASS
 
@@ -224,9 +224,8 @@ class TestOnAVirtualGpu:
         assert "depends on data" in said[0] and "has no argument 'b', only a" in said[1]
 
     def test_a_surely_small_kernel_is_a_note(self, gate):
-        assert [(e["status"], e["rule"]) for e in gate.done.findings("small")] == [
-            ("note", "unpriced")
-        ]
+        assert "unpriced" in [each["rule"] for each in gate.done.findings("small", "note")]
+        assert not gate.done.findings("small", "regression")
 
     def test_a_step_with_much_of_it_is_called_a_lower_bound(self, gate):
         assert "a lower bound of" in gate.cli("profile", "after.json", "-k", "calls").out

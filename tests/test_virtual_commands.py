@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import CUDA_TORCH, CURRENT_TORCH, ROOT, XLA_PYTHON, sources
 
+from torchgate.formats import chips
 from torchgate.measure.workers import host_memory, process
 from torchgate.virtual import building
 from torchgate.virtual.cuda import calls, launcher, records

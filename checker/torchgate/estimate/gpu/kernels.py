@@ -128,7 +128,7 @@ class Counted:
     # The bytes that blocks read a second time, and how many of them one block needs in the cache.
     read_again: float = 0
     held: float = 0
-    # The elements that each thread holds of the largest block that it loads.
+    # The most elements that a thread loads in one stretch of code.
     per_thread: float = 0
     seconds: float = 0
     kind: str = "other"

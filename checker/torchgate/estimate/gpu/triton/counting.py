@@ -52,9 +52,9 @@ def counted(launch: TritonLaunch, name: str) -> Counted:
         programs * counts["instructions"],
         programs * counts["special"],
         programs * counts["cached"],
-        counts["waits"],
+        counts["waits"] / (working := tally.working()),
         tally.collisions,
-        programs,
+        max(round(programs * working), 1),
         launch.threads,
         read_again=again,
         held=held,
@@ -99,6 +99,8 @@ class _Run:
         """Its first load waits for memory, unless a dot's pipeline has asked for it ahead."""
         names = {each.name for each in block.operations}
         self.tally.counts["waits"] += times * ("load" in names and "dot" not in names)
+        loaded = sum(math.prod(each.shape) for each in block.operations if each.name == "load")
+        self.tally.widest = max(self.tally.widest, loaded)
         for each in block.operations:
             if (left := self.left - 1) < 0:
                 raise TooLong
@@ -124,7 +126,10 @@ class _Run:
         """If the condition depends on data, the longer way counts."""
         shares = (1, 1) if condition.mean is None else (condition.mean, 1 - condition.mean)
         taken = [self.apart(way, times * n) for way, n in zip(ways, shares, strict=False) if n]
-        tallies = sorted((each for _, each in taken), key=lambda each: -sum(each.counts.values()))
+        tallies = sorted((each for _, each in taken), key=lambda each: -each.weight)
+        if condition.mean is not None and all(axis < 3 for axis, _ in condition.axes):
+            own = zip(filter(None, shares), taken, strict=False)
+            self.tally.ways += ((each.weight, share) for share, (_, each) in own)
         for each in tallies[:1] if condition.mean is None else tallies:
             self.tally.include(each)
         if len(taken) < 2:
@@ -212,7 +217,6 @@ class _Run:
     def _load(self, op: Operation, given: list[Value], times: float) -> Value:
         address = given[0]
         self.access(op, address, given[1:2], times)
-        self.tally.widest = max(self.tally.widest, math.prod(op.shape))
         buffer = None if address.pointer is None else self.launch.arguments[address.pointer]
         if not (isinstance(buffer, Buffer) and buffer.values):
             return unknown([address])._replace(pointer=None)

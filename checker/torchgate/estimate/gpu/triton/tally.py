@@ -30,15 +30,27 @@ class Tally:
     accesses: list[Access] = field(default_factory=list)
     # The most atomics that meet at one address.
     collisions: float = 0.0
-    # The elements of the largest block that it loads.
+    # The most elements that it loads in one stretch of code.
     widest: int = 0
+    # For each branch that only some programs take: its weight, and their share.
+    ways: list[tuple[float, float]] = field(default_factory=list)
     # Whether a loop's length is not known, so that it counts once.
     is_partial: bool = False
+
+    @property
+    def weight(self) -> float:
+        """A rough measure, to compare two ways."""
+        return sum(self.counts.values())
+
+    def working(self) -> float:
+        """The share of the programs that do nearly all of the work."""
+        return math.prod(share for weight, share in self.ways if weight > 0.9 * self.weight)
 
     def include(self, other: Tally) -> None:
         for name, amount in other.counts.items():
             self.counts[name] += amount
         self.accesses += other.accesses
+        self.ways += other.ways
         self.collisions = max(self.collisions, other.collisions)
         self.widest = max(self.widest, other.widest)
         self.is_partial |= other.is_partial
