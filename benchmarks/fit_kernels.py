@@ -40,7 +40,6 @@ SHARED = {
     "network.knee": 1e-4,
     "triton.instruction": 1,
     "triton.memory": 1.05,
-    "triton.spill": 0.3,
     "triton.element": 20,
     "flash.backward": 0.8,
     "efficient.backward": 0.8,

@@ -63,6 +63,12 @@ NANOGPT = {
     "adam": ("2024-10-29_Optimizers/95a9fd44*.txt", 0.1386),
     "muon": ("2024-10-29_Optimizers/8d6193f4*.txt", 0.1420),
 }
+CHANGES = {
+    **dict.fromkeys(("layers", "full", "offloading"), "checkpointing"),
+    **dict.fromkeys(("optimizer_in_backward", "8_bit"), "optimizer"),
+    **dict.fromkeys(("float8", "qlora"), "precision"),
+    **dict.fromkeys(("chunked", "lora"), "others"),
+}
 POLICY = virtual_scripts.POLICY + "  a100-330: {like: a100, power: 330 W}\n"
 
 
@@ -96,15 +102,17 @@ def published(root: Path) -> Iterator[Step]:
                 )
     for before, (name, rate) in zip(("", *TORCHTUNE), TORCHTUNE.items(), strict=False):
         beside = before and f"torchtune {before}"
-        yield Step(f"torchtune {name}", "torchtune, a100", 8192 / rate, beside, name)
+        change = CHANGES.get(name, name)
+        yield Step(f"torchtune {name}", "torchtune, a100", 8192 / rate, beside, change)
     for name, (_, seconds) in NANOGPT.items():
         beside = "nanogpt adam" * (name != "adam")
         yield Step(f"nanogpt {name}", "modded-nanogpt, h100", seconds, beside, "optimizer")
     earlier = {"compile": "eager", "float8": "compile", "layers": "none", "full": "layers"}
     for (ranks, batch, change), rate in TORCHTITAN.items():
         group = "torchtitan, h100 at 500 W" * (batch == 2)
+        kind = CHANGES.get(change, change)
         beside = f"torchtitan {ranks} {earlier[change]}" if change in earlier else ""
-        yield Step(f"torchtitan {ranks} {change}", group, 4096 * batch**2 / rate, beside, change)
+        yield Step(f"torchtitan {ranks} {change}", group, 4096 * batch**2 / rate, beside, kind)
     for name, rate in GPT_FAST.items():
         beside = "gpt-fast bfloat16" * (name != "bfloat16")
         yield Step(f"gpt-fast {name}", "gpt-fast, a100 at 330 W", 1 / rate, beside, "precision")

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from torchgate.analysis.profiled_ops import kernels_of
+from torchgate.estimate.gpu import kinds
 from torchgate.estimate.gpu.costs import Costs
+from torchgate.estimate.gpu.hardware import LATENCY
 from torchgate.estimate.gpu.kinds import kind_of
 from torchgate.model.chips import Chip
 from torchgate.model.profiled import Calibration, Compared, ProfiledOp
 
+# An op that is estimated to be shorter says more about a kernel's fixed time than about its rate.
+SHORT = 20e-6
 # A kind with a smaller share of the time says too little, and keeps the factor that it has.
 LEAST_SHARE = 0.01
 # A larger factor, or its inverse, means that the trace is of something else.
@@ -18,25 +24,40 @@ MOST_FACTOR = 10
 
 
 def calibrated(ops: Iterable[ProfiledOp], chip: Chip) -> Calibration:
-    """Each kind's factor makes its total right."""
-    costs, points, left_out = Costs(chip), list[Compared](), Counter[str]()
+    costs, plain, left_out = Costs(chip), Costs(replace(chip, corrections=())), Counter[str]()
+    points, uncorrected = list[Compared](), list[Compared]()
     for op in ops:
-        kernels = kernels_of(op, chip.bandwidth)
-        if not (own := [(costs.of(each).seconds, kind_of(each)) for each in kernels]):
+        if not (kernels := kernels_of(op, chip.bandwidth)):
             left_out[op.name or "kernels outside any op"] += op.seconds  # type: ignore[assignment]
             continue
-        points.append(Compared(max(own)[1], op.seconds, sum(seconds for seconds, _ in own)))
-    by_kind = defaultdict(list)
-    for each in points:
-        by_kind[each.kind].append(each)
-    kinds = sorted((_summed(*each) for each in by_kind.items()), key=lambda each: -each.measured)
-    total, corrections = _summed("all", points), dict(chip.corrections)
-    for each in kinds:
-        factor = corrections.get(each.kind, 1) * each.measured / each.estimated
-        if each.measured >= LEAST_SHARE * total.measured and 1 / MOST_FACTOR < factor < MOST_FACTOR:
-            corrections[each.kind] = round(factor, 3)
+        kind = kind_of(max(kernels, key=lambda each: plain.of(each).seconds))
+        for found, own in ((points, costs), (uncorrected, plain)):
+            found.append(Compared(kind, op.seconds, sum(own.of(e).seconds for e in kernels)))
+    corrections = dict(chip.corrections) | _factors(uncorrected)
+    by_kind, total = tuple(_by_kind(points)), _summed("all", points)
     ranked = dict(left_out.most_common())
-    return Calibration(chip.name, tuple(points), tuple(kinds), total, dict(ranked), corrections)
+    return Calibration(chip.name, tuple(points), by_kind, total, ranked, corrections)
+
+
+def _factors(points: Sequence[Compared]) -> dict[str, float]:
+    """The long ops give each kind's factor. What the short ones then lack gives the latency's."""
+    least, found = LEAST_SHARE * sum(each.measured for each in points), {}
+    for each in _by_kind([each for each in points if each.estimated >= SHORT]):
+        if each.measured >= least:
+            fixed = each.ops * LATENCY
+            found[each.kind] = (each.measured - fixed) / (each.estimated - fixed)
+    if short := [each for each in points if each.estimated < SHORT]:
+        rest = (e.measured - (e.estimated - LATENCY) * found.get(e.kind, 1) for e in short)
+        found[kinds.LATENCY] = max(statistics.fmean(rest) / LATENCY, 1 / 2)
+    return {k: round(n, 3) for k, n in sorted(found.items()) if 1 / MOST_FACTOR < n < MOST_FACTOR}
+
+
+def _by_kind(points: Sequence[Compared]) -> list[Compared]:
+    """The costliest first."""
+    found = defaultdict(list)
+    for each in points:
+        found[each.kind].append(each)
+    return sorted((_summed(*each) for each in found.items()), key=lambda each: -each.measured)
 
 
 def _summed(kind: str, points: Sequence[Compared]) -> Compared:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torchgate.estimate.gpu.kinds import KINDS
+from torchgate.estimate.gpu.kinds import KINDS, LATENCY
 from torchgate.formats import quantities
 from torchgate.formats.document import suggestion
 
@@ -67,7 +67,7 @@ def _watts(value: object) -> float:
 
 
 def _corrections(given: dict[str, float]) -> tuple[tuple[str, float], ...]:
-    for kind in given.keys() - KINDS:
+    for kind in given.keys() - {*KINDS, LATENCY}:
         raise ValueError(f"{kind} is no kind of kernel; {suggestion(kind, list(KINDS))}")
     return tuple(sorted((kind, float(factor)) for kind, factor in given.items()))
 

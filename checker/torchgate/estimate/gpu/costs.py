@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from torchgate.estimate.events import Basis, Cost, Unknown
-from torchgate.estimate.gpu import fitted_to_kernels, products, sweeps
+from torchgate.estimate.gpu import fitted_to_kernels, hardware, kinds, products, sweeps
 from torchgate.estimate.gpu.hardware import Hardware
 from torchgate.estimate.gpu.kernels import (
     Attention,
@@ -62,5 +62,12 @@ class Costs:
         is_formula = kind == "other" or (isinstance(kernel, Counted) and kind != "triton")
         basis: Basis = "data_sheet" if is_formula else "fitted"
         basis = "measured" if kind in self.measured and not is_formula else basis
-        factor = self.corrections.get(kind, 1)
-        return replace(cost, seconds=cost.seconds * factor, least=cost.least * factor, basis=basis)
+        seconds, least = (self.corrected(each, kind) for each in (cost.seconds, cost.least))
+        return replace(cost, seconds=seconds, least=least, basis=basis)
+
+    def corrected(self, seconds: float, kind: str) -> float:
+        if not self.corrections:
+            return seconds
+        fixed = min(seconds, hardware.LATENCY)
+        factors = (self.corrections.get(each, 1) for each in (kinds.LATENCY, kind))
+        return fixed * next(factors) + (seconds - fixed) * next(factors)

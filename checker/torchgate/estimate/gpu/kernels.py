@@ -128,8 +128,6 @@ class Counted:
     # The bytes that blocks read a second time, and how many of them one block needs in the cache.
     read_again: float = 0
     held: float = 0
-    # The most elements that a thread loads in one stretch of code.
-    per_thread: float = 0
     seconds: float = 0
     kind: str = "other"
     is_declared: bool = False

@@ -8,6 +8,8 @@ KINDS = (
     *("matmul", "convolution", "attention", "elementwise", "reduction", "normalization"),
     *("indexing", "triton", "other"),
 )
+# Beside their factors: one for the fixed time that every kernel takes.
+LATENCY = "latency"
 _OF_PATTERN = {
     **dict.fromkeys(("elementwise", "strided", "concatenation"), "elementwise"),
     **dict.fromkeys(("layer_norm", "batch_norm", "group_norm"), "normalization"),

@@ -14,8 +14,6 @@ _IN_FLIGHT = {"scan": 16}
 _MOST_IN_FLIGHT = 64
 # What one multiprocessor holds, the threads that keep it busy, and its share of special functions.
 _MAX_BLOCKS, _MAX_THREADS, _ENOUGH_THREADS, _SPECIAL = 32, 2048, 128, 1 / 8
-# The registers of a multiprocessor and of one thread, and the share of them that loads can have.
-_REGISTERS, _MOST_REGISTERS, _FOR_LOADS = 65536, 256, 1 / 2
 # The L2 cache does one atomic at an address in about three cycles.
 _ATOMIC = 2e-9
 # A kernel is said to leave the chip idle, or its atomics to collide, from this slowdown on.
@@ -60,11 +58,7 @@ def counted(gpu: Hardware, kernel: Counted) -> Cost:
     at_once = cores * min(_MAX_BLOCKS, _MAX_THREADS // (kernel.threads or _ENOUGH_THREADS))
     missed = kernel.read_again * (1 - gpu.hits(kernel.held * min(kernel.blocks, at_once)))
     memory = gpu.memory(Traffic(kernel.traffic.moved + round(missed), kernel.traffic.cold))
-    if is_triton:
-        # A dot's operands go to shared memory. Others take registers, and spill if they are many.
-        room = min(_REGISTERS / kernel.threads, _MOST_REGISTERS) * _FOR_LOADS
-        excess = 0 if busy else math.log2(max(kernel.per_thread / room, 1))
-        memory *= fitted["triton.memory"] * (1 + fitted["triton.spill"] * excess)
+    memory *= fitted["triton.memory"] if is_triton else 1
     memory = max(memory, kernel.cached / (gpu.port * cores))
     others = (kernel.launches - 1) * LATENCY + kernel.seconds
     least = gpu.limited(gpu.both(compute, memory)[0], busy) + others

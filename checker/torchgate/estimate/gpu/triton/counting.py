@@ -58,7 +58,6 @@ def counted(launch: TritonLaunch, name: str) -> Counted:
         launch.threads,
         read_again=again,
         held=held,
-        per_thread=tally.widest / launch.threads,
         kind="triton",
         is_partial=tally.is_partial,
     )
@@ -99,8 +98,6 @@ class _Run:
         """Its first load waits for memory, unless a dot's pipeline has asked for it ahead."""
         names = {each.name for each in block.operations}
         self.tally.counts["waits"] += times * ("load" in names and "dot" not in names)
-        loaded = sum(math.prod(each.shape) for each in block.operations if each.name == "load")
-        self.tally.widest = max(self.tally.widest, loaded)
         for each in block.operations:
             if (left := self.left - 1) < 0:
                 raise TooLong

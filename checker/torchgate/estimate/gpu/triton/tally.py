@@ -30,8 +30,6 @@ class Tally:
     accesses: list[Access] = field(default_factory=list)
     # The most atomics that meet at one address.
     collisions: float = 0.0
-    # The most elements that it loads in one stretch of code.
-    widest: int = 0
     # For each branch that only some programs take: its weight, and their share.
     ways: list[tuple[float, float]] = field(default_factory=list)
     # Whether a loop's length is not known, so that it counts once.
@@ -52,7 +50,6 @@ class Tally:
         self.accesses += other.accesses
         self.ways += other.ways
         self.collisions = max(self.collisions, other.collisions)
-        self.widest = max(self.widest, other.widest)
         self.is_partial |= other.is_partial
 
     def traffic(self, arguments: Sequence[object]) -> tuple[float, float, float]:
