@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -24,18 +24,19 @@ MOST_FACTOR = 10
 
 
 def calibrated(ops: Iterable[ProfiledOp], chip: Chip) -> Calibration:
-    costs, plain, left_out = Costs(chip), Costs(replace(chip, corrections=())), Counter[str]()
+    costs, plain = Costs(chip), Costs(replace(chip, corrections=()))
+    left_out = defaultdict[str, float](float)
     points, uncorrected = list[Compared](), list[Compared]()
     for op in ops:
         if not (kernels := kernels_of(op, chip.bandwidth)):
-            left_out[op.name or "kernels outside any op"] += op.seconds  # type: ignore[assignment]
+            left_out[op.name or "kernels outside any op"] += op.seconds
             continue
         kind = kind_of(max(kernels, key=lambda each: plain.of(each).seconds))
         for found, own in ((points, costs), (uncorrected, plain)):
             found.append(Compared(kind, op.seconds, sum(own.of(e).seconds for e in kernels)))
     corrections = dict(chip.corrections) | _factors(uncorrected)
     by_kind, total = tuple(_by_kind(points)), _summed("all", points)
-    ranked = dict(left_out.most_common())
+    ranked = dict(sorted(left_out.items(), key=lambda each: -each[1]))
     return Calibration(chip.name, tuple(points), by_kind, total, ranked, corrections)
 
 

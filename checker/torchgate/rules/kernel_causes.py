@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ EXPOSED = {
     ),
     "atomics": Cause(
         "many atomics meet at few addresses",
-        "They take turns. Sum the values for each index first, as with a matmul or a reduction.",
+        "Atomics on one address take turns. Sum the values for each index first, as with a matmul "
+        "or a reduction.",
     ),
 }
 # By the names of the kernels. The first match counts.
@@ -55,12 +56,12 @@ _KERNELS = {
     ),
     r"convolution_fallback": Cause(
         "a convolution that falls back from cuDNN to torch's slow kernel",
-        "cuDNN did not take this type or shape. If the kernel is as large as its input, use "
-        "linear. Otherwise try another dtype, or another release of torch and cuDNN.",
+        "cuDNN did not take this convolution's type or shape. If the kernel is as large as its "
+        "input, use linear. Otherwise try another dtype, or another release of torch and cuDNN.",
     ),
     r"\w+_attention": Cause(
         "attention",
-        "Its cost grows with the square of the sequence. Look for a longer sequence, a lost causal "
+        "Attention costs the square of the sequence. Look for a longer sequence, a lost causal "
         "mask or window, or another backend.",
     ),
     r"(depthwise_)?convolution.*": Cause(
@@ -68,12 +69,12 @@ _KERNELS = {
     ),
     r"solver_.*": Cause(
         "a solver of torch.linalg",
-        "It takes a matrix's columns in turn, and leaves most of the chip idle. Solve less often, "
-        "or for all matrices in one batch.",
+        "A solver takes a matrix's columns in turn, and leaves most of the chip idle. Solve less "
+        "often, or for all matrices in one batch.",
     ),
     r"fft": Cause("FFTs", "Transform fewer points, and pad a length to small prime factors."),
     r"sort|topk|kthvalue|(nan)?median": Cause(
-        "sorting", "It takes several passes over its data. Sort fewer or shorter rows."
+        "sorting", "A sort takes several passes over its data. Sort fewer or shorter rows."
     ),
     r"sorted_indexing": Cause(
         "indexing that sorts, and adds repeated indices in turn",
@@ -81,7 +82,8 @@ _KERNELS = {
         "and embedding have faster gradients.",
     ),
     r"quantized_matmul|dequantize.*": Cause(
-        "unpacking quantized weights", "That pays only for few rows. Use wider weights for more."
+        "unpacking quantized weights",
+        "Quantized weights pay only for few rows. Use wider weights for more.",
     ),
 }
 
@@ -106,12 +108,12 @@ def of_rise(before: Mapping[str, Number], after: Mapping[str, Number]) -> Cause 
     for name, cause in EXPOSED.items() if step > 0 else ():
         if _step_rise(before, after, f"exposed_time.{name}") > step / 2:
             return cause
-    shares: Counter[Cause] = Counter()
+    shares = defaultdict[Cause, float](float)
     for name, rise in _rises(before, after).items():
         for cause in [own for names, own in _KERNELS.items() if re.fullmatch(names, name)][:1]:
-            shares[cause] += rise  # type: ignore[assignment]
-    own = (cause for cause, rise in shares.most_common(1) if rise > max(device / 2, step / 4) > 0)
-    return next(own, None)
+            shares[cause] += rise
+    own = (cause for cause, rise in shares.items() if rise > max(device / 2, step / 4) > 0)
+    return max(own, key=shares.__getitem__, default=None)
 
 
 def _step_rise(
