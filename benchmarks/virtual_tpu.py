@@ -36,8 +36,18 @@ def add(device):
     a, b = ones(device, 32768, 32768), ones(device, 32768, 32768)
     return lambda: a + b
 """
-# Means from e2e_testing/step_time_bounds.yaml in AI-Hypercomputer/torchprime, in mid-2025.
-PUBLISHED_SECONDS = {"splash": 2.407, "flash": 2.735, "flash_2d": 3.338}
+# Means from e2e_testing/step_time_bounds.yaml in AI-Hypercomputer/torchprime, in mid-2025. The last
+# two are from its models' README.
+PUBLISHED_SECONDS = {
+    "splash": 2.407,
+    "flash": 2.735,
+    "offload": 2.801,
+    "mixtral": 3.146,
+    "flash_2d": 3.338,
+    "two_slices": 3.959,
+    "pod_8b": 4.741,
+    "pod_70b": 19.277,
+}
 LIMITS = {"matmul": 2 * 8192**3 / 197e12, "add": 3 * 2 * 32768**2 / 1638e9}
 
 
@@ -100,6 +110,7 @@ def llama(given: argparse.Namespace) -> None:
 def torchprime(given: argparse.Namespace) -> None:
     with project() as scratch:
         shutil.copytree(Path(__file__).with_name("tpu"), scratch.root / "workloads")
+        scratch.write("torchgate.yml", "chips: {v6e-two-slices: {like: v6e-4, slices: 2}}")
         for name, seconds in PUBLISHED_SECONDS.items():
             if given.k in name:
                 scratch.torchgate("update", "--no-trace", "workloads/torchprime.py", "-k", name)

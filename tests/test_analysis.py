@@ -108,7 +108,7 @@ def test_the_peak_is_that_of_the_steps_and_the_fit_includes_the_set_up():
     found, lines = measure(PEAK_MEMORY, trace := traced(step, step, earlier=set_up))
     assert found.cost == {"peak_memory": 150}
     assert lines == {FIRST: {"peak_memory": 100}, SECOND: {"peak_memory": 50}}
-    found = measure(gpu_memory(1000), trace)[0]
+    found = measure(gpu_memory(chips.find("h100", {})), trace)[0]
     assert (found.cost["reserved_memory"], found.fit.needed) == (2048, 900)
     assert [at.line for at in found.fit.largest] == [1]
 

@@ -40,7 +40,7 @@ CASES = {
 OTHERS = {
     "launches": "small = ones(8) => for _ in range(200): small.add_(1)",
     "graph": "small, g = ones(8), torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): [small.add_(1) for _ in range(200)]\n=> g.replay()",
-    "compiled": "f = torch.compile(lambda a: (a.sin() * 2 + 1).relu()) => f(x)",
+    "compiled": "f = torch.compile(lambda a: (a.abs() * 2 + 1).relu()) => f(x)",
     "custom": "op = torch.library.custom_op('own::op', lambda a: a + 1, mutates_args=(), schema='(Tensor a) -> Tensor') => op(x)",
     "recurrent": "m, i = torch.nn.LSTM(8, 8, 2, device=device), ones(4096, 1, 8, dtype=torch.float32) => m(i)[0].sum().backward()",
     "complex": "c, m = ones(4096, 4096, dtype=torch.complex64), torch.nn.Conv1d(64, 64, 3, device=device, dtype=x.dtype) => c @ c, m(x.view(-1, 64, 8192))",

@@ -4,6 +4,8 @@ import pytest
 from harness import CURRENT_TORCH, Project, sources
 from small_workloads import workloads
 
+from torchgate.estimate import host
+
 MIB = 1 << 20
 STEPS = 2
 COMMON = """
@@ -51,6 +53,14 @@ ONE_CHIP = {
         a = ones(512, 512, dtype=torch.float32)
         => return stablehlo_custom_call([a], "mystery", [a.shape], [a.dtype])
         """,
+    "offload": """
+        from torch_xla.experimental.scan import _scan_impl_pytree as scan
+        from torch_xla.experimental.stablehlo_custom_call import place_to_device, place_to_host
+        a, layers = ones(2048, 2048), ones(12, 2048, 2048)
+        =>
+        x, kept = scan(lambda x, w: (x @ w, place_to_host(x)), a, layers)
+        return scan(lambda x, h: (x @ place_to_device(h), x.sum()), x, kept)[0]
+        """,
     "values": """
         a = ones(64, 64)
         =>
@@ -64,6 +74,11 @@ ONE_CHIP = {
 FOUR_CHIPS = {
     "gather": "x, w = sharded(4096, 1024), sharded(1024, 1024) =>\nxs.mark_sharding(y := x @ w, mesh, ('data', None)); return y",
     "scatter": "x = sharded(4096, 1024) =>\nxs.mark_sharding(y := x.T @ x, mesh, ('data', None)); return y",
+    "sharded offload": """
+        from torch_xla.experimental.stablehlo_custom_call import place_to_device, place_to_host
+        x = sharded(4096, 1024)
+        => return place_to_device(place_to_host(x + 1)) * 2
+        """,
     "batch norm": "x, m = sharded(64, 8, 32, 32), torch.nn.BatchNorm2d(8).to(device, torch.bfloat16) => return m(x)",
 }
 
@@ -120,7 +135,37 @@ def test_a_pallas_kernel_costs_its_matmuls_and_an_unknown_one_is_never_free(meas
     assert 1 <= measured["pallas"]["cost"]["device_time"] / matmuls < 2
     unknown = measured["unknown kernel"]
     assert unknown["cost"]["device_time.unmodelled"] >= 2 * MIB / 819e9
-    assert any("mystery, which has no model" in each["message"] for each in unknown["notes"])
+    assert any(name.startswith("unpriced.mystery.") for name in unknown["cost"])
+
+
+def test_offloaded_arrays_take_the_bus_and_none_of_the_chips_memory(measured):
+    cost = measured["offload"]["cost"]
+    assert cost["step_time"] == pytest.approx(24 * 8 * MIB / host.BANDWIDTH, rel=0.1)
+    assert cost["device_memory"] < (13 + 6) * 8 * MIB and not cost["unpriced"]
+    sharded = measured["sharded offload"]["cost"]
+    assert sharded["kernel_time.offload"] == pytest.approx(2 * 2 * MIB / host.BANDWIDTH, rel=0.05)
+
+
+def test_a_group_across_slices_pays_for_the_network(project):
+    body = """
+        xr.use_spmd(); mesh = xs.HybridMesh(ici_mesh_shape=(1, 4), dcn_mesh_shape=(2, 1), axis_names=("outer", "inner"))
+        xs.mark_sharding(x := ones(8192, 8192), mesh, ({!r}, None))
+        => xs.mark_sharding(y := x + 1, mesh, (None, None)); return y
+        """
+    project.write("torchgate.yml", "chips: {v6e-two: {like: v6e-4, slices: 2}}")
+    bodies = {axis: body.format(axis) for axis in ("inner", "outer")}
+    workloads(project, bodies, COMMON, "virtual='v6e-two', steps=1")
+    project.torchgate("run", "-o", "snapshot.json", expect=0, offline=True)
+    seconds = {k: each["cost"]["step_time.network"] for k, each in project.measured().items()}
+    assert seconds["outer"] == pytest.approx(64 * MIB / 12.5e9, rel=0.05)
+    assert seconds["inner"] == pytest.approx(48 * MIB / 100e9, rel=0.3)
+
+
+def test_one_process_can_train_on_a_whole_pod(project):
+    body = "x, w = sharded(4096, 1024), sharded(1024, 1024).requires_grad_() => (x @ w).sum().backward()"
+    workloads(project, {"pod": body}, COMMON + SPMD, "virtual='v6e-256', steps=1")
+    project.torchgate("run", "-o", "snapshot.json", expect=0, offline=True)
+    assert project.measured()["pod"]["cost"]["collectives"] > 0
 
 
 def test_a_read_gets_an_ordinary_value_and_a_note_with_its_line(measured):

@@ -18,6 +18,10 @@ def _zeros(weight, mesh, dtype, without=None):
     return state
 
 
+def _factored(weight):
+    return (weight.dim() - 1, weight.dim() - 2) if weight.dim() > 1 else (None,)
+
+
 def _counter(device):
     count = torch.zeros((), device=device)
     torch_xla.sync()
@@ -54,8 +58,7 @@ class Adafactor:
         self.rate = rate
         self.count = _counter(self.weights[0].device)
         self.squares = [
-            [_zeros(w, mesh, torch.float32, axis) for axis in ((1, 0) if w.dim() == 2 else (None,))]
-            for w in self.weights
+            [_zeros(w, mesh, torch.float32, axis) for axis in _factored(w)] for w in self.weights
         ]
 
     @torch.no_grad()
@@ -65,11 +68,12 @@ class Adafactor:
         for weight, squares in zip(self.weights, self.squares, strict=True):
             grad, weight.grad = weight.grad.float(), None
             square = grad * grad + 1e-30
-            if weight.dim() == 2:
+            if weight.dim() > 1:
                 rows, columns = squares
-                rows.add_(fresh * (square.mean(1) - rows))
-                columns.add_(fresh * (square.mean(0) - columns))
-                update = grad * (rows / rows.mean()).rsqrt()[:, None] * columns.rsqrt()
+                rows.add_(fresh * (square.mean(-1) - rows))
+                columns.add_(fresh * (square.mean(-2) - columns))
+                relative = rows / rows.mean(-1, keepdim=True)
+                update = grad * relative.rsqrt()[..., None] * columns.rsqrt()[..., None, :]
             else:
                 (whole,) = squares
                 update = grad * whole.add_(fresh * (square - whole)).rsqrt()

@@ -1,8 +1,7 @@
-"""Three set-ups on a v6e-4 whose real step times AI-Hypercomputer/torchprime publishes.
+"""The set-ups whose real step times AI-Hypercomputer/torchprime publishes.
 
-Each trains in bfloat16 on 8 × 8,192 tokens, with Adafactor, clipped gradients and rematerialised
-layers, and with no scan or offloading. Llama 3.1 differs from 3 only in its rotary frequencies,
-which cost the same.
+Each trains in bfloat16 on sequences of 8,192, with Adafactor, clipped gradients and rematerialised
+layers. Llama 3.1 differs from 3 only in its rotary frequencies, which cost the same.
 """
 
 import torch
@@ -13,6 +12,7 @@ from torch_xla.experimental.custom_kernel import FlashAttention
 from torchgate import workload
 
 on_four_chips = workload(virtual="v6e-4", warmup=2, steps=1, timeout=3600)
+on_a_pod = workload(virtual="v6e-256", warmup=2, steps=1, timeout=3600)
 
 
 @on_four_chips
@@ -30,13 +30,40 @@ def flash_2d(device, layers=32):
     return _train(device, Plan(make_mesh(tensor=2), layers))
 
 
-def _train(device, plan):
+@on_four_chips
+def offload(device, layers=32):
+    return _train(device, Plan(make_mesh(), layers, scan=True, offload=True))
+
+
+@on_four_chips
+def mixtral(device, layers=16):
+    return _train(device, Plan(make_mesh(), layers, vocabulary=32000, experts=8))
+
+
+@workload(virtual="v6e-two-slices", warmup=2, steps=1, timeout=3600)
+def two_slices(device, layers=32):
+    return _train(device, Plan(make_mesh(), layers), batch=16)
+
+
+@on_a_pod
+def pod_8b(device, layers=32):
+    return _train(device, Plan(make_mesh(), layers, splash=True, scan=True), batch=1024)
+
+
+@on_a_pod
+def pod_70b(device, layers=80):
+    sizes = {"width": 8192, "mlp_width": 28672}
+    plan = Plan(make_mesh(), layers, splash=True, scan=True, offload=True, **sizes)
+    return _train(device, plan, batch=512)
+
+
+def _train(device, plan, batch=8):
     # torchprime's blocks take 2,048 queries. Its other sizes are torch_xla's defaults.
     queries = ("block_q", "block_q_major_dkv", "block_q_dkv", "block_q_dq")
     FlashAttention.DEFAULT_BLOCK_SIZES.update(dict.fromkeys(queries, 2048))
     model = Llama(device, plan)
     optimizer = Adafactor(model.parameters(), plan.mesh)
-    tokens = make_tokens(device, plan.mesh, batch=8, length=8192)
+    tokens = make_tokens(device, plan.mesh, batch, length=8192)
 
     def step():
         loss = model(tokens)

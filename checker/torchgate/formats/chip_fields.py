@@ -76,7 +76,7 @@ FIELDS: dict[str, Callable[[Any], Any]] = {
     "label": _label,
     "timed_as": str,
     "capability": _capability,
-    **dict.fromkeys(("multiprocessors", "host_cores", "linked"), int),
+    **dict.fromkeys(("multiprocessors", "host_cores", "linked", "slices"), int),
     "memory": partial(_bytes, "94 GiB"),
     "context": partial(_bytes, "500 MiB"),
     "cache": partial(_bytes, "50 MiB"),

@@ -18,7 +18,9 @@ from torchgate.formats.document import Document
 from torchgate.model.chips import CHIP_PATTERN, Chip, Rates, Slice, device_of_chip
 
 FOLDER = resources.files("torchgate.estimate") / "chips"
-_ON_A_TPU = {"like", "label", "memory", "bandwidth", "flops", "link", "host_cores"}
+_ON_A_TPU = {
+    *("like", "label", "memory", "bandwidth", "flops", "link", "network", "slices", "host_cores")
+}
 _PRECISIONS = ("half", "tf32", "float8", "int8", "float4", "float32", "float64")
 
 
@@ -35,13 +37,13 @@ def _listed_in(family: str) -> list[Chip]:
     if device_of_chip(family) == "cuda":
         rates = {name: own.pop(field, 0.0) for field, name in RATES.items()}
         return [Chip(family, rates=Rates(**rates), **{"rated_power": own["power"]} | own)]
-    found, flops, link = [], own.pop("flops"), own.pop("link")
+    found, flops, links = [], own.pop("flops"), (own.pop("link"), own.pop("network"))
     unit = [entry[name] for name in ("cores", "matrix_width", "int8_speedup")]
     for topology in (tuple(map(int, each.split("x"))) for each in entry["topologies"]):
         name = f"{family}-{math.prod(topology) * entry['cores']}"
         shape = name.replace("v5e", "v5litepod"), topology
         is_torus = math.prod(topology) >= entry["smallest_torus"]
-        tpu = Slice(*shape, is_torus, flops, entry["gigahertz"] * 1e9, *unit, link)  # type: ignore[call-arg]
+        tpu = Slice(*shape, is_torus, flops, entry["gigahertz"] * 1e9, *unit, *links)  # type: ignore[call-arg]
         found.append(Chip(name, tpu=tpu, **own))
     return found
 
@@ -84,20 +86,24 @@ def read(document: Document, name: str, entry: dict[str, Any]) -> Chip:
     like = document.parse((*place, "like"), partial(_like, name), entry.get("like"))
     for field in entry.keys() - _ON_A_TPU if like.tpu else ():
         raise document.error((*place, field), f"only a GPU has a {field}")
+    if "slices" in entry and not like.tpu:
+        raise document.error((*place, "slices"), "only a TPU has slices; a GPU's job has ranks")
     fields = {
         field: document.parse((*place, field), FIELDS[field], value)
         for field, value in entry.items()
         if field != "like"
     }
     rates = {rate: fields.pop(field) for field, rate in RATES.items() if field in fields}
+    if like.tpu:
+        like = replace(like, tpu=replace(like.tpu, slices=fields.pop("slices", 1)))
     return replace(_with_rates(like, rates), name=name, **fields)
 
 
 def _with_rates(chip: Chip, given: dict[str, Any]) -> Chip:
     flops = given.get("half", chip.flops)
     if chip.tpu:
-        link = given.get("link", chip.tpu.link_bandwidth)
-        return replace(chip, tpu=replace(chip.tpu, flops=flops, link_bandwidth=link))
+        links = {f"{name}_bandwidth": n for name, n in given.items() if name != "half"}
+        return replace(chip, tpu=replace(chip.tpu, flops=flops, **links))
     assert chip.rates
     scaled = {name: getattr(chip.rates, name) * (flops / chip.flops) for name in _PRECISIONS}
     return replace(chip, rates=replace(chip.rates, **scaled | given))

@@ -135,7 +135,8 @@ class ChipEntry(TypedDict, total=False):
         doc("A factor for the time of each kind of kernel, as `torchgate calibrate` writes it."),
     ]
     link: Annotated[str, doc("To another chip in one direction, such as 300 GB/s.")]
-    network: Annotated[str, doc("From one GPU to other hosts, such as 50 GB/s.")]
+    network: Annotated[str, doc("From one chip to other hosts or slices, such as 50 GB/s.")]
+    slices: Annotated[int, doc("Of a TPU, in one job."), limits(minimum=1, maximum=16)]
     host_cores: Annotated[
         int, doc("For each chip's loader workers."), limits(minimum=1, maximum=10_000)
     ]

@@ -32,10 +32,13 @@ class Slice:
     int8_speedup: int
     # Bytes a second over one link, in one direction.
     link_bandwidth: float
+    # The same from one chip to other slices, and how many slices of this topology a job has.
+    network_bandwidth: float
+    slices: int = 1
 
     @property
     def chips(self) -> int:
-        return math.prod(self.topology)
+        return math.prod(self.topology) * self.slices
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ bandwidth: 1200 GB/s
 flops: 275 TFLOPS
 int8_speedup: 1
 link: 50 GB/s
+network: 50 Gb/s
 cores: 2
 matrix_width: 128
 host_cores: 60
@@ -17,3 +18,5 @@ sources:
     source: Worked out from its FLOPs and its matrix units
   - fields: [memory]
     source: The size on that page, less 1283 MiB that the runtime keeps
+  - fields: [network]
+    source: Taken to be v5p's

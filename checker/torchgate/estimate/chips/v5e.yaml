@@ -3,6 +3,7 @@ bandwidth: 819 GB/s
 flops: 197 TFLOPS
 int8_speedup: 2
 link: 50 GB/s
+network: 25 Gb/s
 cores: 1
 matrix_width: 128
 host_cores: 28
@@ -17,3 +18,5 @@ sources:
     source: Worked out from its FLOPs and its matrix units
   - fields: [memory]
     source: The size on that page, less 258 MiB that the runtime keeps
+  - fields: [network]
+    source: Google Cloud's page for TPU v6e, as a pod's rate over its chips

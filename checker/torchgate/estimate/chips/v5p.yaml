@@ -3,6 +3,7 @@ bandwidth: 2765 GB/s
 flops: 459 TFLOPS
 int8_speedup: 2
 link: 100 GB/s
+network: 50 Gb/s
 cores: 2
 matrix_width: 128
 host_cores: 52
@@ -17,3 +18,5 @@ sources:
     source: Worked out from its FLOPs and its matrix units
   - fields: [memory]
     source: The size on that page, less 263 MiB that the runtime keeps
+  - fields: [network]
+    source: Google Cloud's page for TPU v5p

@@ -3,6 +3,7 @@ bandwidth: 1638 GB/s
 flops: 918 TFLOPS
 int8_speedup: 2
 link: 100 GB/s
+network: 100 Gb/s
 cores: 1
 matrix_width: 256
 host_cores: 45
@@ -17,3 +18,5 @@ sources:
     source: Worked out from its FLOPs and its matrix units
   - fields: [memory]
     source: The size on that page, less 260 MiB that the runtime keeps
+  - fields: [network]
+    source: Google Cloud's page for TPU v6e, as a pod's rate over its chips

@@ -3,6 +3,7 @@ bandwidth: 3690 GB/s
 flops: 1153.5 TFLOPS
 int8_speedup: 2
 link: 50 GB/s
+network: 50 Gb/s
 cores: 1
 matrix_width: 256
 host_cores: 28
@@ -17,3 +18,5 @@ sources:
     source: Worked out from its FLOPs and its matrix units
   - fields: [memory]
     source: The size on that page, less 260 MiB that the runtime keeps on a v6e
+  - fields: [network]
+    source: Google Cloud's page for TPU v7x, halved for a chiplet

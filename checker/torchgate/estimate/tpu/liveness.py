@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchgate.estimate.tpu.fusion import ELEMENTWISE, Kernel
+from torchgate.estimate.tpu.offloading import is_on_host
 from torchgate.estimate.tpu.tiles import padded_size
 from torchgate.model.hlo import Instruction
 
@@ -82,8 +83,8 @@ def _nodes(
         for output in kernel.outputs:
             shared = _shared(kernel, held) if output is kernel.root else {}
             held[output] = [
-                shared.get(index) or Buffer(output, 0 if kernel.is_view else padded_size(array))
-                for index, array in enumerate(output.arrays)
+                shared.get(index) or Buffer(output, 0 if kernel.is_view else _size(output, index))
+                for index in range(len(output.arrays))
             ]
     free = {held[root][index] for index in in_place}
 
@@ -110,6 +111,10 @@ def _nodes(
         made |= dict.fromkeys(kernel.outputs, node)
         nodes.append(node)
     return nodes, temporaries([root])
+
+
+def _size(value: Instruction, index: int) -> int:
+    return 0 if is_on_host(value, index) else padded_size(value.arrays[index])
 
 
 def _shared(kernel: Kernel, held: Mapping[Instruction, list[Buffer]]) -> dict[int, Buffer]:

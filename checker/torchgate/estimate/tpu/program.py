@@ -8,8 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from torchgate.estimate import host
 from torchgate.estimate.events import Bound
-from torchgate.estimate.tpu import arithmetic, collectives, costs, fusion, liveness, loops
+from torchgate.estimate.tpu import (
+    arithmetic,
+    collectives,
+    costs,
+    fusion,
+    liveness,
+    loops,
+    offloading,
+)
 from torchgate.estimate.tpu.collectives import LATENCY, Collective
 from torchgate.estimate.tpu.liveness import Buffer, Schedule
 from torchgate.estimate.tpu.tiles import padded_size
@@ -92,6 +101,8 @@ def _analysed(
         elif root.opcode in collectives.KINDS:
             found = collectives.describe(root, tpu)
             work[kernel] = [Work(root.opcode, root, found.seconds(tpu), "network", 1, found)]
+        elif offloading.is_transfer(root):
+            work[kernel] = [Work("offload", root, root.arrays[0].size / host.BANDWIDTH, "bus")]
         else:
             passes = arithmetic.passes(kernel.matmul) if kernel.matmul else 1
             main, cost = kernel.matmul or root, costs.cost(kernel, chip, tpu)

@@ -7,7 +7,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchgate.estimate import host
 from torchgate.estimate.events import ALL_STREAMS, Cost, Event, Kind, Unknown
@@ -55,23 +55,32 @@ def _uploads(work: HostWork, chips: int, marker: int) -> Iterator[Event]:
         seconds = work.uploaded_bytes / max(chips / _CHIPS_IN_A_HOST, 1) / host.BANDWIDTH
         yield Event(Kind.HOST, Cost("upload", work.uploads * host.TRANSFER, cause="uploads"))
         yield Event(Kind.REPLAY, Cost("upload", seconds, "bus", "uploads", cores=0), stream=_BUS)
-        yield Event(Kind.RECORD, stream=_BUS, marker=marker)
-        yield Event(Kind.WAIT, stream=_CORES, marker=marker)
+        yield from _after(_BUS, _CORES, marker)
 
 
 def _program(works: Sequence[Work], markers: Iterator[int]) -> Iterator[Event]:
-    """Only all-gathers run beside the cores' work."""
+    """Only all-gathers and offloading run beside the cores' work."""
     starts = {index - each.lead: next(markers) for index, each in enumerate(works) if each.lead}
     for index, work in enumerate(works):
         if index in starts:
             yield Event(Kind.RECORD, stream=_CORES, marker=starts[index])
+        if work.bound == "bus":
+            yield from _after(_CORES, _BUS, next(markers))
+            yield Event(Kind.REPLAY, replace(_cost(work), cores=0), stream=_BUS)
+            continue
         if not work.lead:
             yield Event(Kind.REPLAY, _cost(work), stream=_CORES)
             continue
         yield Event(Kind.WAIT, stream=_INTERCONNECT, marker=starts[index - work.lead])
         yield Event(Kind.REPLAY, _cost(work), stream=_INTERCONNECT)
-        yield Event(Kind.RECORD, stream=_INTERCONNECT, marker=(marker := next(markers)))
-        yield Event(Kind.WAIT, stream=_CORES, marker=marker)
+        yield from _after(_INTERCONNECT, _CORES, next(markers))
+    if any(each.bound == "bus" for each in works):
+        yield from _after(_BUS, _CORES, next(markers))
+
+
+def _after(first: int, second: int, marker: int) -> Iterator[Event]:
+    yield Event(Kind.RECORD, stream=first, marker=marker)
+    yield Event(Kind.WAIT, stream=second, marker=marker)
 
 
 def _cost(work: Work) -> Cost:

@@ -49,7 +49,9 @@ def variables(
     sides = (*chip.tpu.topology, 1)[:3]
     return {
         settings.VARIABLE: str(found),
-        settings.SLICE_VARIABLE: " ".join(map(str, (*sides, chip.memory, chip.label))),
+        settings.SLICE_VARIABLE: " ".join(
+            map(str, (*sides, chip.tpu.slices, chip.memory, chip.label))
+        ),
         settings.COMPILER_VARIABLE: shlex.join(("exec", *python, boot, settings.COMPILER_ARGUMENT)),
         "PJRT_DEVICE": "TPU",
         "TPU_LIBRARY_PATH": found.plugin,

@@ -11,7 +11,12 @@ _FIELDS: dict[str, dict[str, tuple[int, Any]]] = {
     "Metadata": {"op_name": (2, "string")},
     # A map, whose entries come in no fixed order.
     "Attributes": {"entries": (1, ["bytes"])},
-    "Instruction": {"metadata": (7, "Metadata"), "frontend_attributes": (68, "Attributes")},
+    "Instruction": {
+        "metadata": (7, "Metadata"),
+        "custom_call_target": (28, "bytes"),
+        "custom_call_has_side_effect": (65, "bool"),
+        "frontend_attributes": (68, "Attributes"),
+    },
     "Computation": {"instructions": (2, ["Instruction"])},
     "Module": {
         "name": (1, "bytes"),
@@ -60,6 +65,17 @@ def numbered(data: bytes) -> tuple[bytes, list[str]]:
                 instruction.frontend_attributes.entries.sort()
             names.append(name)
     return module.SerializeToString(), names
+
+
+def with_moves(data: bytes) -> bytes:
+    """Placements become moves, as a TPU's compiler has them. Only those can be partitioned."""
+    module = _CLASSES["Module"].FromString(data)
+    for each in (each for own in module.computations for each in own.instructions):
+        if each.custom_call_target == b"annotate_device_placement":
+            to_host = b"host" in b"".join(each.frontend_attributes.entries)
+            each.custom_call_target = b"MoveToHost" if to_host else b"MoveToDevice"
+            each.custom_call_has_side_effect = False
+    return bytes(module.SerializeToString())
 
 
 def module_in(dump: bytes) -> bytes:

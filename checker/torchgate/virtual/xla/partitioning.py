@@ -41,6 +41,8 @@ class PartitionError(Exception):
 
 def partition(module: bytes, options: bytes) -> tuple[bytes, str]:
     """The compiler's dump of the program for one chip, as a protocol buffer and as text."""
+    if b"annotate_device_placement" in module:
+        module = messages.with_moves(module)
     if b"batch-norm-" in module:
         # The partitioner would gather a batch norm's whole batch, so it is spelled out first.
         only = {"enable_hlo_passes_only": f"batchnorm_expander,{_LAST_PASS}"}

@@ -10,7 +10,7 @@ struct PJRT_DeviceDescription {
   int process;
   int64_t coordinates[3];
   std::string text;
-  PJRT_NamedValue attributes[2];
+  PJRT_NamedValue attributes[3];
 };
 
 struct PJRT_Memory {
@@ -26,7 +26,7 @@ struct PJRT_Client {
   std::vector<PJRT_Device*> devices, addressable;
   std::vector<PJRT_Memory*> memories;
   std::string kind;
-  int64_t capacity;
+  int64_t slices, capacity;
 };
 
 namespace {
@@ -41,7 +41,7 @@ PJRT_NamedValue attribute(const char* name, PJRT_NamedValue_Type type, size_t si
   return value;
 }
 
-void add_device(int64_t x, int64_t y, int64_t z, bool one_process) {
+void add_device(int64_t x, int64_t y, int64_t z, int64_t slice, bool one_process) {
   int id = client.devices.size();
   auto device = new PJRT_Device{{id, one_process ? 0 : id, {x, y, z}, "TPU_" + std::to_string(id)}};
   device->memory = new PJRT_Memory{device};
@@ -50,6 +50,8 @@ void add_device(int64_t x, int64_t y, int64_t z, bool one_process) {
   attributes[0].int64_array_value = device->description.coordinates;
   attributes[1] = attribute("core_on_chip", PJRT_NamedValue_kInt64, 1);
   attributes[1].int64_value = 0;
+  attributes[2] = attribute("slice_index", PJRT_NamedValue_kInt64, 1);
+  attributes[2].int64_value = slice;
   client.devices.push_back(device);
   if (device->description.process == 0) {
     client.addressable.push_back(device);
@@ -62,15 +64,18 @@ PJRT_Error* create(PJRT_Client_Create_Args* a) {
   const char* described = getenv("TORCHGATE_TPU");
   std::istringstream fields(described ? described : "");
   int64_t sides[3];
-  if (!getline(fields >> sides[0] >> sides[1] >> sides[2] >> client.capacity >> std::ws, client.kind))
+  fields >> sides[0] >> sides[1] >> sides[2] >> client.slices >> client.capacity >> std::ws;
+  if (!getline(fields, client.kind))
     return new PJRT_Error{PJRT_Error_Code_FAILED_PRECONDITION, "TORCHGATE_TPU names no slice"};
   const char* visible = getenv("TPU_VISIBLE_CHIPS");
   bool one_process = !visible || !*visible || strchr(visible, ',');
   const char* processes = getenv("TPU_PROCESS_BOUNDS");
-  if (!one_process && processes && !strcmp(processes, "1,1,1")) sides[0] = sides[1] = sides[2] = 1;
-  for (int64_t z = 0; z < sides[2]; z++)
-    for (int64_t y = 0; y < sides[1]; y++)
-      for (int64_t x = 0; x < sides[0]; x++) add_device(x, y, z, one_process);
+  if (!one_process && processes && !strcmp(processes, "1,1,1"))
+    sides[0] = sides[1] = sides[2] = client.slices = 1;
+  for (int64_t slice = 0; slice < client.slices; slice++)
+    for (int64_t z = 0; z < sides[2]; z++)
+      for (int64_t y = 0; y < sides[1]; y++)
+        for (int64_t x = 0; x < sides[0]; x++) add_device(x, y, z, slice, one_process);
   a->client = &client;
   return nullptr;
 }
@@ -107,7 +112,8 @@ void implement_client() {
   IMPLEMENT(DeviceDescription_Id, a->id = a->device_description->id);
   IMPLEMENT(DeviceDescription_ProcessIndex, a->process_index = a->device_description->process);
   IMPLEMENT(DeviceDescription_Attributes,
-            a->attributes = a->device_description->attributes; a->num_attributes = 2);
+            a->attributes = a->device_description->attributes;
+            a->num_attributes = client.slices > 1 ? 3 : 2);
   IMPLEMENT(DeviceDescription_Kind, TEXT(device_kind, client.kind.c_str()));
   IMPLEMENT(DeviceDescription_DebugString, TEXT(debug_string, a->device_description->text.c_str()));
   IMPLEMENT(DeviceDescription_ToString, TEXT(to_string, a->device_description->text.c_str()));
