@@ -34,6 +34,7 @@ def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
+policy = click.option("--policy", type=FILE, help="The policy file.  [default: torchgate.yml]")
 project = group(
     click.option(
         "--baselines",
@@ -42,12 +43,22 @@ project = group(
         help="The baselines' folder.",
         show_default=True,
     ),
-    click.option("--policy", type=FILE, help="The policy file.  [default: torchgate.yml]"),
+    policy,
 )
 virtual = click.option(
     "--virtual",
     metavar="CHIP",
     help="Measure a script, or each workload of its device, on this virtual GPU or TPU.",
+)
+python = click.option("--python", metavar="PYTHON", help="The Python that has torch.")
+timeout = click.option(
+    "--timeout", type=SECONDS, metavar="SECONDS", help="Override every workload's timeout."
+)
+jobs = click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Count and trace so many workloads at once.  [default: as cores and memory allow]",
 )
 selection = group(
     click.option(
@@ -64,13 +75,11 @@ selection = group(
         metavar="TYPE",
         help="Only workloads on this device, such as cpu or xla. Repeatable.",
     ),
-    click.option("--python", metavar="PYTHON", help="The Python that has torch."),
+    python,
     click.option("--platform", metavar="NAME", help="Require this XLA platform, such as TPU."),
     virtual,
     click.option("--variant", metavar="NAME", help="Keep this setup's baselines apart."),
-    click.option(
-        "--timeout", type=SECONDS, metavar="SECONDS", help="Override every workload's timeout."
-    ),
+    timeout,
 )
 budget = click.option(
     "--budget",
@@ -99,12 +108,7 @@ measuring = group(
     click.option("--timing/--no-timing", default=True, help="Time the steps."),
     click.option("--trace/--no-trace", default=True, help="Find costs and source lines."),
     budget,
-    click.option(
-        "--jobs",
-        type=click.IntRange(1, 256),
-        metavar="N",
-        help="Count and trace so many workloads at once.  [default: as cores and memory allow]",
-    ),
+    jobs,
     click.option(
         "--against",
         metavar="REF",

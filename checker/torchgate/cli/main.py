@@ -20,6 +20,7 @@ from torchgate.model.errors import TorchgateError
 # A command's module is imported when it is used, which keeps start-up short.
 COMMANDS = {
     "profile": "profile",
+    "sweep": "sweep",
     "init": "init",
     "stub": "stub",
     "list": "listing",

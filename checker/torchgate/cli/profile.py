@@ -12,9 +12,10 @@ from click.core import ParameterSource
 
 from torchgate.cli import flags, script
 from torchgate.cli.console import emit, say
-from torchgate.cli.project import Project
+from torchgate.cli.project import Project, holds_code
 from torchgate.formats import files, results
 from torchgate.judge import merge
+from torchgate.judge.fixes import with_tried
 from torchgate.judge.profile import profile
 from torchgate.model.errors import InputError
 from torchgate.model.profile import Profile
@@ -25,6 +26,7 @@ from torchgate.report import junit, trace
 from torchgate.report import profile as layout
 
 _ABOUT_A_BASE = ("against", "against_python", "base_setup", "base", "blame")
+_NEEDS_A_CHIP = "--try-fixes needs an estimated step, so give a chip, as in --virtual h100"
 
 
 def _junit(found: Profile) -> str:
@@ -40,23 +42,7 @@ _RENDERERS: dict[str, Callable[[Profile], str]] = {
 }
 
 
-class _Command(click.Command):
-    """What follows `--` is the script's, which click would not tell from snapshots."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        try:
-            rest = super().parse_args(ctx, args[:end])
-        except click.NoSuchOption as error:
-            hint = "A script and its arguments go after --"
-            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
-        if args[end:] == ["--"]:
-            raise click.UsageError("give the script after --, as in -- train.py --tiny", ctx)
-        ctx.params["words"] = args[end + 1 :]
-        return rest
-
-
-@click.command("profile", cls=_Command)
+@click.command("profile", cls=script.Command)
 @click.argument(
     "inputs", nargs=-1, type=click.Path(path_type=Path), metavar="[SNAPSHOT]... [-- SCRIPT ARGS...]"
 )
@@ -64,6 +50,9 @@ class _Command(click.Command):
     "--format", type=click.Choice([*_RENDERERS, "html", "trace"]), default="text", show_default=True
 )
 @click.option("-o", "--output", type=flags.FILE, help="Write the profile to this file.")
+@click.option(
+    "--try-fixes", is_flag=True, help="Measure again with each promising fix. Needs a virtual chip."
+)
 @script.options
 @flags.paths
 @flags.measuring
@@ -75,6 +64,7 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
     Examples:
       torchgate profile -- train.py --tiny
       torchgate profile --format html -o profile.html -- train.py
+      torchgate profile --virtual h100 --try-fixes -- train.py
       torchgate profile -k decode
     """
     project = Project.without_baselines(given["policy"])
@@ -87,6 +77,10 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
     given["timing"] &= source is not ParameterSource.DEFAULT
     if not words and len(given["inputs"]) == 1 and script.is_one(given["inputs"][0]):
         words, given["inputs"] = [str(given["inputs"][0])], ()
+    if given["try_fixes"] and (not all(map(holds_code, given["inputs"])) or not given["trace"]):
+        raise InputError("--try-fixes measures and traces, so it takes no snapshot or --no-trace")
+    if given["try_fixes"] and words and not given["virtual"]:
+        raise InputError(_NEEDS_A_CHIP)
     if words:
         snapshots = [_measure_script(project, words, given)]
     else:
@@ -94,6 +88,8 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
         snapshots = project.snapshots(given, to_store=False)
     run = merge.merge(snapshots, given["keywords"], whole=not given["shard"])
     found = profile(run, project.policy)
+    if given["try_fixes"]:
+        found = _with_fixes(found, run, project, words, given)
     if format == "html":
         from torchgate.cli import page
 
@@ -103,6 +99,28 @@ def command(format: str, output: Path | None, words: Sequence[str], **given: Any
     else:
         emit(_RENDERERS[format](found), output)
     raise click.exceptions.Exit(EXIT_CODES["pass" if found.complete else "error"])
+
+
+def _with_fixes(
+    found: Profile, run: merge.Run, project: Project, words: Sequence[str], given: Mapping[str, Any]
+) -> Profile:
+    from torchgate.measure import fixes, suite
+    from torchgate.measure.variants import open_variants
+    from torchgate.measure.workers.progress import Progress
+
+    measured = (slowest(each) for each in run.results.values())
+    if not (estimated := [e for e in measured if not e.error and e.cost.get("step_time")]):
+        if found.complete:
+            raise InputError(_NEEDS_A_CHIP)
+        return found
+    paths = *given["paths"], *map(str, given["inputs"])
+    own = {"script": script.workload(words, given) if words else None, "paths": paths}
+    options = flags.options({**given, **own}, project.policy)
+    with open_variants(options, Progress(say)) as variants:
+        workloads = suite.discover(variants.launcher, options, variants.progress).workloads
+        for each in estimated:
+            found = with_tried(found, each, fixes.tried(workloads[each.key], each, variants))
+    return found
 
 
 def _emit_trace(found: Profile, run: merge.Run, output: Path | None) -> None:

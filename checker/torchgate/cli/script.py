@@ -1,4 +1,4 @@
-"""A script on the command line, for `profile` and `init`."""
+"""A script on the command line, for `profile`, `sweep` and `init`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ OPTIONS = (
     "phase_budget",
     "samples",
 )
-options = flags.group(
+without_ranks = flags.group(
     click.option(
         "--step",
         metavar="MODULE:FUNCTION",
@@ -38,7 +38,6 @@ options = flags.group(
     ),
     click.option("--warmup", type=int, metavar="N", help="A script's first steps.  [default: 2]"),
     click.option("--steps", type=int, metavar="N", help="A script's steady steps.  [default: 8]"),
-    click.option("--ranks", type=int, metavar="N", help="Run the script as rank 0 of so many."),
     click.option("--shapes-only", is_flag=True, default=None, help="Run it on fake tensors."),
     click.option("--loop", type=int, metavar="N", help="Measure the script's Nth training loop."),
     click.option(
@@ -66,6 +65,26 @@ options = flags.group(
         help="The samples in a step, or the function that counts a batch's.  [default: counted]",
     ),
 )
+options = flags.group(
+    click.option("--ranks", type=int, metavar="N", help="Run the script as rank 0 of so many."),
+    without_ranks,
+)
+
+
+class Command(click.Command):
+    """What follows `--` is the script's, whatever it looks like."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:end])
+        except click.NoSuchOption as error:
+            hint = "A script and its arguments go after --"
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
+        if args[end:] == ["--"]:
+            raise click.UsageError("give the script after --, as in -- train.py --tiny", ctx)
+        ctx.params["words"] = args[end + 1 :]
+        return rest
 
 
 def is_one(path: Path) -> bool:

@@ -66,6 +66,13 @@ def _watts(value: object) -> float:
     return watts
 
 
+def _price(value: object) -> float:
+    number = r"\s*[$€£]?\s*(\d{1,6}(?:\.\d+)?)\s*[$€£]?\s*(/\s*h(ou)?r?)?\s*"
+    if not (match := re.fullmatch(number, str(value))):
+        raise ValueError(f"{value} is no price for an hour; write it like 2.50")
+    return float(match[1])
+
+
 def _corrections(given: dict[str, float]) -> tuple[tuple[str, float], ...]:
     for kind in given.keys() - {*KINDS, LATENCY}:
         raise ValueError(f"{kind} is no kind of kernel; {suggestion(kind, list(KINDS))}")
@@ -82,6 +89,7 @@ FIELDS: dict[str, Callable[[Any], Any]] = {
     "cache": partial(_bytes, "50 MiB"),
     "bandwidth": partial(_rate, "2.4 TB/s"),
     **dict.fromkeys(("power", "rated_power"), _watts),
+    "price": _price,
     "corrections": _corrections,
     **dict.fromkeys(("flops", *_PRECISIONS), _flops),
     **dict.fromkeys(_LINKS, partial(_rate, "50 GB/s or 400 Gb/s")),

@@ -19,7 +19,8 @@ from torchgate.model.chips import CHIP_PATTERN, Chip, Rates, Slice, device_of_ch
 
 FOLDER = resources.files("torchgate.estimate") / "chips"
 _ON_A_TPU = {
-    *("like", "label", "memory", "bandwidth", "flops", "link", "network", "slices", "host_cores")
+    *("like", "label", "memory", "bandwidth", "flops", "link", "network", "slices", "host_cores"),
+    "price",
 }
 _PRECISIONS = ("half", "tf32", "float8", "int8", "float4", "float32", "float64")
 

@@ -129,6 +129,7 @@ class ChipEntry(TypedDict, total=False):
     float64: Annotated[str, doc("Such as 30 TFLOPS.")]
     context: Annotated[str, doc("The memory that CUDA's context takes, such as 500 MiB.")]
     power: Annotated[Scalar, doc("Its power limit, such as 500 W.")]
+    price: Annotated[Scalar, doc("Of one chip for an hour, in any currency. Only `sweep` uses it.")]
     linked: Annotated[int, doc("GPUs that share NVLink."), limits(minimum=1, maximum=10_000)]
     corrections: Annotated[
         dict[str, Annotated[float, limits(minimum=0.01, maximum=100)]],

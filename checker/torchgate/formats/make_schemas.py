@@ -16,6 +16,7 @@ from torchgate.formats.layouts import BaselineFile, PolicyFile
 from torchgate.model.profile import Profile
 from torchgate.model.report import Report
 from torchgate.model.snapshot import Snapshot
+from torchgate.model.sweep import Sweep
 
 Schema = dict[str, Any]
 FOLDER = Path(__file__).with_name("schemas")
@@ -25,13 +26,14 @@ KINDS = {
     "profile": Profile,
     "report": Report,
     "snapshot": Snapshot,
+    "sweep": Sweep,
 }
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def generate(kind: str) -> str:
     # A relay may read the report of a later release, which may have more fields.
-    generator = _Generator(closed=kind not in ("report", "profile"))
+    generator = _Generator(closed=kind not in ("report", "profile", "sweep"))
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"torchgate {kind}"}
     schema = head | generator.record(KINDS[kind]) | {"$defs": generator.definitions}
     return json.dumps(schema, indent=2) + "\n"

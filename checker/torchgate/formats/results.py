@@ -17,6 +17,7 @@ from torchgate.model.errors import FileError
 from torchgate.model.profile import Profile
 from torchgate.model.report import REPORT_VERSION, Report
 from torchgate.model.snapshot import SNAPSHOT_VERSION, Result, Snapshot
+from torchgate.model.sweep import Sweep
 
 MAX_SNAPSHOT_BYTES = 256 * files.MIB
 MAX_REPORT_BYTES = 32 * files.MIB
@@ -96,7 +97,7 @@ def encode_snapshot(snapshot: Snapshot) -> str:
     return _encode(snapshot, separators=(",", ":"))
 
 
-def encode_report(report: Report | Profile, indent: int | None = 2) -> str:
+def encode_report(report: Report | Profile | Sweep, indent: int | None = 2) -> str:
     # GitHub's runner would take ##[ anywhere in a logged line for a command.
     return _encode(report, indent=indent).replace("##[", "#\\u0023[")
 

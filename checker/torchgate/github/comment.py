@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 from dataclasses import replace
 
-from torchgate.github.client import Client
+from torchgate.github import review
+from torchgate.github.client import Client, GitHubError
 from torchgate.github.event import Event, PullRequest, field, pull_request
 from torchgate.github.gate import Gate
 from torchgate.github.sticky import WRITE, Sticky
@@ -29,9 +30,12 @@ def post(report: Report, event: Event, client: Client, gate: Gate, always: bool)
         report, event.blob_url(report, pull.head), markdown.COMMENT_LIMIT, footer
     )
     edited = any(finding.rule == "edit" for finding in report.findings)
-    return Sticky(client, event, pull, gate.id).put(
-        text, always or edited or report.verdict != "pass"
-    )
+    sticky = Sticky(client, event, pull, gate.id)
+    done = sticky.put(text, always or edited or report.verdict != "pass")
+    try:
+        return done + (review.put(report, sticky) if sticky.is_current and pull.head else "")
+    except GitHubError as error:
+        return f"{done}, but not its suggested changes: {error}"
 
 
 def _rebuild_untrusted(

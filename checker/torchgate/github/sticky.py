@@ -31,6 +31,8 @@ class Sticky:
         self.repo = f"/repos/{event.repository}"
         self.order = event.run, event.attempt
         self.author = ""
+        # Whether this run has written the comment, or found it up to date.
+        self.is_current = False
 
     def put(self, text: str, create: bool) -> str:
         """Revise the comment, or create it if `create`. Return what was done."""
@@ -44,7 +46,9 @@ class Sticky:
             if (self.order[0] and any(c.order > self.order for c in own)) or self._superseded():
                 return "a newer run or commit has taken over, so the comment was left alone"
             try:
-                return self._revise(own, body) if own else self._create(body)
+                done = self._revise(own, body) if own else self._create(body)
+                self.is_current = True
+                return done
             except GitHubError as error:
                 # A POST may have landed although its reply was lost, and a comment may have been
                 # deleted since it was listed. Listing again tells.
@@ -78,11 +82,11 @@ class Sticky:
         own = []
         for each in self.client.pages(f"{self.repo}/issues/{self.pull.number}/comments", WRITE):
             marker = _MARKER.search(field(each, "body") or "")
-            if marker and marker[1] == self.id and self._is_ours(each):
+            if marker and marker[1] == self.id and self.is_ours(each):
                 own.append(Comment(each["id"], each["body"], (int(marker[2]), int(marker[3]))))
         return own
 
-    def _is_ours(self, comment: Any) -> bool:
+    def is_ours(self, comment: Any) -> bool:
         self.author = self.author or self._identify()
         return str(field(comment, "user", "login")).lower() == self.author.lower()
 

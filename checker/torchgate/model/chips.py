@@ -95,6 +95,8 @@ class Chip:
     power: float = 0.0
     # The name of its constants in `estimate/gpu/fitted.py`.
     timed_as: str = ""
+    # From the policy: what one costs for an hour.
+    price: float = 0.0
     # From the policy: a factor for the time of each kind of kernel, and the declared costs.
     corrections: tuple[tuple[str, float], ...] = ()
     kernels: tuple[KernelCost, ...] = ()
@@ -110,8 +112,8 @@ class Chip:
 
     @property
     def digest(self) -> int:
-        """Of all that bears on a price."""
-        priced = replace(self, name="", label="", memory=0, context=0, host_cores=0)
+        """Of all that bears on an estimate."""
+        priced = replace(self, name="", label="", memory=0, context=0, host_cores=0, price=0)
         return zlib.crc32(repr(priced).encode()) % 10**6 + 2
 
     @property

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Result, Round
+from torchgate.model.snapshot import Location, Result, Round
 from torchgate.model.workload import Workload
 
 Reply = TypeVar("Reply")
@@ -89,6 +89,8 @@ class Recording:
     sent: tuple[str, ...] = ()
     # The statement that runs its loop, if another loop follows.
     to_skip: tuple[str, int] | None = None
+    # By each fix that took effect: the user's lines at which it did.
+    fixed: dict[str, tuple[Location, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

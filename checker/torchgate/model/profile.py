@@ -75,6 +75,7 @@ class Breakdown:
     throughput: Throughput | None = None
     input_time: Annotated[Amount | None, doc("Measured seconds that a step's input needs.")] = None
     start_time: Annotated[Amount | None, doc("Seconds until the steady steps, at least.")] = None
+    in_vain: Annotated[tuple[str, ...], doc("The fixes that were tried and did not help.")] = ()
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ class Finding:
         ),
     ] = None
     proof: Annotated[tuple[ProvedHunk, ...], doc("With --blame: undoing these removes it.")] = ()
+    tried: Annotated[str, doc("With --try-fixes: the fixes that were seen to save `seconds`.")] = ""
 
 
 @dataclass(frozen=True)

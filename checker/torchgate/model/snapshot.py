@@ -237,6 +237,7 @@ class ProvedHunk:
     file: str
     line: Count
     lines: Count
+    digest: Annotated[str, doc("Of its text before and after, if it alone is the cause.")] = ""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,9 @@ class Workload:
     phase_budget: float = DEFAULT_PHASE_BUDGET
     # In a step, over all ranks. Or the function that counts those of a batch.
     samples: int | str | None = None
+    # The fixes to apply in its process, and how many workers one of them gives a loader.
+    fixes: tuple[str, ...] = ()
+    workers: int = 0
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -146,7 +149,7 @@ class Workload:
     @property
     def label(self) -> str:
         """Tells it from the suite's other workloads."""
-        return f"{self.device} {self.virtual} {self.name}"
+        return " ".join((f"{self.device} {self.virtual} {self.name}", *self.fixes))
 
     @property
     def is_sandboxed(self) -> bool:

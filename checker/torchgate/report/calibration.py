@@ -7,10 +7,9 @@ from itertools import islice
 
 from torchgate.model.profiled import Calibration
 from torchgate.model.units import amount, duration
-from torchgate.report.svg import GRID, INK, QUIET, Canvas
+from torchgate.report.svg import COLOURS, GRID, INK, Canvas
 from torchgate.report.text import inert
 
-_COLOURS = ("#0969da", "#cf222e", "#1a7f37", "#9a6700", "#8250df", "#bf3989", "#1b7c83", QUIET, INK)
 _LEFT, _TOP, _SIDE, _MAX_LEFT_OUT = 60, 30, 400, 3
 
 
@@ -44,7 +43,7 @@ def plot(found: Calibration) -> str:
         canvas.text(_LEFT - 6, at(least, level)[1] + 4, duration(level), "end")
     canvas.line((at(least, least), at(most, most)), INK, dashed=True)
     canvas.text(_LEFT + _SIDE / 2, _TOP + _SIDE + 36, "measured", "middle")
-    for number, (kind, colour) in enumerate(zip(found.kinds, _COLOURS, strict=False)):
+    for number, (kind, colour) in enumerate(zip(found.kinds, COLOURS, strict=False)):
         own = {at(e.measured, e.estimated) for e in found.points if e.kind == kind.kind}
         for place in sorted(own):
             canvas.dot(*place, colour)

@@ -1,4 +1,4 @@
-"""A report or a profile as one self-contained page."""
+"""A report, a profile or a sweep as one self-contained page."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from torchgate.model.profile import Profile, Ranking
 from torchgate.model.report import Comparison, Report
 from torchgate.model.snapshot import Result
 from torchgate.model.summary import summarise
-from torchgate.report import charts, estimates, profile, timeline
+from torchgate.model.sweep import Sweep
+from torchgate.report import charts, estimates, profile, sweep, timeline
 from torchgate.report.outline import headline, invitation, sections
 from torchgate.rules import FIGURES
 
@@ -50,7 +51,8 @@ def render_profile(found: Profile, measured: Mapping[Key, Baseline], excerpts: E
         profile=found,
         headline=profile.headline(found),
         excerpts=excerpts,
-        findings=profile.with_savings(found),
+        findings=profile.in_order(found),
+        folded_heading=profile.folded_heading,
         lead=profile.lead,
         periodic=profile.periodic,
         timelines={key: timeline.chart({"": own}) for key, own in measured.items() if own.timeline},
@@ -58,6 +60,15 @@ def render_profile(found: Profile, measured: Mapping[Key, Baseline], excerpts: E
         share=profile.share,
         memory_chart=charts.memory,
         module_chart=_modules,
+    )
+
+
+def render_sweep(found: Sweep) -> str:
+    return _template("sweep.html").render(
+        headline=sweep.headline(found),
+        footer=sweep.footer(found),
+        table=sweep.table(found),
+        plots=sweep.plots(found),
     )
 
 

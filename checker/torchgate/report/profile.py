@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import click
 
 from torchgate.model import phases, units, unpriced
 from torchgate.model.fields import Number
+from torchgate.model.fixes import LEAST_SHARE
 from torchgate.model.profile import Breakdown, LineShare, Profile, Ranking
 from torchgate.model.report import Finding, Throughput
 from torchgate.model.sizes import LEAST_INPUT, LEAST_START
 from torchgate.report import escape, estimates, text
+from torchgate.rules import FIGURE_RULES
 from torchgate.rules.notes import MissingKernel
 
 # A terminal gets the top of each ranking. The page and the JSON have more.
 MAX_ROWS = 5
 MAX_SOURCE = 70
+MAX_TO_DO = 5
+_WEIGHED = {each.id for each in FIGURE_RULES} - {"unpriced"}
 _MARKS = {"error": "✗", "regression": "✗"}
 _BASES = {
     "measured": "measured on this chip",
@@ -79,7 +83,8 @@ def lead(each: Breakdown) -> list[str]:
     if each.device_memory is not None and each.capacity:
         used, capacity = (units.amount(n, "bytes") for n in (each.device_memory, each.capacity))
         lines.append(f"memory {used} of {capacity}")
-    return [*lines, *(_whole_run(each, own) if each.estimate else ())]
+    lines += _whole_run(each, own) if each.estimate else ()
+    return [*lines, *(f"tried in vain: {said}" for said in each.in_vain)]
 
 
 def _whole_run(each: Breakdown, own: Throughput) -> Iterator[str]:
@@ -115,17 +120,32 @@ def periodic(each: Breakdown) -> list[str]:
     return lines
 
 
-def with_savings(profile: Profile) -> list[Finding]:
+def in_order(profile: Profile) -> tuple[list[Finding], list[Finding]]:
+    """The findings to show, each with its saving, and those to fold away."""
     steps = {(e.workload, e.target): e.estimate.step_time for e in profile.workloads if e.estimate}
+    shown, folded, to_do = list[Finding](), list[Finding](), 0
+    for each in profile.findings:
+        step, seconds = steps.get((each.workload, each.target), 0), each.seconds or 0
+        if seconds and step and not each.tried:
+            part = f", {units.share(seconds / step)} of it" * (seconds <= step)
+            saves = f"Fixing it saves an estimated {units.duration(seconds)} a step{part}."
+            each = replace(each, details=(saves, *each.details))
+        to_do += each.status == "regression"
+        is_later = each.status == "regression" and to_do > MAX_TO_DO and not each.tried
+        is_small = each.status == "note" and each.current is not None and each.rule in _WEIGHED
+        (folded if is_later or (is_small and seconds < LEAST_SHARE * step) else shown).append(each)
+    return shown, folded
 
-    def said(each: Finding) -> Finding:
-        if not (each.seconds and (step := steps.get((each.workload, each.target)))):
-            return each
-        part = f", {units.share(each.seconds / step)} of it" * (each.seconds <= step)
-        saves = f"Fixing it saves an estimated {units.duration(each.seconds)} a step{part}."
-        return replace(each, details=(saves, *each.details))
 
-    return list(map(said, profile.findings))
+def folded_heading(folded: Sequence[Finding]) -> str:
+    later = sum(each.status == "regression" for each in folded)
+    parts = (later, f"{later} more to fix"), (len(folded) - later, "what saves under 1%")
+    return f"Folded away: {', and '.join(said for count, said in parts if count)}"
+
+
+def _one_line(finding: Finding) -> str:
+    place = "".join(f", at {at.file}:{at.line}" for at in finding.locations[:1])
+    return f"    {finding.workload}: {finding.message}{place}"
 
 
 def share(amount: Number, ranking: Ranking) -> str:
@@ -135,18 +155,34 @@ def share(amount: Number, ranking: Ranking) -> str:
 def render(profile: Profile) -> str:
     """Holds colour codes, which click drops unless it writes to a terminal."""
     blocks = ["\n".join(map(text.inert, lines)) for lines in _leads(profile)]
-    for finding in with_savings(profile):
+    shown, folded = in_order(profile)
+    for finding in shown:
         first, *rest = text.alone(finding, _MARKS.get(finding.status, "·"))
         colour = "red" if finding.status in _MARKS else None
         blocks.append("\n".join([click.style(first, fg=colour), *rest]))
+    if folded:
+        lines = [
+            f"{folded_heading(folded)}. The other formats have it all.",
+            *map(_one_line, folded),
+        ]
+        blocks.append("\n".join(map(text.inert, lines[: 1 + 2 * MAX_TO_DO])))
     blocks += ("\n".join(map(text.inert, _breakdown(each))) for each in profile.workloads)
     return "\n\n".join([*blocks, click.style(headline(profile), bold=True)]) + "\n"
 
 
 def markdown(profile: Profile) -> str:
-    findings = (text.alone(each, _MARKS.get(each.status, "·")) for each in with_savings(profile))
-    blocks = map(escape.block, (*_leads(profile), *findings, *map(_breakdown, profile.workloads)))
-    return "\n\n".join([f"### {headline(profile)}", *blocks]) + "\n"
+    def blocks(findings: Sequence[Finding]) -> list[str]:
+        return [escape.block(text.alone(each, _MARKS.get(each.status, "·"))) for each in findings]
+
+    shown, folded = in_order(profile)
+    parts = [f"### {headline(profile)}", *map(escape.block, _leads(profile)), *blocks(shown)]
+    if folded:
+        parts += (
+            f"<details><summary>{folded_heading(folded)}</summary>",
+            *blocks(folded),
+            "</details>",
+        )
+    return "\n\n".join([*parts, *(escape.block(_breakdown(e)) for e in profile.workloads)]) + "\n"
 
 
 def _leads(profile: Profile) -> Iterator[list[str]]:

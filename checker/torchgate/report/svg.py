@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from torchgate.report.text import inert
 
 INK, QUIET, GRID = "#1f2328", "#59636e", "#d0d7de"
+COLOURS = ("#0969da", "#cf222e", "#1a7f37", "#9a6700", "#8250df", "#bf3989", "#1b7c83", QUIET, INK)
 
 
 class Canvas:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from torchgate.measure.repo import edits, git
 from torchgate.measure.repo.git import Repository
+from torchgate.model.hunks import digest
 
 _DIFF = ("diff", "--no-index", "--no-ext-diff", "--no-textconv", "--no-color")
 
@@ -61,6 +62,13 @@ class Change:
                 _copy(self.old, self.tree, old)
             if parts and _is_file(self.tree, path := new if own == parts else old):
                 (self.tree / path).write_bytes(self._mixed(old, new, parts))
+
+    def digest(self, hunk: Hunk) -> str:
+        """Empty unless it is a part of a file that keeps its name."""
+        if not hunk.is_partial or hunk.old_path != hunk.new_path:
+            return ""
+        before, after = (_lines(side / hunk.path) for side in (self.old, self.new))
+        return digest(before[hunk.old.start : hunk.old.stop], after[hunk.new.start : hunk.new.stop])
 
     def _mixed(self, old: str, new: str, undone: list[Hunk]) -> bytes:
         before, lines = _lines(self.old / old), _lines(self.new / new)

@@ -90,7 +90,7 @@ class Blame:
             search = Search(partial(trial, metric=finding.metric))
             search.outcomes |= {undone: search.trial(undone) for undone in failing}
             kind, best = self._search(search, finding)
-            hunks = tuple(self._shown(self.hunks[n]) for n in sorted(best))
+            hunks = tuple(self._shown(self.hunks[n], len(best) == 1) for n in sorted(best))
             sources = tuple(_source(self.options.root, each) for each in hunks)
             trials = len(failing) - known
             proofs.append(Proof(finding.rule, finding.metric, kind, hunks, trials, sources))
@@ -126,8 +126,9 @@ class Blame:
     def _file(self, hunk: Hunk) -> str:
         return os.path.relpath(self.repository.top / hunk.path, self.options.root)
 
-    def _shown(self, hunk: Hunk) -> ProvedHunk:
-        return ProvedHunk(self._file(hunk), hunk.new.start + 1, len(hunk.new))
+    def _shown(self, hunk: Hunk, is_alone: bool) -> ProvedHunk:
+        digest = self.change.digest(hunk) * is_alone
+        return ProvedHunk(self._file(hunk), hunk.new.start + 1, len(hunk.new), digest)
 
     def _regressions(self, result: Result, baseline: Baseline | None) -> list[Finding]:
         found = judge.judge([result], baseline, self.policy)[0]

@@ -67,6 +67,7 @@ class Listener:
     other_ranks: tuple[int, ...] = ()
     sent: tuple[str, ...] = ()
     to_skip: tuple[str, int] | None = None
+    fixed: dict[str, tuple[Location, ...]] = field(default_factory=dict)
 
 
 def measure(
@@ -91,7 +92,7 @@ def measure(
         other = replace(workload, rank=rank, received=listener.sent)
         others[rank] = _one_rank(launcher, other, target, options, scratch, Listener())
     if others:
-        result = other_ranks.joined(result, others, _size(launcher.launched(workload)))
+        result = other_ranks.joined(result, others, size(launcher.launched(workload)))
     heard = listener
     while heard.to_skip and len(workload.skipped) < MAX_LATER_LOOPS:
         listener.doing("from its next loop")
@@ -101,7 +102,7 @@ def measure(
     return result
 
 
-def _size(workload: Workload) -> int:
+def size(workload: Workload) -> int:
     return workload.ranks or (workload.chip.tpu.chips if workload.chip and workload.chip.tpu else 1)
 
 
@@ -127,7 +128,7 @@ def _one_rank(
     result = replace(result, at=empty.at, origin=empty.origin)
     if workload.script and workload.device == "xla":
         result = replace(result, methods=result.methods | {LAUNCH: LAUNCH_REVISION})
-    if _size(launcher.launched(workload)) > 1:
+    if size(launcher.launched(workload)) > 1:
         result = replace(result, methods=result.methods | {RANKS: RANKS_REVISION})
     if workload.chip:
         result = replace(result, methods=result.methods | {PRICES: workload.chip.digest})
@@ -316,6 +317,7 @@ class _Starts:
             self.listener.other_ranks = found.other_ranks or self.listener.other_ranks
             self.listener.sent = found.sent or self.listener.sent
             self.listener.to_skip = found.to_skip or self.listener.to_skip
+            self.listener.fixed |= found.fixed
             trace = _read(folder)
             return found, replace(
                 trace, ranks=self.launcher.launched(workload).ranks or trace.ranks

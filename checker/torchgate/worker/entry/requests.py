@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from contextlib import ExitStack
 from functools import partial
 
 from torchgate.model import messages
@@ -17,6 +18,7 @@ from torchgate.worker.passes import instructions, recording, timing
 from torchgate.worker.passes.seeding import seed
 from torchgate.worker.passes.stepping import Runner
 from torchgate.worker.process.channel import Channel
+from torchgate.worker.simulate import fixes
 
 
 def record(request: messages.Record, channel: Channel) -> messages.Recording:
@@ -26,7 +28,9 @@ def record(request: messages.Record, channel: Channel) -> messages.Recording:
     run, loops = _find(workload), None
     if workload.script:
         run = partial(runner.run, workload, loops=(loops := Loops()))
-    return recording.record(request, backend, run, channel.report_progress, loops)
+    with ExitStack() as cleanup:
+        fixes.apply(workload, cleanup)
+        return recording.record(request, backend, run, channel.report_progress, loops)
 
 
 def sample(request: messages.Sample) -> Round:

@@ -32,7 +32,7 @@ from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.common.step_clock import StepClock
 from torchgate.worker.process import checkout, environment
-from torchgate.worker.simulate import absent_ranks, notes
+from torchgate.worker.simulate import absent_ranks, fixes, notes
 from torchgate.worker.torch_api import names
 
 MAX_STEPS_AHEAD = 1000
@@ -188,7 +188,7 @@ class _Start:
 
     def _end_steps(self) -> None:
         with following.Unwatched():
-            self.recording = _recording(self.request, self.observer)
+            self.recording = replace(_recording(self.request, self.observer), fixed=fixes.edits())
             if recorder := self.observer.find(Recorder):
                 if self.workload.device == "xla" and self.workload.chip:
                     recorder.trace.ranks = self.observer.backend.rank().count

@@ -146,6 +146,11 @@ LOAD, MAP_FILE = Patch("torch:load"), Patch("torch:UntypedStorage.from_file")
 # A job may fall back without a word if it cannot get a kernel from the Hub.
 HUB_KERNEL = Patch("kernels:get_kernel")
 
+# For fixes that are tried.
+MODULE_CALL, BACKWARD = Patch("torch.nn:Module.__call__"), Patch("torch.autograd:backward")
+UPLOADING_METHODS = _each("torch:Tensor.", "to", "cuda")
+START_LOADER = Patch("torch.utils.data:DataLoader.__iter__")
+
 # shapes_only: a fake tensor has no values to give.
 FAKE_READS = _each("torch._subclasses.fake_tensor:FakeTensor.", "tolist", "numpy")
 
