@@ -44,6 +44,9 @@ class FakeGitHub:
             {"number": 7, "head": {"sha": HEAD, "label": "octo:topic", "repo": {"id": 1}}}
         ]
         self.files = []
+        # By file: its part of the pull request's diff.
+        self.patches = {}
+        self.review_comments = []
         self.runs = []
         self.artifacts = []
         self.requests = []
@@ -98,7 +101,31 @@ class FakeGitHub:
         rest = re.sub(rf"^(/api/v3)?/(repos/{REPO}|repositories/1)", "", path)
         if rest.startswith("/issues/"):
             return self._issues(method, rest, query, login, body)
+        if rest.startswith(("/pulls/7/comments", "/pulls/comments/")):
+            return self._review(method, rest, query, login, body)
         return self._read(rest, query)
+
+    def _review(self, method, rest, query, login, body):
+        if method == "GET":
+            return self._page(self.review_comments, rest, query)
+        if method == "POST":
+            spans = re.findall(r"^@@ \S+ \+(\d+),(\d+)", self.patches.get(body["path"], ""), re.M)
+            first, last = body.get("start_line", body["line"]), body["line"]
+            if not any(int(a) <= first <= last < int(a) + int(n) for a, n in spans):
+                return (
+                    422,
+                    {"message": "Validation Failed", "errors": ["line must be in the diff"]},
+                    {},
+                )
+            self.next_id += 1
+            self.review_comments.append(body | {"id": self.next_id, "user": {"login": login}})
+            return 201, self.review_comments[-1], {}
+        [comment] = [each for each in self.review_comments if rest.endswith(f"/{each['id']}")]
+        if method == "DELETE":
+            self.review_comments.remove(comment)
+            return 204, b"", {}
+        comment.update(body)
+        return 200, comment, {}
 
     def _issues(self, method, rest, query, login, body):
         if body and len(body["body"]) > 65536:
@@ -124,7 +151,8 @@ class FakeGitHub:
         if rest == "/pulls/7":
             return 200, self.pulls[0], {}
         if rest == "/pulls/7/files":
-            return self._page([{"filename": name} for name in self.files], rest, query)
+            files = [{"filename": name, "patch": self.patches.get(name)} for name in self.files]
+            return self._page(files, rest, query)
         if rest == "/actions/runs":
             return (
                 200,

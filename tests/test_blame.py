@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torchgate.measure.blame.hunks import Change
 from torchgate.measure.blame.search import OutOfTime, Search
 from torchgate.measure.repo.git import Repository
+from torchgate.model.hunks import digest
 
 SETTINGS = "".join(f"option_{n}: 0\n" for n in range(20))
 WORKLOAD = """
@@ -33,7 +34,10 @@ HELPERS = (
 
 
 def proofs(done):
-    return {each["rule"]: each["proof"] for each in done.findings(None, "regression")}
+    return {
+        each["rule"]: [{k: hunk[k] for k in ("file", "line", "lines")} for hunk in each["proof"]]
+        for each in done.findings(None, "regression")
+    }
 
 
 @pytest.fixture
@@ -56,6 +60,8 @@ def test_causes_far_from_their_costs_are_proved_and_the_checkout_is_untouched(ga
     gated.edit("workloads/suite.py", "import pathlib, helpers", "import pathlib, layers as helpers")
     before = gated.files(), gated.git("status", "--porcelain"), gated.git("worktree", "list")
     done = gated.check("--against", "HEAD~", "--blame", expect=1)
+    [[own]] = [each["proof"] for each in done.findings() if each["rule"] == "host-sync"]
+    assert own["digest"] == digest([b"option_13: 0"], [b"option_13: 1"])
     assert proofs(done) == {
         "host-sync": [{"file": "options.yaml", "line": 14, "lines": 1}],
         "flops": [{"file": "layers.py", "line": 1, "lines": 1}],

@@ -7,10 +7,13 @@ from dataclasses import replace
 import pytest
 from builders import regression, report_of, result, snapshot
 from fake_github import APP_TOKEN, HEAD, PERSONAL_TOKEN, READ_TOKEN, REPO, TOKEN, TOO_LONG, zipped
+from markdown_it import MarkdownIt
 
 from torchgate.formats import results
 from torchgate.github import client as client_module
+from torchgate.model.hunks import digest
 from torchgate.model.report import Finding
+from torchgate.model.snapshot import ProvedHunk
 
 FAILING, PASSING = report_of(regression()), report_of()
 PULL_REQUEST = {"pull_request": {"number": 7, "head": {"sha": HEAD}}}
@@ -319,3 +322,68 @@ def test_update_accepts_from_ci_without_the_hardware(project, github, variables,
 def test_update_says_when_ci_has_nothing_yet(project, github, variables):
     done = project.cli("update", "--from-pr", 7, env=variables())
     assert done.code == 3 and "no run has snapshots yet" in done.err
+
+
+OLD = [f"line {n}" for n in range(40)]
+# Each replaces some of those lines.
+HUNKS = {
+    "replaced": (slice(20, 22), ["slow", "slower", "slowest"]),
+    "added": (slice(20, 20), ["loss.item()"]),
+    "deleted": (slice(20, 22), []),
+    "deleted at the top": (slice(0, 1), []),
+}
+
+
+def proved(project, github, where, new, old=OLD):
+    """The head's lines, and a report that blames this hunk. A harmless one follows it."""
+    head = [*old[: where.start], *new, *old[where.stop : -1], "harmless"]
+    for name, lines in (("old", old), ("new", head)):
+        project.write(name, "\n".join([*lines, ""]))
+    patch = project.run("git", "diff", "--no-index", "old", "new").out
+    github.files, github.patches["src/a.py"] = ["src/a.py"], patch[patch.index("@@") :]
+    key = digest(map(str.encode, old[where]), map(str.encode, new))
+    hunk = ProvedHunk("a.py", where.start + 1, len(new), key)
+    return head, replace(report_of(replace(regression(), proof=(hunk,))), prefix="src")
+
+
+def applied(head, comment):
+    tokens = MarkdownIt().parse(comment["body"])
+    [block] = [each for each in tokens if each.type == "fence"]
+    first = comment.get("start_line", comment["line"])
+    assert block.info == "suggestion" and comment["commit_id"] == HEAD
+    return [*head[: first - 1], *block.content.splitlines(), *head[comment["line"] :]]
+
+
+@pytest.mark.parametrize("name", HUNKS)
+def test_a_suggested_change_undoes_the_proved_hunk_alone(project, comment, github, name):
+    old = [*OLD[:20], "``` @you <b>", "````suggestion", *OLD[22:]]
+    head, report = proved(project, github, *HUNKS[name], old)
+    assert "1 suggested change" in comment(report).err
+    assert applied(head, *github.review_comments) == [*old[:-1], "harmless"]
+
+
+def test_a_suggested_change_is_revised_moved_and_withdrawn(project, comment, github):
+    report = proved(project, github, *HUNKS["added"])[1]
+    comment(report)
+    [first] = github.review_comments
+    github.review_comments.append(copied := first | {"id": 1, "user": {"login": "someone"}})
+    comment(replace(report, findings=(replace(report.findings[0], message="worse"),)), run=11)
+    assert github.review_comments == [first, copied] and "worse" in first["body"]
+    comment(PASSING, run=10)
+    assert github.review_comments == [first, copied]
+    first["line"] = None  # As GitHub marks it once its lines are edited.
+    comment(report, run=12)
+    assert [each["line"] for each in github.review_comments] == [21, 21]
+    assert first not in github.review_comments
+    comment(PASSING, run=13)
+    assert github.review_comments == [copied]
+
+
+def test_only_what_the_diff_holds_is_suggested(project, comment, github):
+    report = proved(project, github, *HUNKS["added"])[1]
+    proved(project, github, *HUNKS["replaced"])
+    assert comment(report).code == 0 and github.comments and not github.review_comments
+    report = proved(project, github, *HUNKS["added"])[1]
+    github.fail("POST", "/pulls/7/comments", 422, body={"message": "Validation Failed"})
+    done = comment(report)
+    assert done.code == 0 and "but not its suggested changes" in done.err

@@ -102,7 +102,7 @@ def test_a_large_matmul_takes_the_data_sheets_time_and_its_three_arrays(measured
     result = measured["matmul"]
     assert result["target"] == "xla-virtual.v5e-1"
     assert result["environment"]["device"] == "TPU v5 lite"
-    assert 1 <= result["cost"]["device_time"] / (2 * 8192**3 / 197e12) < 1.1
+    assert 1 <= result["cost"]["device_time"] / (2 * 8192**3 / 197e12) < 1.15
     assert result["cost"]["step_time"] == result["cost"]["device_time"]
     assert result["cost"]["device_memory"] == 3 * 128 * MIB
     [site] = [each for each in result["sites"] if "a @ b" in each["at"]["source"]]

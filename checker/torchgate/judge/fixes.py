@@ -34,7 +34,7 @@ class Tried:
         return "the job does not fit" * (result.fit.needed > result.fit.capacity)
 
     def seconds(self, before: Result) -> float:
-        """With any wait. The input is measured anew only where a fix changes it, since it is noisy."""
+        """With any wait. The input is noisy, so its new time counts only if a fix changes it."""
         is_new = any(each.name == WORKERS for each in self.fixes)
         return total(self.result if is_new else replace(self.result, input=before.input))
 
@@ -90,12 +90,15 @@ def with_tried(found: Profile, before: Result, tried: Sequence[Tried]) -> Profil
 
 def _finding(tried: Tried, before: Result) -> Finding:
     was, now, fixes = total(before), tried.seconds(before), tried.fixes
-    names = ", ".join(each.label for each in fixes) + " together" * bool(fixes[1:])
-    change = f"×{was / now:.1f}" if was > 2 * now else f"{share(1 - now / was)} shorter"
+    *first, last = (each.label for each in fixes)
+    names = f"{', '.join(first)} and {last} together" if first else last
+    change = (
+        f"{was / now:.1f} times as fast" if was > 2 * now else f"{share(1 - now / was)} shorter"
+    )
     lines = [at for each in fixes for at in tried.lines[each.name]]
     return Finding(
         *(before.name, before.target, "step-time" if fixes[1:] else fixes[0].rule, "regression"),
-        f"with {names}, a step takes an estimated {duration(now)} for {duration(was)}, {change}",
+        f"with {names}, the estimated step is {change}, {duration(was)} → {duration(now)}",
         *(STEP_TIME, None, was),
         advice=" ".join(dict.fromkeys(map(_edit, lines))),
         locations=tuple(dict.fromkeys(replace(at, note="") for at in lines if at.file)),

@@ -10,7 +10,9 @@ from typing import NamedTuple
 FIRST = (8, 32)
 # One guess goes at most so many times beyond the largest value that is known.
 MOST_GROWTH = 64
-MAX_RUNS = 24
+PATIENCE, MAX_RUNS = 8, 32
+# As a share of the capacity.
+_CLOSE = 0.01
 
 
 class Trial(NamedTuple):
@@ -70,46 +72,57 @@ class Search:
         if above - best <= 1 or self.is_unbounded or len(self.own) >= MAX_RUNS:
             return []
         most = MOST_GROWTH * max(each.trial.value for each in self.shared)
-        if (guess := self._predicted()) >= most and above == math.inf:
+        if (guess := self.predicted()) >= most and above == math.inf:
             return [Trial(most, False)]
-        if self._halves(guess):
+        if self._is_blind(guess):
             ran = max(
                 (e.trial.value for e in self.own if e.fits and e.trial.value < above), default=0
             )
-            middle = int(ran + above) // 2
-            return [Trial(middle, False) if above - ran > 1 else Trial(ran, True)]
-        value = int(max(min(guess, above - 1), best + 1 if best else 1))
+            return [Trial(int(ran + above) // 2, False) if above - ran > 1 else Trial(ran, True)]
+        value = int(max(min(guess, above - 1), best + 1))
+        # Beside it runs the next value, or the middle of the range once guesses have done poorly.
+        other = value + 1
+        if len(self.own) >= PATIENCE and above < math.inf:
+            other = round(math.sqrt((best + 1) * above))
         has_whole = any(each.trial.is_whole for each in self.own)
-        upper = [Trial(value + 1, has_whole)] * (value + 1 < above and guess > best)
-        return [Trial(value, True), *upper]
+        is_open = best < other < above and other != value and (guess > best or other != value + 1)
+        return [Trial(value, True), *[Trial(other, has_whole)] * is_open]
 
-    def _halves(self, guess: float) -> bool:
+    def _is_blind(self, guess: float) -> bool:
         """Memory says nothing of where a script's own check begins to fail."""
         has_failed = any(e.needed is None and e.trial.value == self.above for e in self.own)
         return self.above < math.inf and guess >= self.above and (has_failed or guess == math.inf)
 
-    def _predicted(self) -> float:
-        """Along a line through the nearest run. Whole runs count first, and then this chip's."""
-        known = [each for each in self.shared if each.needed]
-        if not known:
+    def predicted(self, spare: float = 0) -> float:
+        """The largest value that leaves so many bytes, along a line through two runs.
+
+        Whole runs count first. Then do those that need too much, since with small values the peak
+        may lie elsewhere, such as in the optimizer.
+        """
+        if not (known := [each for each in self.shared if each.needed]):
             return math.inf if self.own else 1
+        limit = self.capacity - spare
 
-        def distance(each: Seen) -> tuple[bool, float]:
-            own = abs((each.needed or 0) / self.capacity - 1) + 0.01 * (each not in self.own)
-            return not each.trial.is_whole, own
+        def order(each: Seen) -> tuple[bool, bool, float]:
+            excess = (each.needed or 0) / limit - 1
+            is_far_below = excess < -_CLOSE or (excess < 0 and self.above - each.trial.value > 4)
+            return (
+                not each.trial.is_whole,
+                is_far_below,
+                abs(excess) + _CLOSE * (each not in self.own),
+            )
 
-        anchor, *others = sorted(known, key=distance)
-        slope = next(iter(_slopes(anchor, others)), 0)
-        room = self.capacity - (anchor.needed or 0)
+        anchor, *others = sorted(known, key=order)
+        room, slope = limit - (anchor.needed or 0), _slope(anchor, others)
         return anchor.trial.value + (room // slope if slope else math.copysign(math.inf, room))
 
 
-def _slopes(anchor: Seen, others: Sequence[Seen]) -> list[float]:
-    """Neighbouring values differ more by the allocator's rounding than by their size."""
+def _slope(anchor: Seen, others: Sequence[Seen]) -> float:
+    """Neighbouring values may differ more by the allocator's rounding than by their size."""
     found = []
     for other in others:
         if step := other.trial.value - anchor.trial.value:
             slope = ((other.needed or 0) - (anchor.needed or 0)) / step
-            is_near = abs(step) < anchor.trial.value / 1000
-            found += [(is_near, slope)] * (slope > 0)
-    return [slope for _, slope in sorted(found, key=lambda each: each[0])]
+            is_poor = abs(step) < anchor.trial.value / 1000
+            found += [(other.trial.is_whole != anchor.trial.is_whole, is_poor, slope)] * (slope > 0)
+    return min(found, key=lambda each: each[:2], default=(0, 0, 0))[2]

@@ -96,4 +96,11 @@ def _found(combination: Combination, search: Search, done: dict[_Run, Measured])
         note = "the search ended before it found the largest value"
     elif best and (error := above[-1].error):
         note = f"memory is not the limit: with {best + 1}, it {error.message}"
+    elif best and (fit := (result := done[run].result).fit):
+        reserved = result.cost.get("reserved_memory", 0)
+        if (
+            reserved > fit.capacity
+            and 1 <= (safe := search.predicted(reserved - fit.needed)) < best
+        ):
+            note = f"set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use about {safe:.0f}"
     return Outcome(combination, run.filled, done[run], values, note)

@@ -50,7 +50,7 @@ def _cells(run: SweepRun, is_tied: bool) -> dict[str, str]:
         "whole run": said(run.run_time, units.long_duration),
         "cost": said(run.cost, units.rate),
         "cost of 1M samples": said(run.cost_per_million_samples, units.rate),
-        "notes": escape.clip("; ".join(run.notes), 300),
+        "notes": escape.clip("; ".join(run.notes)),
     }
 
 
@@ -63,9 +63,15 @@ def footer(sweep: Sweep) -> str:
 
 
 def text(sweep: Sweep) -> str:
+    """Notes would not fit beside a row, so they go under it."""
     rows = [list(map(inert, each)) for each in table(sweep)]
+    has_notes = any(each.notes for each in sweep.runs)
+    notes = [each.pop() if has_notes else "" for each in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, each, widths)).rstrip() for each in rows)
+    lines = []
+    for number, (row, note) in enumerate(zip(rows, notes, strict=True)):
+        lines.append("  ".join(map(str.ljust, row, widths)).rstrip())
+        lines += [inert(f"{'':{widths[0]}}  {note}")] if number and note else []
     return "\n".join([*lines, "", f"{headline(sweep)}. {footer(sweep)}", ""])
 
 

@@ -13,6 +13,10 @@ from torchgate.estimate.tpu.tiles import LANES, REGISTER, result_size
 from torchgate.model.chips import Chip, Slice
 from torchgate.model.hlo import Instruction
 
+# The shares of the data sheet's rates that one kernel reaches beside its latency. They are from the
+# v6e's microbenchmarks in AI-Hypercomputer/tpu-recipes: a 4096³ matmul, and a copy of 32 MiB.
+_MATMUL_SHARE = 2 * 4096**3 / 918e12 / (163.585e-6 - LATENCY)
+_MEMORY_SHARE = 2 * 2**25 / 1638e9 / (49.359e-6 - LATENCY)
 _STATED = re.compile(r'\b(flops|transcendentals|bytes_accessed)\\?":\s*\\?"?(\d+)')
 _MODELLED = {
     *("reduce", "reduce-window", "select-and-scatter", "gather", "scatter", "sort", "topk"),
@@ -45,7 +49,7 @@ def cost(kernel: Kernel, chip: Chip, tpu: Slice) -> tuple[float, Bound]:
         matmuls = stated.get("flops", 0) / tpu.flops
         operations = stated.get("transcendentals", 0) * arithmetic.VECTOR_SLOTS / REGISTER
         moved = stated.get("bytes_accessed") or moved
-    memory = moved / chip.bandwidth
+    memory, matmuls = moved / chip.bandwidth / _MEMORY_SHARE, matmuls / _MATMUL_SHARE
     # In a Pallas kernel each stage of a block waits for the one before, so the units take turns.
     vector = arithmetic.vector_seconds(operations, tpu)
     compute = vector + matmuls if stated else max(vector, matmuls)

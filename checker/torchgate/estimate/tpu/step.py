@@ -95,5 +95,7 @@ def _cost(work: Work) -> Cost:
         return Cost(work.name, seconds, work.bound, unknown=unknown)
     if work.passes > 1:
         name = f"{work.name}_float32"
-        return Cost(name, seconds, work.bound, "float32", seconds / work.passes)
-    return Cost(work.name, seconds, work.bound)
+        return Cost(name, seconds, work.bound, "float32", seconds / work.passes, basis="fitted")
+    return Cost(
+        work.name, seconds, work.bound, basis="data_sheet" if work.bound == "bus" else "fitted"
+    )
