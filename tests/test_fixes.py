@@ -12,8 +12,8 @@ CONVOLUTIONS = """import torch
 model = torch.nn.Sequential(*(torch.nn.Conv2d(64, 64, 3, padding=1) for _ in range(4))).cuda()
 # model
 optimizer = torch.optim.AdamW(model.parameters())
-for x in torch.utils.data.DataLoader([torch.zeros(64, 128, 128)] * 200, batch_size=8):
-    x = x.cuda().repeat(16, 1, 1, 1)
+for x in torch.utils.data.DataLoader([torch.zeros(1, 1, 1)] * 200, batch_size=8):
+    x = x.cuda().repeat(16, 64, 128, 128)
     loss = model(x).square().mean()
     loss.backward()
     optimizer.step()
@@ -95,13 +95,13 @@ def test_an_edit_by_hand_saves_what_was_promised(project, script):
 def test_a_starved_chip_gets_workers_and_no_fix_that_would_not_help(project):
     before, tried = profiled(project, STARVED, "--try-fixes")
     assert [name for name in tried if name] == ["workers"]
-    assert "At train.py:9, give the DataLoader num_workers=" in tried["workers"]["advice"]
+    assert "Give the DataLoader at train.py:9 num_workers=" in tried["workers"]["advice"]
     assert tried["workers"]["seconds"] == pytest.approx(before["throughput"]["wait"], rel=0.05)
 
 
 def test_a_trainer_gets_its_own_settings(project):
     tried = profiled(project, TRAINER, "--try-fixes")[1]
-    assert tried["autocast"]["advice"] == "At train.py:5, give TrainingArguments bf16=True."
+    assert tried["autocast"]["advice"] == "Give TrainingArguments at train.py:5 bf16=True."
     assert "logging_nan_inf_filter=False" in tried["nan-filter"]["advice"]
 
 

@@ -209,6 +209,16 @@ def classes():
         picture(f"data/train/n{number % 20}/photo{number}.jpg", (400, 300))
 
 
+def nanogpt():
+    for name in ("shakespeare_char", "openwebtext"):
+        for split in ("train", "val"):
+            write(f"data/{name}/{split}.bin", bytes([1, 0]) * (1 << 20))
+
+
+def nothing():
+    pass
+
+
 def minimind():
     rows("dataset/pretrain_t2t_mini.jsonl", 20_000, lambda: {"text": text(20, 200)})
 

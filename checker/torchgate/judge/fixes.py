@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from torchgate.estimate import waiting
 from torchgate.judge import slow_patterns
-from torchgate.model.fixes import LEAST_SHARE, WORKERS, Fix, Signs
+from torchgate.model.fixes import AT, LEAST_SHARE, WORKERS, Fix, Signs
 from torchgate.model.policy import Settings
 from torchgate.model.profile import Profile
 from torchgate.model.report import Finding
@@ -109,9 +109,7 @@ def _finding(tried: Tried, before: Result) -> Finding:
 
 
 def _edit(at: Location) -> str:
-    return (
-        f"At {at.file}:{at.line}, {at.note}." if at.file else f"{at.note[0].upper()}{at.note[1:]}."
-    )
+    return at.note.replace(AT, f" at {at.file}:{at.line}" if at.file else "") + "."
 
 
 def _details(tried: Tried, before: Result) -> Iterator[str]:

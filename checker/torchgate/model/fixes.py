@@ -14,6 +14,8 @@ from torchgate.model.snapshot import Location
 LEAST_SHARE = 0.01
 # Stands for the number of workers that would keep up.
 WORKERS = "workers"
+# Stands for the line in the words of an edit.
+AT = "{at}"
 
 
 class Signs(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from torchgate.model.fixes import WORKERS, Fix, Setting, for_device
+from torchgate.model.fixes import AT, WORKERS, Fix, Setting, for_device
 from torchgate.model.snapshot import Location
 from torchgate.model.workload import Workload
 from torchgate.worker.lines import frames
@@ -101,8 +101,8 @@ class _Applied:
         new = {
             k: v for k, v in setting.values.items() if _changes(given.get(k, defaults.get(k)), v)
         }
-        if new:
-            self.note(f"give {setting.label} {', '.join(f'{k}={v!r}' for k, v in new.items())}")
+        if said := ", ".join(f"{name}={value!r}" for name, value in new.items()):
+            self.note(f"Give {setting.label}{AT} {said}")
         given |= new
         if "fused" in new:
             given["foreach"] = None
@@ -116,13 +116,13 @@ class _Applied:
             return
         if fix.statement and is_first:
             exec(fix.statement, own | {"model": model})
-            whose = f", where model is the {type(model).__name__}" * ("model" in fix.statement)
-            self.note(f"run `{fix.statement}` once before the loop{whose}")
+            whose = f", where model is the {type(model).__name__} that is called{AT}"
+            self.note(f"Before the loop, run `{fix.statement}`{whose * ('model' in fix.statement)}")
         if fix.context and not self.is_open:
             self.is_open = torch.is_grad_enabled()
             (self.context if self.is_open else ended).enter_context(eval(fix.context, own))
             until = {"backward": " and the loss", "step": " and the rest of the step"}[fix.until]
-            self.note(f"put the model's call{until * self.is_open} under `with {fix.context}:`")
+            self.note(f"Put the model's call{AT}{until * self.is_open} under `with {fix.context}:`")
 
     def upload(self, name: str, move: Original, tensor: Any, *rest: Any, **keywords: Any) -> Any:
         goal = [*rest[:1], keywords.get("device")]
@@ -132,7 +132,7 @@ class _Applied:
         is_pinned, given = tensor.is_pinned(), any(isinstance(each, bool) for each in rest)
         if not (given or (is_pinned and keywords.get("non_blocking"))):
             self.note(
-                f"upload with {'.pin_memory()' * (not is_pinned)}.{name}(…, non_blocking=True)"
+                f"Upload{AT} with {'.pin_memory()' * (not is_pinned)}.{name}(…, non_blocking=True)"
             )
             keywords["non_blocking"] = True
         return move(tensor if is_pinned or given else tensor.pin_memory(), *rest, **keywords)
@@ -143,7 +143,7 @@ class _Applied:
         from torch_xla import device
         from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
-        self.note("loop over `MpDeviceLoader(loader, torch_xla.device())` in place of the loader")
+        self.note(f"Loop{AT} over `MpDeviceLoader(loader, torch_xla.device())`")
         return iter(MpDeviceLoader(loader, device()))
 
 

@@ -1,0 +1,38 @@
+# As in jobs.yaml. `by_hand` has the edits that `profile --try-fixes` printed, as [file, old, new].
+GPT-2 in float32:
+  prepare: nothing
+  line: train.py
+  files:
+    train.py: |
+      import torch, transformers
+      model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).cuda()
+      optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+      for x in torch.utils.data.DataLoader(torch.randint(50257, (4096, 1024)), batch_size=8):
+          x = x.to("cuda")
+          model(x, labels=x).loss.backward()
+          optimizer.step()
+          optimizer.zero_grad()
+nanoGPT, Shakespeare:
+  checkout: [karpathy/nanoGPT, 3adf61e]
+  prepare: nanogpt
+  line: train.py config/train_shakespeare_char.py --compile=False --eval_iters=20
+MiniMind:
+  checkout: [jingyaogong/minimind, d65ef2c]
+  paths: [dataset, model, trainer]
+  prepare: minimind
+  line: bash train.sh
+  files:
+    train.sh: |
+      cd trainer && python train_pretrain.py --accumulation_steps 1
+DiT-S:
+  checkout: [facebookresearch/DiT, ed81ce2]
+  prepare: classes
+  line: torchrun --nproc_per_node=8 train.py --model DiT-S/2 --data-path data/train
+lightning-hydra-template:
+  checkout: [ashleve/lightning-hydra-template, bddbc24]
+  prepare: mnist
+  line: src/train.py trainer=gpu
+PyTorch's ImageNet example:
+  checkout: [pytorch/examples, 77f55b9, imagenet]
+  prepare: nothing
+  line: main.py --dummy --arch resnet18 --batch-size 64
