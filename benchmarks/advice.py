@@ -21,7 +21,7 @@ from timm_kernels import published
 # timm starts at the first, and takes the next after running out of memory.
 TIMM_BATCHES = (512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 TIMM_STEP = """
-import sys, timm, torch
+import sys, timm, timm.optim, torch
 name, size, batch = sys.argv[1], *map(int, sys.argv[2:])
 model = timm.create_model(name).cuda()
 optimizer = timm.optim.create_optimizer_v2(model, "sgd", 1e-4, foreach=False)

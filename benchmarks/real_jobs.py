@@ -2,6 +2,19 @@
 
 Each check runs in a clean clone, which has neither weights nor data. jobs/jobs.yaml lists the jobs.
 Nothing is downloaded, so run this where there is no network but loopback.
+
+Nine take under 120 seconds and 4 GiB. nanochat's loader tokenizes and packs two evaluations' data
+in Python, litgpt tokenizes its data set in processes of its own at each start, and a job on XLA
+starts twice. nanochat's peak memory differed by 384 KiB of 27 GiB between two runs, which `init`
+reports as a difference.
+
+Four lines have an addition. Three set `USE_HUB_KERNELS=NO`, since the benchmark has no network. The
+TPU job turns pinning off, which fails without torchgate too when JAX is installed.
+
+With `load_format="dummy"`, vLLM next needs CUDA's full headers to build FlashInfer's sampler, and
+its engine runs in another process, which is an error. With `enforce_eager=True`,
+`VLLM_USE_FLASHINFER_SAMPLER=0` and `VLLM_ENABLE_V1_MULTIPROCESSING=0` too, `profile` gives a
+report, in which 9.5% of the device's time has no model.
 """
 
 import argparse

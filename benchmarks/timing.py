@@ -2,6 +2,15 @@
 
 A step of 21 calls to torch.empty((1,)) against one of 20 is a slowdown of 5% by construction.
 The script keeps to one core. With --load, a process on that core is busy in random bursts.
+
+`timing.py`, and `timing.py --load`, which adds a process on the same core that is busy half of the
+time in random bursts. The step is `torch.empty((1,))`. A slowdown is 21 or 25 calls against 20.
+Suites have 20 workloads.
+
+The peers are judged against their own previous run. pytest-benchmark had 0.4 s a function, and
+pyperf 4 processes instead of its 20, so their defaults would do somewhat better.
+
+Pairs sample for longer when the machine is noisy, as it was for the paired rows.
 """
 
 import argparse

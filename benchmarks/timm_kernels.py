@@ -7,6 +7,7 @@ Kernels do not depend on the chip, so all are recorded on one with room for any 
 import argparse
 import csv
 import pickle
+import re
 import shutil
 import zlib
 from collections import defaultdict
@@ -31,7 +32,7 @@ TABLES = {
 # In millions of parameters.
 MOST_COMPILED = 12
 WORKLOADS = """
-import timm
+import timm, timm.optim
 
 def declare(name, layout, batch, size, trains, compiled):
     options = dict(virtual="roomy", warmup=1, steps=1, timeout=900, phase_budget=0)
@@ -88,7 +89,7 @@ def parameters(timm: Path) -> dict[str, float]:
         return {each["model"]: float(each["param_count"] or "inf") for each in csv.DictReader(file)}
 
 
-def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> None:
+def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str, only: str) -> None:
     chosen = sorted(published(timm, next(iter(TABLES))))[::every]
     # Compiling is slow, so compiled models are only tested, and never fitted to.
     chosen = [each for each in chosen if not (compiled and is_even(each))]
@@ -97,7 +98,8 @@ def main(timm: Path, folder: Path, every: int, compiled: bool, jobs: str) -> Non
         chosen = [each for each in chosen if sizes[each] <= MOST_COMPILED]
     set_ups = defaultdict(set)
     for table in TABLES:
-        if (table[2] == "compiled") == compiled and (table[0] == "rtx4090" or not compiled):
+        is_wanted = (table[2] == "compiled") == compiled and re.search(only, " ".join(table))
+        if is_wanted and (table[0] == "rtx4090" or not compiled):
             for name, (batch, size, _) in published(timm, table).items():
                 set_ups[name].add((table[1], batch, size, table[2] == "training"))
     folder = folder.absolute() / ("compiled" if compiled else "eager")
@@ -130,5 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--every", type=int, default=4, help="of the models, by name")
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--jobs", default="2")
+    parser.add_argument("--only", default="", help="a pattern for the tables, such as training")
     given = parser.parse_args()
-    main(given.timm, given.folder, given.every, given.compiled, given.jobs)
+    main(given.timm, given.folder, given.every, given.compiled, given.jobs, given.only)

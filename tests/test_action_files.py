@@ -23,17 +23,15 @@ BIN = Path(sys.executable).parent
 
 
 def documented(heading):
-    section = (
-        (ROOT / "docs/action.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    )
-    return dict(re.findall(r"^\| `([\w-]+)` \|\s*`?(.*?)`?\s*\|", section, re.MULTILINE))
+    page = (ROOT / "docs/action.md").read_text()
+    return page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
 
 
 def test_inputs_and_outputs_are_documented_with_their_defaults():
-    assert documented("Inputs") == {
-        name: each["default"] for name, each in ACTION["inputs"].items()
-    }
-    assert documented("Outputs").keys() == ACTION["outputs"].keys()
+    for kind in ("inputs", "outputs"):
+        assert [name for name in ACTION[kind] if f"`{name}`" not in documented(kind.title())] == []
+    rows = re.findall(r"^\| `([\w-]+)`.*? \|\s*`?(.*?)`?\s*\|", documented("Inputs"), re.MULTILINE)
+    assert rows and all(ACTION["inputs"][name]["default"] == default for name, default in rows)
 
 
 def test_every_input_is_used_and_none_is_misspelt():

@@ -84,7 +84,7 @@ def test_improving_or_allowing_one_figure_hides_no_other_beyond_its_bound(old, n
             [Settings({other: Tolerance(0, 10**12)}), Settings({}, {other: "note"}), Settings({}, {other: "ignore"})]
         )
     )  # fmt: skip
-    # The bounds of docs/rules.md, for one step.
+    # The bounds in rules/graph_splits.py, for one step.
     cuts = max(changed[other] - old[other], 0) if other in ("host_syncs", OP) else 0
     joins = old[other] - changed[other] if other == "host_syncs" and not changed[other] else 0
     bound = {

@@ -1,4 +1,15 @@
-"""What a step asks of a virtual GPU: kernels, copies, syncs, collectives and repeated set-up."""
+"""What a step asks of a virtual GPU: kernels, copies, syncs, collectives and repeated set-up.
+
+- `kernels`, `replayed_kernels`: Launches, with those that a CUDA graph replays. One call of cuBLAS,
+  cuDNN, cuFFT, cuSOLVER or cuSPARSE is one kernel, and so is one group of NCCL's calls.
+- `host_syncs`: Each wait for a stream, an event or the device, and each copy into pageable memory.
+- `pageable_copies`, `blocking_copies`: Uploads. The wait at the end of a blocking one counts here,
+  and not as a host sync.
+- `device_memory`, `reserved_memory`: The peaks of torch's allocator in the steady steps.
+  `peak_memory` leaves out its rounding.
+- `cache_flushes`, `cudnn_searches`, `graph_captures`, `new_streams`: Calls that give memory back,
+  time a convolution, begin a capture or make a stream.
+"""
 
 from __future__ import annotations
 

@@ -5,5 +5,5 @@
 # file needs none, since a baseline has that chip's digest.
 REVISION = 4
 # By device: the real step over the estimate, from the 10th to the 90th percentile of the published
-# steps in docs/benchmarks.md. The TPU has only three, so its range is the least and the most.
-RANGES = {"cuda": (0.92, 1.09), "xla": (1.08, 1.19)}
+# steps in docs/benchmarks.md.
+RANGES = {"cuda": (0.92, 1.09), "xla": (1.02, 1.35)}

@@ -1,4 +1,13 @@
-"""Makes results from other tools' output: torch_xla's reports and two benchmark tools' timings."""
+"""Makes results from other tools' output: torch_xla's reports and two benchmark tools' timings.
+
+A file's only timing is named `NAME`. Measurements with the same title are told apart by their
+set-up, and then by order: `#2`, `#3`. A file that also has metrics reports gives only those.
+
+- pytest-benchmark's JSON: One timing for each benchmark, named `NAME[test]`.
+- A printed `Measurement`, or a list of them: One for each, named `NAME[label: sub_label,
+  description, 4 threads]` from the parts that it has.
+- The tables of a `Compare`: One for each cell, named alike.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,16 @@
-"""Gives each figure its status. Nothing that comes later can change one."""
+"""Gives each figure its status. Nothing that comes later can change one.
+
+- Is within the figure's tolerance: Passes.
+- Is within it once the effects of causes that passed are taken off: Passes.
+- Has the severity `note`: A note.
+- Has a known cost that is negligible, and the policy sets nothing for its figure or rule: A note.
+  The limits are in seconds on a virtual chip, and in shares of a step for a phase elsewhere.
+- Any other: Fails.
+
+A phase's own figures have the step's tolerances, and 5% for its time. It may grow as much as the
+step or its period does, and take over work that the step or another phase no longer does. One that
+could be counted to its end and no longer can fails.
+"""
 
 from __future__ import annotations
 
@@ -119,7 +131,7 @@ def decide(case: Case, baseline: Baseline) -> Decided:
 
 
 def compare(sides: BeforeAfter) -> dict[str, Decision]:
-    """Judges the ordinary step and each phase. docs/rules.md explains how a rise is weighed."""
+    """Judges the ordinary step and each phase."""
     old, new = sides.old, sides.new
     is_alike = (old.fallback_ops, old.steps, old.phases) == (
         new.fallback_ops,

@@ -1,4 +1,10 @@
-"""Scales an earlier measurement to the samples and the shapes of a later one."""
+"""Scales an earlier measurement to the samples and the shapes of a later one.
+
+Shapes that vary. Time, FLOPs and bytes are fitted as straight lines in the input's elements, and
+the two sides are compared at one size. The mean size is taken over all batches that the search for
+phases sees. A difference within 3.5 standard errors is put down to the seed or the order. A larger
+one, as from longer padding, counts in full.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""Turns what the rules find wrong with one result, by itself, into findings."""
+"""Turns what the rules find wrong with one result, by itself, into findings.
+
+When a finding is made:
+
+- recompile, dynamo-recompile, recompile-limit: In more than a quarter of the steps, so that one
+  evaluation passes; or Dynamo gave up.
+- fallback: Any that the policy does not allow.
+- host-sync: In more than half of the steps, so that occasional logging passes.
+- graph-break, growth, debug-switch, slow-warning: Any.
+- leak: Over 1 KiB a step, on an eager device.
+- dtype: Over 10% of the FLOPs are in 64 bits, or in 32 beside narrower ones.
+- attention: It is not fused, on an eager device, unless only `cpu` lacks the kernel.
+- step-time: Full float32 precision, misaligned matmuls or channels-first convolutions take over 1%
+  of the step.
+"""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def row(combination: Combination, result: Result, chips: int, price: float) -> S
         run_time=own.run_time,
         cost=_money(hourly * (own.run_time or 0)),
         cost_per_million_samples=_money(hourly * 1e6 / (own.samples or math.inf)),
-        notes=tuple(_notes(result)),
+        notes=tuple(_notes(result, chips)),
     )
 
 
@@ -52,9 +52,11 @@ def _money(amount: float) -> float | None:
     return rounded("step_time", amount) or None
 
 
-def _notes(result: Result) -> Iterator[str]:
+def _notes(result: Result, chips: int) -> Iterator[str]:
     case = workload.case_of(result, None, Policy())
     yield from (each.finding.message for each in DoesNotFit().judge(case))
+    if chips > 1 and not result.cost.get("collectives"):
+        yield "its steps have no collective, so the chips do not train together"
     if unpriced.share(result.cost) >= unpriced.MUCH:
         yield "the step is a lower bound, since much of its work has no price"
     for name, reason in result.unavailable.items():

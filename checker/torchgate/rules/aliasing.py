@@ -1,4 +1,8 @@
-"""A result that reused its input's buffer now needs its own."""
+"""A result that reused its input's buffer now needs its own.
+
+On the tolerance of `aliased_bytes`: Fails only so far as the bytes became new outputs, so removing
+a layer passes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Attention that ran as one fused kernel is now spelled out."""
+"""Attention that ran as one fused kernel is now spelled out.
+
+The reasons for the tolerances:
+
+- `unfused_attention`: Fails only in place of fused calls, so a model that was never fused may grow.
+- `non_flash_attention`: Fails only in place of flash calls.
+"""
 
 from __future__ import annotations
 

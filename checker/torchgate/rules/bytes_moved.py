@@ -1,4 +1,7 @@
-"""The step's ops read and write more."""
+"""The step's ops read and write more.
+
+On the tolerance of `bytes_moved`: A respelling adds a small temporary or two.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The devices wait for each other more often, or exchange more."""
+"""The devices wait for each other more often, or exchange more.
+
+The reasons for the tolerances:
+
+- `collectives`: Each one is a wait for every device.
+- `collective_bytes`: The compiler adds small exchanges of its own.
+"""
 
 from __future__ import annotations
 

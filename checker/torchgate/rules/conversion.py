@@ -1,4 +1,7 @@
-"""The host converts many more numbers one at a time."""
+"""The host converts many more numbers one at a time.
+
+On the tolerance of `converted_elements`: That many take about a millisecond.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Kernels that a CUDA graph replayed are launched one by one, or the graph is captured again."""
+"""Kernels that a CUDA graph replayed are launched one by one, or the graph is captured again.
+
+On the tolerance of `replayed_kernels`: Fails only so far as the kernels are now launched one by
+one.
+"""
 
 from __future__ import annotations
 

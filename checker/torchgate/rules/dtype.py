@@ -1,4 +1,7 @@
-"""A larger share of the FLOPs is done in a wider dtype."""
+"""A larger share of the FLOPs is done in a wider dtype.
+
+On the tolerance of `wide_flops`: A small f32 head is normal. One promoted layer is more.
+"""
 
 from __future__ import annotations
 

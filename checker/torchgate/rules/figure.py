@@ -19,7 +19,7 @@ Scope = Literal["steps", "step", "run"]
 
 @dataclass(frozen=True)
 class Figure:
-    """docs/rules.md gives the reason for each default tolerance."""
+    """Each rule's file gives the reason for its default tolerances."""
 
     name: str
     label: str

@@ -1,4 +1,8 @@
-"""The step does more arithmetic in matmuls and convolutions."""
+"""The step does more arithmetic in matmuls and convolutions.
+
+On the tolerance of `flops`: Respelling a matmul leaves it equal. One repeated layer in a model of
+twelve adds 8%.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Inductor's code moves more bytes, or is cut into more kernels."""
+"""Inductor's code moves more bytes, or is cut into more kernels.
+
+The reasons for the tolerances:
+
+- `compiled_bytes`: Inductor has already fused what a respelling adds.
+- `compiled_kernels`, `external_calls`: Another order of ops can split a kernel.
+"""
 
 from __future__ import annotations
 

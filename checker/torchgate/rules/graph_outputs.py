@@ -1,4 +1,8 @@
-"""More tensors outlive the step's graphs."""
+"""More tensors outlive the step's graphs.
+
+On the tolerance of `output_bytes`: Parameters dominate it. A few more metrics pass, kept
+activations do not.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The largest graph has many more ops."""
+"""The largest graph has many more ops.
+
+On the tolerance of `largest_graph`: Lowerings of one op differ a lot. Two steps in one graph double
+it.
+"""
 
 from __future__ import annotations
 

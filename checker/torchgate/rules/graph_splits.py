@@ -1,6 +1,25 @@
 """What a host sync or a fallback itself costs, by stopping the device in the middle of a step.
 
-An allowance for either covers this much. docs/rules.md states each bound.
+An allowance for either covers this much.
+
+- `host_syncs`, `executions`: For each new sync: one graph, if a sync was seen to run one. For each
+  new call of a fallback: what the op was seen to cause.
+- Transfers and their bytes: For each new sync: what syncs were seen to read, up to 64 KiB, and one
+  number sent back. For each new call of a fallback: what the op was seen to move beyond its calls
+  in the baseline, with twice the average for a recording's later calls; without tracing, 4 KiB each
+  way.
+- `output_bytes`, `aliased_bytes`, `collective_bytes`, `compiled_memory`: For each new sync: those
+  bytes. For each new call of a fallback: those bytes.
+- `compiles`: For each new sync: the graph's pieces, once, if the warm-up had no such step. For each
+  new call of a fallback: the same.
+- `flops`, `wide_flops`: For each new sync: work that a later graph repeats (`repeated_flops`) and
+  that was traced only once (`traced_flops`), up to one step's. For each new call of a fallback: the
+  same.
+- Op counts, `collectives`, `DynamoSyncInputExecuteTime`: For each new sync: one. For each new call
+  of a fallback: one.
+
+Removing a sync joins two graphs. `largest_graph` and `compiled_memory` may then grow to the sums of
+the old graphs, `joined_ops` and `joined_memory`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Each step does more than the one before."""
+"""Each step does more than the one before.
+
+On the tolerance of `call_growth`; `op_growth`, `byte_growth`: Each step adds this much again.
+"""
 
 from __future__ import annotations
 

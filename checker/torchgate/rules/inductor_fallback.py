@@ -1,4 +1,7 @@
-"""Inductor calls an op that it cannot fuse."""
+"""Inductor calls an op that it cannot fuse.
+
+On the tolerance of `fallback_calls`: A larger model has more of those that it had.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Compares a step with its input on two sides, and says when to measure the input again."""
+"""Compares a step with its input on two sides, and says when to measure the input again.
+
+input-bound fails if the chip's wait adds over 5% and 0.5 ms to a step. The base is used if there is
+one, and a rise in doubt is measured up to five times, with both sides in turns. CPU time may rise
+by 10% first, or double on another machine class than the baseline's. The rise must also show beside
+the reference loop. Otherwise it is inconclusive. While the chip waits as long as before, a shorter
+step is no improvement.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The GPU runs many more kernels."""
+"""The GPU runs many more kernels.
+
+On the tolerance of `kernels`: As for ops.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Each step leaves more behind."""
+"""Each step leaves more behind.
+
+On the tolerance of `memory_growth`: A list of detached losses passes. One that keeps their graphs
+does not.
+"""
 
 from __future__ import annotations
 

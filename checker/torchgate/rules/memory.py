@@ -1,4 +1,11 @@
-"""The step needs more memory at its peak."""
+"""The step needs more memory at its peak.
+
+The reasons for the tolerances:
+
+- `reserved_memory`, a note by default: It moves with the order of allocations.
+- `compiled_memory`, `peak_memory`, `device_memory`: Another spelling adds a temporary or two, which
+  is a few percent of a model.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Ops that ran under torch.compile now run outside it."""
+"""Ops that ran under torch.compile now run outside it.
+
+The reasons for the tolerances:
+
+- `compiled_ops`: Fails only so far as the ops now run uncompiled, so deleting code passes.
+- `unfused_ops`: Fails only if Inductor ran these ops before.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The host dispatches many more ops."""
+"""The host dispatches many more ops.
+
+On the tolerance of `traced_ops`, `dispatched_ops`: Refactors add views and casts. A Python loop
+multiplies.
+"""
 
 from __future__ import annotations
 

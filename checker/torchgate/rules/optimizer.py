@@ -1,4 +1,8 @@
-"""An optimizer that updated its tensors together now loops over them."""
+"""An optimizer that updated its tensors together now loops over them.
+
+On the tolerance of `optimizer_ops`: A second group, as for weight decay, doubles them. A loop
+multiplies them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The host runs much more Python."""
+"""The host runs much more Python.
+
+On the tolerance of `python_calls`: One walk over the modules, as `model.train()` makes, adds up to
+40%.
+"""
 
 from __future__ import annotations
 

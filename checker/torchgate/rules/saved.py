@@ -1,4 +1,8 @@
-"""Autograd holds more for the backward pass."""
+"""Autograd holds more for the backward pass.
+
+On the tolerance of `saved_bytes`: Another activation saves one more tensor. Checkpointing saves
+most of them.
+"""
 
 from __future__ import annotations
 

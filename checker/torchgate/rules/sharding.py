@@ -1,4 +1,7 @@
-"""Every chip of an SPMD program holds more of the same data."""
+"""Every chip of an SPMD program holds more of the same data.
+
+On the tolerance of `replicated_bytes`: Biases and norms are often left replicated.
+"""
 
 from __future__ import annotations
 

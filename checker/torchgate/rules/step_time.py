@@ -1,4 +1,7 @@
-"""The chip is estimated to take longer over a step, and no other rule knows why."""
+"""The chip is estimated to take longer over a step, and no other rule knows why.
+
+On the tolerance of `step_time`: As for a paired timing.
+"""
 
 from __future__ import annotations
 

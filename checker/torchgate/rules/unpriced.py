@@ -1,4 +1,7 @@
-"""Work that has no price is new or has changed, so the estimate cannot clear it."""
+"""Work that has no price is new or has changed, so the estimate cannot clear it.
+
+On the tolerance of `unpriced`: Nothing is known of its cost.
+"""
 
 from __future__ import annotations
 

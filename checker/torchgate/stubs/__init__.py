@@ -1,6 +1,11 @@
 """Small files that stand for checkpoints and data, and the full-sized files that are made of them.
 
 This runs in the measured Python, which has pyarrow or Pillow if the job reads such files.
+
+A range of numbers is rounded. One of whole numbers that begins under 1,000 and ends under 2²⁰ is
+exact, since those are classes or tokens. A table's keys are replaced if over 16 of them are each in
+under half of its rows. A checkpoint's settings are exact, so do not stub one that has a secret
+number among them.
 """
 
 from __future__ import annotations

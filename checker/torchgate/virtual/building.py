@@ -1,4 +1,15 @@
-"""Builds a native library or a program on first use, and keeps it for later runs."""
+"""Builds a native library or a program on first use, and keeps it for later runs.
+
+The folders of torchgate's cache:
+
+- `downloads/`: Files from the Hub and tiktoken, and `torch.hub`'s weights. Those in your own caches
+  are linked, and not fetched again. Also the sparse files that stand for weights and data.
+- `inductor/`, `triton/`, `programs/`: A virtual GPU's compiled graphs and kernels, and a virtual
+  TPU's programs, up to 1 GiB each. A compile counts even if its code is here, and an autotuner
+  always searches.
+- `bases/`: The traces of earlier commits, up to 256 MiB.
+- `cuda-*/`, `xla-*/`: The virtual chips' libraries.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,22 @@
-"""The registry of kernel costs: a file for each family of ops, which describes their kernels."""
+"""The registry of kernel costs: a file for each family of ops, which describes their kernels.
+
+What prices depend on:
+
+- Matmuls: Precision, alignment, and waves of tiles over the multiprocessors. A grouped one goes by
+  expert.
+- Convolutions: The same, by groups, and with the transposes that channels-first tensors need.
+- Attention of torch, flash-attn and xformers: Its backend and its blocks of scores, less those that
+  a causal mask or a window skips.
+- Triton kernels: yours, a library's, Inductor's and flex attention: Their IR, grid and arguments:
+  loads, stores, dots, special functions, atomics and the trips of loops.
+- Quantized ops, FFTs, solvers, sorts and indexing: A formula for each family.
+- Other ops of torch: Bytes, elements, the pattern of access and the launch's grid. What a recent
+  kernel touched may be in the cache.
+- A custom op: The ops and kernels that it runs.
+- Copies: The bus, or the host's speed for pageable memory.
+- Collectives: A ring, a tree or NVLS, at a rate that grows with the size. The group's ranks decide
+  what goes over NVLink, and what over the network.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Turns the reports in a log into one result for each worker."""
+"""Turns the reports in a log into one result for each worker.
+
+What a log becomes:
+
+- One report: One step with the job's totals.
+- Running totals: One step for each report. A clear in between, as after a warm-up or by
+  `torch.compile`, is allowed for.
+- Reports that were each followed by `clear_all()`, `clear_counters()` or `clear_metrics()`: One
+  step for each.
+- Values that fall and rise by turns, repeat exactly, or do not move after the warm-up: An error
+  that asks for `--cleared`.
+- An `XLA_METRICS_FILE`: An error that asks for `--steps`.
+- A last report that is cut off, or one that lost lines: An error. Remove that report.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Measures mixtures of the base and the head, and adds what they prove to each result."""
+"""Measures mixtures of the base and the head, and adds what they prove to each result.
+
+- It tries the hunks at the finding's own lines first, and then halves. One trial serves all of a
+  workload's regressions. One more shows that the regression is there with nothing undone.
+- A mixture that does not run proves nothing. Of two edits that are harmless apart, one is named.
+- It works in a scratch worktree, where `--base-setup` runs before each trial.
+"""
 
 from __future__ import annotations
 

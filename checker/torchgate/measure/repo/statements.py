@@ -1,4 +1,13 @@
-"""The statements that a change edited, and which of them the workers have reported as run."""
+"""The statements that a change edited, and which of them the workers have reported as run.
+
+That covers the Python files that a workload loaded, by whole statements. A deletion counts as the
+statement beside it in its block. It leaves out comments, docstrings, blocks that end in `raise`,
+and what only a compiler runs, as under `triton.jit` or `is_compiling()`.
+
+Lines are watched while files are imported, in the traced steps, also in threads and forks, and in
+the search for periodic work. There is no note under `--watch` or `--no-trace`, or if a workload
+fails.
+"""
 
 from __future__ import annotations
 

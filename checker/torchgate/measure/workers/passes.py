@@ -1,4 +1,21 @@
-"""Runs the passes of one workload with one Python and one checkout."""
+"""Runs the passes of one workload with one Python and one checkout.
+
+These need another start than the first:
+
+- Counting, on XLA and TorchTPU: Following ops from Python can change the graphs, so the counters
+  come from a run without it.
+- A compiled step's graphs, on those devices: `torch.compile` hides the step's lines there, so it is
+  traced with the compiler on and off. If a phase falls among its steady steps, they are measured
+  again.
+- The search for phases: Only if the workload may really write, since the search runs the code that
+  saves, or if its loop ended or raised before the search was done.
+- Counting without a trace: Only after an error or a timeout under tracing, to learn whether tracing
+  caused it.
+- A run with no limit on memory: Only if a virtual chip ran out.
+- A start with the job's ranks: Only if a launcher or the script starts ranks. The first start ends
+  as soon as it shows how many.
+- Timing: Recording would change the time.
+"""
 
 from __future__ import annotations
 

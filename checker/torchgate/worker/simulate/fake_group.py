@@ -1,4 +1,12 @@
-"""`ranks=N`: this process is one rank of a group whose other ranks seem to hold what it holds."""
+"""`ranks=N`: this process is one rank of a group whose other ranks seem to hold what it holds.
+
+- A gather: The other ranks seem to hold what this one holds.
+- A reduction or a broadcast: This rank's own values.
+- A receive: The last small integer tensor of its shape that was sent, or else zeros.
+- A receive of objects: Those last sent, or else the list as it was.
+- `get_backend`: `gloo` for a `new_group` that asks for it, and otherwise `fake`.
+- A store: It holds only what this rank sets. A `TCPStore` opens no socket.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Samples the later steps of a run: where a threshold is crossed, and at the run's end."""
+"""Samples the later steps of a run: where a threshold is crossed, and at the run's end.
+
+1. A step is counted after each point at which a comparison, yours or a library's, changes its
+   answer, such as `step >= 1000` or `epoch in (2, 5)`. A counter is whatever rises evenly with the
+   steps or the epochs.
+2. One is counted at the run's end. If that differs, three more between give the course of the cost.
+3. If more training follows the loop, the script is started again and jumps over the loop, up to
+   three times.
+"""
 
 from __future__ import annotations
 

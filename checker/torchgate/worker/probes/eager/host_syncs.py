@@ -1,6 +1,18 @@
 """Counts host syncs on an eager device.
 
 On cpu nothing waits, so a sync there is a call that would wait on an accelerator.
+
+- `.item()`, `.cpu()`, `if tensor:` and the like, also inside `torch.optim`;
+- ops whose result's shape depends on values, such as `x[mask]` and `one_hot` without `num_classes`;
+- indexing by a 0-dim tensor, and ops that read a value inside their kernel;
+- `torch.save`, once for each storage.
+
+Reading a tensor that would be on the host is no sync. That covers an optimizer's step counts, and
+tensors that the step made without naming a device. It also covers a batch from a `DataLoader` or
+`TensorDataset` before its `.to(device)`, once the code has moved one batch.
+
+Other tensors from the set-up are taken to be on the device. So are fake tensors, and the original
+of a tensor that was moved. `record` and `expect` do not see a move by `torch.as_tensor`.
 """
 
 from __future__ import annotations

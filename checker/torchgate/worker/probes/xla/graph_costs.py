@@ -1,4 +1,8 @@
-"""What the graphs of the steady steps cost, before and after the compiler has had them."""
+"""What the graphs of the steady steps cost, before and after the compiler has had them.
+
+On XLA, FLOPs come from each graph before optimization, and repeated expressions and loop bodies
+count once. Memory, aliasing and collectives come from the compiler's dump.
+"""
 
 from __future__ import annotations
 

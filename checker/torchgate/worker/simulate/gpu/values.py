@@ -1,4 +1,14 @@
-"""Gives values to what an op has written. The native hook calls it once the op has returned."""
+"""Gives values to what an op has written. The native hook calls it once the op has returned.
+
+- Up to 65,536 floats or 1 Mi whole numbers, made from such tensors: Real. The CPU's kernels compute
+  them, also behind `torch.compile` and CUDA graphs. Random numbers differ from a GPU's.
+- Other floats, and absent weights: Made up, between 0 and 1. A loss is finite, GradScaler skips no
+  step, and a matrix has its factors.
+- What `topk`, `argmax`, `sort` or `multinomial` picks among those: Each candidate in turn, from the
+  middle. Tokens spread evenly over experts, and `generate` runs to its length.
+- Larger masks and whole numbers: Judged from a sample of 256.
+- What your own Triton kernel or extension writes: Made up.
+"""
 
 from __future__ import annotations
 
