@@ -1,10 +1,14 @@
 """Unchanged code gives the same snapshot, whatever its threads, its entropy and the caches do."""
 
+import ast
+import gc
 import random
 
 import chancy_scripts
 import pytest
 from harness import sources
+
+from torchgate.model import syntax
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +97,14 @@ for step in range(12):
 def test_a_deadline_comes_and_no_thread_lags_behind_the_clock(project):
     project.write("train.py", POLLING)
     project.torchgate("profile", "--phase-budget", "0", "train.py", expect=0)
+
+
+def test_source_is_parsed_though_the_collector_runs_code_that_parses():
+    def parses(*_):
+        ast.parse("x")
+
+    gc.callbacks.append(parses)
+    try:
+        assert len(syntax.parse("x = [[1]]\n" * 20_000).body) == 20_000
+    finally:
+        gc.callbacks.remove(parses)

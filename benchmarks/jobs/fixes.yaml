@@ -16,6 +16,7 @@ nanoGPT, Shakespeare:
   checkout: [karpathy/nanoGPT, 3adf61e]
   prepare: nanogpt
   line: train.py config/train_shakespeare_char.py --compile=False --eval_iters=20
+  by_hand: [[train.py, "# training loop", "model.compile()"]]
 MiniMind:
   checkout: [jingyaogong/minimind, d65ef2c]
   paths: [dataset, model, trainer]
@@ -24,15 +25,20 @@ MiniMind:
   files:
     train.sh: |
       cd trainer && python train_pretrain.py --accumulation_steps 1
-DiT-S:
-  checkout: [facebookresearch/DiT, ed81ce2]
-  prepare: classes
-  line: torchrun --nproc_per_node=8 train.py --model DiT-S/2 --data-path data/train
+  by_hand:
+    - [trainer/train_pretrain.py, "lr=args.learning_rate)", "lr=args.learning_rate, fused=True); model.compile()"]
 lightning-hydra-template:
   checkout: [ashleve/lightning-hydra-template, bddbc24]
   prepare: mnist
   line: src/train.py trainer=gpu
+  by_hand:
+    - [src/models/mnist_module.py, "model.parameters())", "model.parameters(), fused=True)"]
+    - [src/data/mnist_datamodule.py, "=self.hparams.num_workers", "=5"]
 PyTorch's ImageNet example:
   checkout: [pytorch/examples, 77f55b9, imagenet]
   prepare: nothing
-  line: main.py --dummy --arch resnet18 --batch-size 64
+  line: main.py --dummy --arch resnet18 --batch-size 32 --workers 1
+PyTorch's DCGAN example:
+  checkout: [pytorch/examples, 77f55b9, dcgan]
+  prepare: nothing
+  line: main.py --dataset fake --accel

@@ -13,6 +13,10 @@ from torchgate.model.workload import Workload
 
 
 def tried(workload: Workload, before: Result, variants: Variants) -> list[Tried]:
+    """Only the ordinary step is measured, at the steps that were found to hold no phase."""
+    warmup = before.warmup.steps + bool(workload.script)
+    workload = replace(workload, warmup=warmup, steps=before.steady.steps, phase_budget=0)
+
     def measure(sets: Sequence[tuple[Fix, ...]], so_far: Result) -> Iterator[Tried]:
         labels = {f"{workload.name} with {', '.join(e.label for e in own)}": own for own in sets}
         workers = enough_workers(so_far)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from torchgate.model import syntax
 from torchgate.model.snapshot import Location
 
 
@@ -32,7 +33,7 @@ def _statements_at(file: Path, line: int) -> list[ast.stmt]:
     """From the outermost to the innermost."""
     with suppress(OSError, SyntaxError, ValueError):
         nodes = (
-            each for each in ast.walk(ast.parse(file.read_bytes())) if isinstance(each, ast.stmt)
+            each for each in ast.walk(syntax.parse(file.read_bytes())) if isinstance(each, ast.stmt)
         )
         return [each for each in nodes if each.lineno <= line <= (each.end_lineno or 0)]
     return []

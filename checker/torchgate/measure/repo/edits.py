@@ -10,6 +10,8 @@ from pathlib import Path
 
 from unidiff.patch import PatchSet
 
+from torchgate.model import syntax
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -65,6 +67,6 @@ def python_source(path: Path) -> tuple[list[str], ast.Module]:
     try:
         with tokenize.open(path) as opened:
             text = opened.read()
-        return text.split("\n"), ast.parse(text)
+        return text.split("\n"), syntax.parse(text)
     except (OSError, SyntaxError, ValueError, RecursionError):
         return [], ast.Module([], [])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchgate.measure.workers import libraries
+from torchgate.model import syntax
 
 
 def packages(root: Path, words: Sequence[str]) -> list[tuple[str, bool]]:
@@ -22,7 +23,7 @@ def packages(root: Path, words: Sequence[str]) -> list[tuple[str, bool]]:
 def _imports(file: Path, folders: list[Path], seen: set[Path]) -> Iterator[tuple[str, bool]]:
     seen.add(file)
     try:
-        body = ast.parse(file.read_bytes())
+        body = syntax.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
         return  # Running it says what is wrong.
     for module, level, guarded in _statements(body, False):

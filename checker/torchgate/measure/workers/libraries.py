@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from torchgate.model import syntax
 from torchgate.model.scripts import is_launcher, launched, program_of
 
 _LOADED = {"torch", "torchgate", "torch_xla", "numpy", "__future__", *sys.stdlib_module_names}
@@ -37,7 +38,7 @@ def of_file(root: Path, file: Path) -> tuple[str, ...]:
 
 def _leading(file: Path, folders: list[Path], depth: int) -> Iterator[str]:
     try:
-        body = ast.parse(file.read_bytes()).body
+        body = syntax.parse(file.read_bytes()).body
     except (OSError, SyntaxError, ValueError):
         return  # Importing it says what is wrong.
     for node in body:

@@ -6,6 +6,7 @@ import ast
 import linecache
 from functools import cache
 
+from torchgate.model import syntax
 from torchgate.trace.stacks import Frame
 from torchgate.trace.trace import Source
 from torchgate.worker.lines import frames
@@ -29,7 +30,7 @@ def _enclosing(file: str, line: int) -> tuple[ast.AST, ...]:
 @cache
 def parsed(file: str) -> ast.Module:
     try:
-        return ast.parse("".join(linecache.getlines(file)))
+        return syntax.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):  # Generated code can give any file's name as its own.
         return ast.Module([], [])
 

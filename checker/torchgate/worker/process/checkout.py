@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from torchgate.model import syntax
 from torchgate.model.messages import Enter, Variables
 from torchgate.model.paths import inside
 from torchgate.sandbox import refusals, uploads
@@ -103,7 +104,7 @@ def own_copy(path: str) -> str:
 
 def parse(path: str) -> ast.Module:
     """One of the user's files, as it is to run."""
-    tree = ast.parse(Path(path).read_bytes(), path)
+    tree = syntax.parse(Path(path).read_bytes(), path)
     lines = [line for file, line in entered().skipped if file == frames.relative(path)]
     return uploads.Catching(lines).visit(tree) if lines else tree
 

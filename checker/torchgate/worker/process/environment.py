@@ -13,6 +13,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from torchgate.model import syntax
 from torchgate.model.snapshot import Environment
 from torchgate.worker.lines import frames
 
@@ -69,7 +70,7 @@ def _distributions() -> Mapping[str, list[str]]:
 def _imports(file: str) -> set[str]:
     names = set()
     with suppress(OSError, SyntaxError):
-        for node in ast.walk(ast.parse(Path(file).read_bytes())):
+        for node in ast.walk(syntax.parse(Path(file).read_bytes())):
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
