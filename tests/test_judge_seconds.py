@@ -7,7 +7,7 @@ from builders import baseline_of, judge, policy, result, snapshot, told
 
 from torchgate.judge import merge
 from torchgate.judge.profile import profile
-from torchgate.model.snapshot import Base
+from torchgate.model.snapshot import Base, Fit
 from torchgate.report import markdown
 
 COST = {
@@ -147,3 +147,17 @@ def test_the_comment_shows_the_step_and_the_memory_when_all_is_well():
 def test_a_profile_asks_only_for_fixes_that_save_time(saved, status):
     found = profile(merge.merge([snapshot(syncing(saved))]), policy(""))
     assert seconds(found) == [(status, "host-sync", saved)]
+
+
+def test_a_job_that_fitted_before_cudas_own_memory_was_counted_gets_a_note():
+    def job(needed, **methods):
+        cost = {"device_memory": needed << 20}
+        fit = Fit(80_000 << 20, needed << 20)
+        return result(target="cuda-virtual.h100", cost=cost, fit=fit, methods=methods)
+
+    def status(old, new):
+        return dict(map(reversed, told(judge(old, new))))["does-not-fit"]
+
+    assert status(job(80_300), job(80_300, prices=7)) == "note"
+    assert status(job(80_300), job(80_400, prices=7)) == "regression"
+    assert status(job(80_300, prices=7), job(80_300, prices=7)) == "regression"

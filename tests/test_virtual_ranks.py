@@ -43,6 +43,16 @@ BODIES = {
         dist.barrier()
         assert one.tolist() == [16, 16] and parts.tolist() == [1] * 4 and names == ["name"] * 16
         """,
+    **{
+        axis: f"""
+        group = init_device_mesh("cuda", (2, 8), mesh_dim_names=("outer", "inner"))["outer"].get_group()
+        group = group if {axis == "across hosts"} else dist.new_group([0, 1])
+        big = torch.ones(1 << 28, device=device)
+        => dist.all_reduce(big, group=group)
+        """
+        for axis in ("across hosts", "in a host")
+    },
+    "lone send": "big = torch.ones(1 << 28, device=device) => dist.send(big, 1)",
     "pipeline": """
         =>
         got = torch.empty_like(x)
@@ -114,3 +124,9 @@ def test_other_ranks_seem_to_hold_what_this_one_does(results):
 def test_calls_in_one_group_share_a_kernel(results):
     assert results["pipeline"]["cost"]["kernels"] == 1
     assert {call for call, _, _ in calls(results["pipeline"])} == {"ncclSend", "ncclRecv"}
+
+
+def test_a_group_is_placed_by_its_ranks_and_a_send_stays_under_the_links_rate(results):
+    seconds = {name: each["cost"]["device_time"] for name, each in results.items()}
+    assert 6 < seconds["across hosts"] / seconds["in a host"] < 12
+    assert 1 < seconds["lone send"] / (1024 * MIB / 450e9) < 2

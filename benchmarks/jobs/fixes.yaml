@@ -42,3 +42,7 @@ PyTorch's DCGAN example:
   checkout: [pytorch/examples, 77f55b9, dcgan]
   prepare: nothing
   line: main.py --dataset fake --accel
+  by_hand:
+    - [main.py, "(opt.beta1, 0.999))", "(opt.beta1, 0.999), fused=True)"]
+    - [main.py, "num_workers=int(opt.workers)", "num_workers=22"]
+    - [main.py, "# setup optimizer", "netD.to(memory_format=torch.channels_last); netG.to(memory_format=torch.channels_last)"]
