@@ -137,6 +137,8 @@ class Rig:
         self.origin.git("switch", "--quiet", "topic")
         self.origin.edit(file, old, new)
         self.head = self.github.pulls[0]["head"]["sha"] = self.origin.commit()
+        patch = self.origin.git("diff", "main...topic", "--", file).partition("@@")
+        self.github.files, self.github.patches[file] = [file], "".join(patch[1:])
         self.origin.git("switch", "--quiet", "-C", "merge", "main")
         self.origin.git("merge", "--quiet", "--no-ff", "--no-edit", "topic")
 
@@ -209,6 +211,7 @@ class Rig:
         return {
             "code": done.returncode,
             "log": done.stdout + done.stderr,
+            "suggestions": [each["body"] for each in self.github.review_comments],
             "comments": [dict(each) for each in self.github.comments],
             "artifacts": {
                 name: {n: d.decode() for n, d in files.items()} for name, files in uploads.items()

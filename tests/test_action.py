@@ -99,3 +99,4 @@ def test_the_workflow_that_init_writes_gates_on_a_virtual_gpu_and_proves_the_hun
     (comment,) = run["comments"]
     assert "cuda-virtual.l4" in comment["body"]
     assert "undoing train.py:3 alone removes this regression" in comment["body"]
+    assert ["```suggestion\nWIDTH = 2048\n```" in each for each in run["suggestions"]] == [True]

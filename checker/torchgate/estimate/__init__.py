@@ -7,3 +7,5 @@ REVISION = 4
 # By device: the real step over the estimate, from the 10th to the 90th percentile of the published
 # steps in docs/benchmarks.md.
 RANGES = {"cuda": (0.92, 1.09), "xla": (1.02, 1.35)}
+# For a GPU's step that trains convolutions: the 90th percentile of timm's table of training.
+MOST_WITH_CONVOLUTIONS = 1.67

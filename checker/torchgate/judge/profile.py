@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import TypeVar
 
-from torchgate.estimate import RANGES
+from torchgate.estimate import MOST_WITH_CONVOLUTIONS, RANGES
 from torchgate.judge import check, gaps, slow_patterns, workload
 from torchgate.judge.estimated import throughput
 from torchgate.judge.locate import share_of
@@ -131,6 +131,9 @@ def _estimate(result: Result) -> StepEstimate | None:
     if not (result.timeline and cost.get("step_time")):
         return None
     factors = RANGES["xla" if is_virtual_tpu(result.target) else "cuda"]
+    convolutions = sum(n for k, n in _parts(cost, "kernel_time").items() if "convolution" in k)
+    if cost.get("saved_bytes") and convolutions > cost["step_time"] / 4:
+        factors = factors[0], MOST_WITH_CONVOLUTIONS
     most = result.timeline.peak_flops * cost["step_time"]
     return StepEstimate(
         cost["step_time"],
