@@ -20,6 +20,8 @@ from timm_kernels import published
 
 # timm starts at the first, and takes the next after running out of memory.
 TIMM_BATCHES = (512, 384, 256, 192, 128, 96, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1)
+# Its steps are all alike.
+ONE_STEP = "--warmup=1", "--steps=1", "--phase-budget=0"
 TIMM_STEP = """
 import sys, timm, timm.optim, torch
 name, size, batch = sys.argv[1], *map(int, sys.argv[2:])
@@ -78,7 +80,7 @@ def batches(given: argparse.Namespace) -> None:
         scratch.write("train.py", TIMM_STEP)
         for name in names[:: len(names) // given.models][: given.models]:
             (real, size, _), line = table[name], ("train.py", name)
-            options = "--virtual=rtx3090", "--param=batch=max", "--format=json", "--steps=1"
+            options = "--virtual=rtx3090", "--param=batch=max", "--format=json", *ONE_STEP
             words = "sweep", *options, "--python", given.python, "--", *line, str(size), "{batch}"
             [run] = json.loads(scratch.torchgate(*words, allowed=(0, 3)))["runs"]
             ours = next(each for each in TIMM_BATCHES if each <= run["params"]["batch"])
