@@ -7,6 +7,7 @@ seconds: how long a sweep of eager nanoGPT takes.
 
 import argparse
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -25,6 +26,7 @@ ONE_STEP = "--warmup=1", "--steps=1", "--phase-budget=0"
 TIMM_STEP = """
 import sys, timm, timm.optim, torch
 name, size, batch = sys.argv[1], *map(int, sys.argv[2:])
+timm.layers.set_fused_attn(False)  # The table is from before torch had it.
 model = timm.create_model(name).cuda()
 optimizer = timm.optim.create_optimizer_v2(model, "sgd", 1e-4, foreach=False)
 images = torch.empty(batch, 3, size, size, device="cuda")
@@ -78,7 +80,8 @@ def batches(given: argparse.Namespace) -> None:
     with project() as scratch:
         shutil.copytree(timm / "timm", scratch.root / "timm")
         scratch.write("train.py", TIMM_STEP)
-        for name in names[:: len(names) // given.models][: given.models]:
+        chosen = names[:: len(names) // given.models][: given.models]
+        for name in (each for each in chosen if re.search(given.k, each)):
             (real, size, _), line = table[name], ("train.py", name)
             options = "--virtual=rtx3090", "--param=batch=max", "--format=json", *ONE_STEP
             words = "sweep", *options, "--python", given.python, "--", *line, str(size), "{batch}"
@@ -105,7 +108,7 @@ if __name__ == "__main__":
     parser.add_argument("repositories", type=Path, help="has each OWNER/NAME")
     parser.add_argument("--python", default=sys.executable, help="has the projects' packages")
     parser.add_argument("--keep", type=Path, default=Path(), help="keeps each job's first profile")
-    parser.add_argument("-k", default="", help="only the jobs with this in their names")
+    parser.add_argument("-k", default="", help="only the jobs or models with this in their names")
     parser.add_argument("--models", type=int, default=20, help="how many of timm's")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)

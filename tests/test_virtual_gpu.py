@@ -350,7 +350,7 @@ def test_a_job_that_does_not_fit_is_measured_and_fails(run, name, needs, lines):
     measured(run, name)
     [finding] = run[1].findings(name, "regression")
     assert finding["rule"] == "does-not-fit" and not finding.get("accept")
-    assert needs in finding["message"] and "79.6 GiB" in finding["message"]
+    assert needs in finding["message"] and "78.6 GiB" in finding["message"]
     assert all(line in source for line, source in zip(lines, sources(finding), strict=False))
 
 

@@ -34,10 +34,6 @@ lightning-hydra-template:
   by_hand:
     - [src/models/mnist_module.py, "model.parameters())", "model.parameters(), fused=True)"]
     - [src/data/mnist_datamodule.py, "=self.hparams.num_workers", "=5"]
-PyTorch's ImageNet example:
-  checkout: [pytorch/examples, 77f55b9, imagenet]
-  prepare: nothing
-  line: main.py --dummy --arch resnet18 --batch-size 32 --workers 1
 PyTorch's DCGAN example:
   checkout: [pytorch/examples, 77f55b9, dcgan]
   prepare: nothing
