@@ -9,9 +9,10 @@ import sys
 
 import pytest
 
+from torchgate.cli import combinations
 from torchgate.judge.sweep import ranked
 from torchgate.measure.largest import Search, Seen
-from torchgate.model.sweep import SWEEP_VERSION, Sweep, SweepRun
+from torchgate.model.sweep import SWEEP_VERSION, Combination, Sweep, SweepRun
 from torchgate.report import html
 from torchgate.report import sweep as layout
 
@@ -102,6 +103,18 @@ def test_bad_usage_is_refused_before_anything_runs(project, words, said):
     assert done.code == 2 and said in done.err
 
 
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("A=1 torchrun --nproc_per_node 8 -m a.b -- --lr 0.1", "A=1 -m a.b --lr 0.1"),
+        ("torchrun --nproc_per_node 8 a.py --out {ranks}", "a.py --out 2"),
+        ("deepspeed --num_gpus {ranks} a.py {}", "deepspeed --num_gpus 2 a.py {}"),
+    ],
+)
+def test_ranks_take_the_place_of_a_launchers_own_number(typed, expected):
+    assert combinations.line(typed.split(), Combination("l4", 2, ()), 2) == expected.split()
+
+
 def searched(needed, capacity):
     search = Search(capacity, [])
     while trials := search.next():
@@ -128,6 +141,14 @@ def test_the_search_finds_the_edge_of_any_growing_memory(seed):
 def test_a_scripts_own_limit_is_found_and_no_limit_ends_the_search():
     assert searched(lambda value, _: value <= 100 and 1 + value / 100, 80).best == 100
     assert searched(lambda *_: None, 80).best == 0
+    assert searched(lambda value, _: value % 8 == 0 and 1 + value / 10, 80).best == 784
+    assert (
+        searched(lambda value, whole: (value <= 100 or not whole) and 1 + value / 10, 80).best
+        == 100
+    )
+    assert searched(lambda _, is_whole: 100 if is_whole else 1, 80).best == 0
+    assert len(searched(lambda value, is_whole: not is_whole and 1 + value / 10, 80).own) < 10
+    assert len(searched(lambda value, _: 1 + min(value, 1000) / 100, 80).own) < 10
     assert searched(lambda *_: 1, 80).is_unbounded and math.isinf(searched(lambda *_: 1, 80).above)
 
 

@@ -73,9 +73,16 @@ def line(words: Sequence[str], combination: Combination, chips: int) -> list[str
     typed = scripts.words_of(words if words[1:] or os.path.exists(words[0]) else words[0])
     own = [re.sub(r"\{([\w.-]+)\}", lambda m: values.get(m[1], m[0]), each) for each in typed]
     script = scripts.options_of(own, {})["script"]
-    if not (combination.ranks and scripts.is_launcher(script)) or _RANKS in " ".join(words):
+    if not (combination.ranks and scripts.is_launcher(script)):
         return own
-    if not re.search(r"torchrun|torch\.distributed\.run", " ".join(script[:2])):
+    later = range(1 + (script[0] == "-m"), len(script))
+    start = next((n for n in later if re.fullmatch(r"-m|--module|.*\.(py|sh)", script[n])), 0)
+    assignments = len(own) - len(script)
+    if _RANKS in " ".join(typed[: assignments + start] if start else typed):
+        return own
+    if not (start and re.search(r"torchrun|torch\.distributed\.run", " ".join(script[:2]))):
         raise InputError(f"write {_RANKS} where the launcher takes its number of processes")
-    program = scripts.launched(script)
-    return [*own[: len(own) - len(script)], *program]
+    program = ["-m" if script[start] == "--module" else script[start], *script[start + 1 :]]
+    if program[0] == "-m" and program[2:3] == ["--"]:
+        del program[2]
+    return [*own[:assignments], *program]

@@ -68,7 +68,7 @@ def with_tried(found: Profile, before: Result, tried: Sequence[Tried]) -> Profil
     best = min((each.seconds(before) for each in helped), default=total(before))
     together = (e for e in tried if e.fixes[1:] and e.seconds(before) < (1 - LEAST_SHARE) * best)
     own = [_finding(each, before) for each in (*helped, *together)]
-    settled = {each.fixes[0].settles for each in alone} - {""}
+    settled = {each.fixes[0].settles for each in alone if not each.problem} - {""}
     others = [
         each
         for each in found.findings

@@ -13,6 +13,8 @@ MOST_GROWTH = 64
 PATIENCE, MAX_RUNS = 8, 32
 # As a share of the capacity.
 _CLOSE = 0.01
+# Values that differ so many times are far apart, and scripts often require multiples of the other.
+_FAR, _ROUND = 8, 8
 
 
 class Trial(NamedTuple):
@@ -47,9 +49,13 @@ class Search:
 
     @property
     def above(self) -> float:
-        """The least value that does not fit. One that fails counts if no larger one got further."""
-        ran = max((each.trial for each in self.own if each.fits), default=Trial(0, False))
-        own = (e for e in self.own if not e.fits and (e.needed or e.trial > ran))
+        """The least value that does not fit. A failure counts unless a larger value got as far."""
+
+        def is_passed(failed: Trial) -> bool:
+            fitting = (each.trial for each in self.own if each.fits)
+            return any(e.value >= failed.value and e.is_whole >= failed.is_whole for e in fitting)
+
+        own = (e for e in self.own if not e.fits and (e.needed or not is_passed(e.trial)))
         return min((each.trial.value for each in own), default=math.inf)
 
     @property
@@ -59,26 +65,29 @@ class Search:
 
     @property
     def is_unbounded(self) -> bool:
-        fitting = [each for each in self.own if each.fits]
-        is_flat = len({each.needed for each in fitting if not each.trial.is_whole}) == 1
-        values = [each.trial.value for each in fitting]
-        return is_flat and self.above == math.inf and max(values) >= MOST_GROWTH * min(values)
+        """Whether memory has stopped growing, at a size that fits."""
+        if self.above < math.inf or not (known := [each for each in self.shared if each.needed]):
+            return False
+        last = max(known, key=lambda each: each.trial)
+        is_flat = (
+            e.needed == last.needed and e.trial.value * _FAR <= last.trial.value for e in known
+        )
+        return (last.needed or 0) <= self.capacity and any(is_flat)
 
     def next(self) -> list[Trial]:
         """The runs that can go side by side now. It is empty when the search is over."""
         if not self.shared:
             return [Trial(each, False) for each in FIRST]
         best, above = self.best, self.above
-        if above - best <= 1 or self.is_unbounded or len(self.own) >= MAX_RUNS:
+        if above - best <= 1 or len(self.own) >= MAX_RUNS:
             return []
+        if self.is_unbounded:
+            return [Trial(FIRST[0], True)] * (not best)
         most = MOST_GROWTH * max(each.trial.value for each in self.shared)
         if (guess := self.predicted()) >= most and above == math.inf:
             return [Trial(most, False)]
         if self._is_blind(guess):
-            ran = max(
-                (e.trial.value for e in self.own if e.fits and e.trial.value < above), default=0
-            )
-            return [Trial(int(ran + above) // 2, False) if above - ran > 1 else Trial(ran, True)]
+            return [Trial(self._between(best, int(above)), True)]
         value = int(max(min(guess, above - 1), best + 1))
         # Beside it runs the next value, or the middle of the range once guesses have done poorly.
         other = value + 1
@@ -87,6 +96,16 @@ class Search:
         has_whole = any(each.trial.is_whole for each in self.own)
         is_open = best < other < above and other != value and (guess > best or other != value + 1)
         return [Trial(value, True), *[Trial(other, has_whole)] * is_open]
+
+    def _between(self, best: int, above: int) -> int:
+        """A script may take only multiples, so those come first."""
+        has_round_failure = any(not (e.needed or e.trial.value % _ROUND) for e in self.own)
+        if not has_round_failure and (value := (above - 1) // _ROUND * _ROUND) > best:
+            return value
+        if not best:
+            return FIRST[0] if above > FIRST[0] else 1
+        middle = (best + above) // 2
+        return middle // _ROUND * _ROUND if above - best > 2 * _ROUND else middle
 
     def _is_blind(self, guess: float) -> bool:
         """Memory says nothing of where a script's own check begins to fail."""

@@ -87,12 +87,13 @@ def _workload(run: _Run, make: Maker) -> Workload:
 def _found(combination: Combination, search: Search, done: dict[_Run, Measured]) -> Outcome:
     trials = sorted(each.trial for each in search.own)
     values, best = tuple(dict.fromkeys(each.value for each in trials)), search.best
-    run = _Run(combination, Trial(best, True) if best else trials[0])
+    least = [each for each in trials if each.value == search.above][-1:] or trials
+    run = _Run(combination, Trial(best, True) if best else least[0])
     above = [done[_Run(combination, each)].result for each in trials if each.value == best + 1]
     note = ""
     if search.is_unbounded:
-        note = f"memory is the same up to {values[-1]}, so there is no largest value"
-    elif not above:
+        note = "memory stops growing with this value, so there is no largest one"
+    elif search.above > best + 1:
         note = "the search ended before it found the largest value"
     elif best and (error := above[-1].error):
         note = f"memory is not the limit: with {best + 1}, it {error.message}"

@@ -23,7 +23,6 @@ from torchgate.worker.torch_api.patching import calls_the_program
 Original = Callable[..., Any]
 # By fix: each edit, and the user's lines that it concerns.
 _edits: dict[str, dict[tuple[str, Any], None]] = {}
-_MOST_LINES = 8
 
 
 def edits() -> dict[str, tuple[Location, ...]]:
@@ -31,7 +30,7 @@ def edits() -> dict[str, tuple[Location, ...]]:
     return {
         name: tuple(
             replace(frames.location(at) if at else Location("", 0), note=edit) for edit, at in own
-        )[:_MOST_LINES]
+        )
         for name, own in _edits.items()
     }
 
@@ -101,11 +100,14 @@ class _Applied:
         new = {
             k: v for k, v in setting.values.items() if _changes(given.get(k, defaults.get(k)), v)
         }
+        if "fused" in new and given.get("foreach") is not None:
+            new["foreach"] = None
         if said := ", ".join(f"{name}={value!r}" for name, value in new.items()):
+            is_stream = isinstance(given.get("dataset"), torch.utils.data.IterableDataset)
+            if is_stream and "num_workers" in new:
+                said += ", and have each worker yield only its own part of the data set"
             self.note(f"Give {setting.label}{AT} {said}")
         given |= new
-        if "fused" in new:
-            given["foreach"] = None
         if "num_workers" in new:
             given["prefetch_factor"] = given["prefetch_factor"] or 2
         return original(*bound.args, **bound.kwargs)
