@@ -290,3 +290,18 @@ def test_a_formula_is_arithmetic_and_nothing_else(text, outcome):
 )
 def test_a_kernel_is_known_by_its_plain_name(symbol):
     assert CudaCall(1, 0, 0, 0, 0, symbol).name == "scan"
+
+
+def test_what_has_no_price_fails_in_a_phase_too(project):
+    body = (
+        OPAQUE.format("later")
+        + "\nsteps = itertools.count(1) =>\nx @ x; n = next(steps)\nif n % 1000 == 0: (x @ x).sum().item()"
+    )
+    project.write("kernels.py", KERNELS)
+    workloads(project, {"later": body}, COMMON, "virtual='h100', steps=2")
+    project.torchgate("update", expect=0)
+    project.edit("workloads/suite.py", "(x @ x).sum()", "op(x @ x).sum()")
+    failing = {
+        each["rule"]: each for each in project.check(expect=1).findings("later", "regression")
+    }
+    assert "op(x @ x)" in sources(failing["unpriced"])[0]

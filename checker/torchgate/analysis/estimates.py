@@ -15,7 +15,8 @@ from torchgate.estimate.events import Event, Kind
 from torchgate.estimate.streams import Ending
 from torchgate.model import unpriced
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Clue, Span, Timeline
+from torchgate.model.snapshot import Clue, Result, Span, Timeline
+from torchgate.model.units import rounded
 from torchgate.model.unpriced import UNPRICED
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Locate, Stack
@@ -75,6 +76,23 @@ def _unpriced(steps: Sequence[Sequence[Event]], lines: LineCosts, locate: Locate
             )
     own: dict[str, Number] = {name: n for name, n in cost.items() if n < math.inf}
     return Measured(cost=own, clues=tuple(clues.values()))
+
+
+def with_later_unpriced(result: Result, events: Sequence[Event], locate: Locate) -> Result:
+    """A kernel that only a phase or a stage has counts with its calls in the first such one."""
+    known = unpriced.calls(result.cost)
+    own = [each for each in events if unpriced.plain(each.cost.name) not in known]
+    if not own or UNPRICED not in result.cost:
+        return result
+    found = _unpriced([own], LineCosts(), locate)
+    found.cost[UNPRICED] += result.cost[UNPRICED]
+    places: dict[str, Any] = {each.cost.name: each.place for each in reversed(own)}
+    clues = (
+        Clue(unpriced.of_lines(name), "It runs later in the run.", tuple(map(locate, stack[:1])))
+        for name, stack in places.items()
+    )
+    cost = {name: rounded(name, each) for name, each in found.cost.items()}
+    return replace(result, cost=result.cost | cost, clues=(*result.clues, *clues, *found.clues))
 
 
 def _joined(spans: list[Ending], shortest: float, line: Callable[[Any], str]) -> Iterator[Span]:

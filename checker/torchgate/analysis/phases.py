@@ -15,6 +15,7 @@ from torchgate.analysis.samples import Consumed
 from torchgate.analysis.sites import with_sites
 from torchgate.analysis.traffic import TRAFFIC
 from torchgate.estimate import timeline
+from torchgate.estimate.events import Event
 from torchgate.model.fields import Number
 from torchgate.model.phases import FIGURES, as_phase
 from torchgate.model.sizes import SAMPLES
@@ -45,20 +46,24 @@ def counts(segment: Segment, lines: LineCosts) -> Counter[str]:
 
 def measured(
     phase: Phase, runs: Sequence[range], trace: Trace, step: Result, workload: Workload
-) -> Phase:
-    """`phase` has only the figures that a live device gave. Its peak counts if above the step's."""
-    cost = _cost(phase.cost, runs, trace, workload, lines := LineCosts(), {})
+) -> tuple[Phase, list[Event]]:
+    """`phase` has only the figures that a live device gave. Its peak counts if above the step's.
+
+    The kernels that have no price come second.
+    """
+    cost, unpriced = _cost(phase.cost, runs, trace, workload, lines := LineCosts(), {})
     if cost.get("device_memory", 0) <= step.cost.get("device_memory", 0):
         cost.pop("device_memory", None)
-    return replace(phase, cost=cost, lines=_costly_lines(lines, trace))
+    return replace(phase, cost=cost, lines=_costly_lines(lines, trace)), unpriced
 
 
 def measured_stage(
     stage: Stage, run: range, trace: Trace, step: Result, workload: Workload
-) -> Stage:
+) -> tuple[Stage, list[Event]]:
     """A call of the model that only this stage makes is work, and not samples."""
     steady = Segment(trace, [trace.steps[n] for n in trace.steady])
-    cost = _cost(stage.cost, [run], trace, workload, lines := LineCosts(), trace.lines.python_calls)
+    lines = LineCosts()
+    cost, unpriced = _cost(stage.cost, [run], trace, workload, lines, trace.lines.python_calls)
     ordinary, segment = Consumed(steady), Segment(trace, [run])
     own = Consumed(segment, ordinary.lines).samples() or Consumed(segment).samples()
     if SAMPLES in step.cost:
@@ -66,7 +71,7 @@ def measured_stage(
         ratio = own / usual if own and usual else 1
         cost[SAMPLES] = rounded(SAMPLES, step.cost[SAMPLES] * ratio)
     counts(Segment(trace, steady.steps[:1]), before := LineCosts())
-    return replace(stage, cost=cost, lines=_costly_lines(lines, trace, before))
+    return replace(stage, cost=cost, lines=_costly_lines(lines, trace, before)), unpriced
 
 
 def _cost(
@@ -76,15 +81,17 @@ def _cost(
     workload: Workload,
     lines: LineCosts,
     python_calls: Mapping[Stack, int],
-) -> dict[str, Number]:
-    cost = Counter(live)
+) -> tuple[dict[str, Number], list[Event]]:
+    cost, unpriced = Counter(live), list[Event]()
     for run in runs:
         cost.update(counts(segment := Segment(trace, [run]), lines))
         if workload.chip and not workload.chip.tpu:
             (events,) = gpu_time.steps_of(segment, workload.chip, python_calls)
             cost["time"] += timeline.step_time(events)  # type: ignore[assignment]
+            unpriced += (each for each in events if each.cost.unknown)
             cost["device_memory"] = max(cost["device_memory"], device_memory(segment))
-    return {n: rounded("step_time" if n == "time" else n, cost[n]) for n in FIGURES if cost[n]}
+    own = {n: rounded("step_time" if n == "time" else n, cost[n]) for n in FIGURES if cost[n]}
+    return own, unpriced
 
 
 def _costly_lines(

@@ -10,6 +10,7 @@ from torchgate.analysis.attention import FUSED_ATTENTION, NON_FLASH_ATTENTION, U
 from torchgate.analysis.base import Analysis, Unavailable
 from torchgate.analysis.collectives import COLLECTIVES
 from torchgate.analysis.cuda_calls import KERNELS, NCCL_CALLS, STALLS
+from torchgate.analysis.estimates import with_later_unpriced
 from torchgate.analysis.flops import FLOPS, TRACED_FLOPS
 from torchgate.analysis.fusion import FUSION
 from torchgate.analysis.memory import PEAK_MEMORY, SAVED, gpu_memory
@@ -76,13 +77,13 @@ def analysed(result: Result, trace: Trace, workload: Workload) -> Result:
 def with_phases(result: Result, trace: Trace, workload: Workload) -> Result:
     if not ((live := result.phases) and trace.phases):
         return result
-    found = zip(live.found, trace.phases, strict=False)
+    pairs = zip(live.found, trace.phases, strict=False)
     later = zip(live.stages, trace.phases[len(live.found) :], strict=True)
-    whole = replace(
-        live,
-        found=tuple(phases.measured(*each, trace, result, workload) for each in found),
-        stages=tuple(phases.measured_stage(e, run, trace, result, workload) for e, (run,) in later),
-    )
+    found = [phases.measured(*each, trace, result, workload) for each in pairs]
+    stages = [phases.measured_stage(e, run, trace, result, workload) for e, (run,) in later]
+    whole = replace(live, found=tuple(e for e, _ in found), stages=tuple(e for e, _ in stages))
+    for events in (events for own in (found, stages) for _, events in own):
+        result = with_later_unpriced(result, events, trace.locate)
     needed = max(e.cost.get(CERTAIN_MEMORY, 0) for own in (live.found, live.stages) for e in own)
     fit = result.fit and replace(result.fit, needed=max(result.fit.needed, needed))
     return replace(result, phases=whole, fit=fit)

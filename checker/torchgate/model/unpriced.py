@@ -15,13 +15,13 @@ MOST = "unpriced_time"
 MUCH = 0.02
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[^\w:]", "_", name)[:60]
 
 
 def of_lines(name: str) -> str:
     """The figure under which a line has its calls."""
-    return f"{UNPRICED}.{_plain(name)}"
+    return f"{UNPRICED}.{plain(name)}"
 
 
 def part(name: str, code: int, shapes: int) -> str:
@@ -30,7 +30,7 @@ def part(name: str, code: int, shapes: int) -> str:
 
 def most(name: str) -> str:
     """The most seconds that its calls can take. It is left out if there is no such limit."""
-    return f"{MOST}.{_plain(name)}"
+    return f"{MOST}.{plain(name)}"
 
 
 def calls(cost: Mapping[str, Number]) -> dict[str, Counter[tuple[str, str]]]:
