@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import signal
 import subprocess
 import sys
 
@@ -76,8 +75,8 @@ def test_an_interruption_keeps_the_rows_so_far(project):
     command = sys.executable, "-m", "torchgate", *words.split()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=project.root, **pipes) as process:
-        next(line for line in process.stderr if "m=slow: " in line)
-        process.send_signal(signal.SIGINT)
+        next(line for line in process.stderr if "m=slow" in line)
+        process.terminate()  # A background job would ignore Ctrl-C, which does the same.
         found = json.loads(process.communicate()[0])
     assert process.returncode == 130 and not found["complete"]
     assert [each["params"] for each in found["runs"]] == [{"m": "plain"}]
