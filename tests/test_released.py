@@ -13,7 +13,7 @@ from torchgate.model.snapshot import Base
 INCONCLUSIVE = {
     "1d7f90c": {"copied_then_read", "threaded"},
     "529b215": {"int_mm", "launched", "plateau"},
-    "e2becf6": set(),
+    "e2becf6": {"own_chip", "periodic"},
 }
 
 

@@ -11,7 +11,8 @@ OUTSIDE = [p for p in SOURCE.glob("worker/**/*.py") if "torch_api" not in p.part
 # The owners of private names that are not torch's.
 OTHERS = {"self", "cls", "sys", "os", "atexit", "super()", "CudaCall", "held"}
 OWN_STRINGS = {"_torchgate_step", "_lru_cache_wrapper", "_pytest"}
-PRIVATE = re.compile(r"_[A-Za-z]\w*(?<!__)")
+# A named tuple's `_replace` is public.
+PRIVATE = re.compile(r"(?!_replace$)_[A-Za-z]\w*(?<!__)")
 IN_A_STRING = re.compile(r"^_[A-Za-z]\w*$|torch\w*(\.\w+)*\._[a-z]|\w::_\w")
 
 

@@ -115,7 +115,7 @@ def test_a_build_without_cuda_or_a_missing_compiler_names_the_fix(project, tmp_p
     ("policy", "chip", "says"),
     [
         ("", "h10", "--virtual: there is no chip 'h10'; the nearest are h100"),
-        ("", "quantum", "the chips are a100-40, a100,"),
+        ("", "quantum", "the chips are a100, a100-40,"),
         ("chips:\n  Big One: {like: h100}", "h100", "torchgate.yml:2"),
         ("chips:\n  big: {memory: 80 GiB}", "big", "like: h100"),
         ("chips:\n  big: {like: h101}", "big", "there is no chip 'h101'"),

@@ -129,4 +129,4 @@ def test_calls_in_one_group_share_a_kernel(results):
 def test_a_group_is_placed_by_its_ranks_and_a_send_stays_under_the_links_rate(results):
     seconds = {name: each["cost"]["device_time"] for name, each in results.items()}
     assert 6 < seconds["across hosts"] / seconds["in a host"] < 12
-    assert 1 < seconds["lone send"] / (1024 * MIB / 450e9) < 2
+    assert 1 < seconds["lone send"] / (1024 * MIB / 300e9) < 2

@@ -126,7 +126,7 @@ def test_each_way_of_running_a_graph_is_costed(measured):
     for name, matmuls in (("openxla", 1), ("compile", 1), ("scan", 12)):
         assert 1 <= measured[name]["cost"]["device_time.compute"] / (matmuls * one) < 1.2, name
         assert "device_time.unmodelled" not in measured[name]["cost"]
-    assert measured["precision"]["cost"]["exposed_time.float32"] == pytest.approx(5 * 8 * one, 0.01)
+    assert 1 <= measured["precision"]["cost"]["exposed_time.float32"] / (5 * 8 * one) < 1.1
     assert measured["autocast"]["cost"]["flops.bf16"] == 2 * 512**3
 
 

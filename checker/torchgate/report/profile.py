@@ -62,6 +62,7 @@ def lead(each: Breakdown) -> list[str]:
     if found := each.estimate:
         bounds = [(_BOUNDS.get(k, k), n / found.step_time) for k, n in found.bounds.items()]
         bound = f", bound by {bounds[0][0]}" if bounds else ""
+        bound = f", and {units.duration(own.wait)} of waiting for the input" if own.wait else bound
         is_bound = found.unmodelled >= unpriced.MUCH
         rate = f"{'at most ' * is_bound}{estimates.rates(own)}, from " if own.samples else ""
         about = "a lower bound of" if is_bound else "an estimated"

@@ -86,7 +86,8 @@ class Blame:
 
         def trial(undone: Hunks, metric: str) -> bool | None:
             if undone not in failing:
-                self.progress.say(f"{result.name}: undoing {plural(len(undone), 'hunk')}")
+                count = plural(len(undone), "hunk") if undone else "nothing, to compare"
+                self.progress.say(f"{result.name}: undoing {count}")
                 measured = self._measure(workload, result, undone)
                 failing[undone] = self._failing(measured, baseline) if measured else None
             return None if (left := failing[undone]) is None else metric not in left

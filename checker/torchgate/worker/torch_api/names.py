@@ -58,6 +58,8 @@ sparse_indices = methodcaller("_indices")
 stored_elements = methodcaller("_nnz")
 
 # Autograd.
+# In flex attention's kernels, the arguments that count each row's blocks end so.
+FLEX_BLOCK_COUNTS = "_NUM_BLKS"
 CURRENT_NODE = Name("torch:_C._current_autograd_node")
 NEXT_NODE_NUMBER = Name("torch:_C._autograd._get_sequence_nr")
 TOP_SAVING_HOOKS = Name("torch:_C._autograd._top_saved_tensors_default_hooks")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from torchgate.trace import op_names
-from torchgate.worker.torch_api import ops
+from torchgate.worker.torch_api import names, ops
 from torchgate.worker.torch_api.signatures import mapped
 
 # Along each side of a block, with both of its ends. A mask is sampled for so many of a batch.
@@ -53,7 +53,7 @@ class BlockMask:
         full = found.all(4).all(2) & self.has_full
         partial = found.any(4).any(2) & ~full
         return {
-            f"{kind}{side}_NUM_BLKS": tuple(blocks.sum(axis).flatten().tolist())
+            f"{kind}{side}{names.FLEX_BLOCK_COUNTS}": tuple(blocks.sum(axis).flatten().tolist())
             for kind, blocks in (("", partial), ("FULL_", full))
             for side, axis in (("KV", 2), ("Q", 1))
         }
