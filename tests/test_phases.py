@@ -206,11 +206,11 @@ class TestSearch:
         assert periods(result) == {"evaluate(1)": 700, "evaluate(2)": 3500, "evaluate(3)": 14_000}
         assert found(result)["evaluate(1)"]["cost"]["flops"] == BATCH_FLOPS
 
-    def test_without_a_condition_only_what_comes_at_even_intervals_is_a_phase(self, measured):
+    def test_what_comes_evenly_or_once_is_a_phase_and_what_comes_by_chance_is_not(self, measured):
         result = measured.measured()["countdown"]
-        assert periods(result) == {"left = 40": 40}
+        assert periods(result) == {"left = 40": 40, "evaluate(3)": 100_000}
         missed = {at["source"] for at in result["phases"]["unreached"]}
-        assert missed - {"evaluate(2)"} == {"torch_xla.sync()", "print(x)", "evaluate(3)"}
+        assert missed - {"evaluate(2)"} == {"torch_xla.sync()", "print(x)"}
 
     def test_the_steady_steps_are_narrowed_to_those_without_a_phase(self, measured):
         result = measured.measured()["in_the_steady_steps"]
