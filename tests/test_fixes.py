@@ -63,7 +63,7 @@ EDITS = {
     "autocast": (MATMULS, *AUTOCAST),
     "fused-optimizer": (MATMULS, "parameters())", "parameters(), fused=True)"),
     "channels-last": (CONVOLUTIONS, "# model", "model.to(memory_format=torch.channels_last)"),
-    "compile": (CONVOLUTIONS, "# model", "model.compile()"),
+    "compile": (CONVOLUTIONS, "# model", "model.forward = torch.compile(model.forward)"),
 }
 
 

@@ -48,6 +48,8 @@ class Fix:
     settings: tuple[Setting, ...] = ()
     # A statement that runs before a model's first call, with `model` and `torch`.
     statement: str = ""
+    # In its place, for a model of one of torch's own classes, such as Sequential.
+    for_built_in: str = ""
     # A context that lasts from a model's call until `until`.
     context: str = ""
     until: Literal["backward", "step"] = "backward"
@@ -156,6 +158,8 @@ FIXES = (
         ),
         settings=(_trainer(torch_compile=True),),
         statement="model.compile()",
+        # Dynamo would skip such a class's code.
+        for_built_in="model.forward = torch.compile(model.forward)",
         changes_numerics=True,
     ),
     Fix(

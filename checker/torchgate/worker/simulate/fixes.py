@@ -117,9 +117,12 @@ class _Applied:
         if self.is_done_by_trainer:
             return
         if fix.statement and is_first:
-            exec(fix.statement, own | {"model": model})
+            is_built_in = type(model).__module__.startswith("torch.nn.modules")
+            exec(
+                statement := fix.for_built_in * is_built_in or fix.statement, own | {"model": model}
+            )
             whose = f", where model is the {type(model).__name__} that is called{AT}"
-            self.note(f"Before the loop, run `{fix.statement}`{whose * ('model' in fix.statement)}")
+            self.note(f"Before the loop, run `{statement}`{whose * ('model' in statement)}")
         if fix.context and not self.is_open:
             self.is_open = torch.is_grad_enabled()
             (self.context if self.is_open else ended).enter_context(eval(fix.context, own))
