@@ -42,6 +42,8 @@ cost:
   aliased_bytes: 16777216
   aliased_inputs: 2
   barriers: 0
+  basis_time.data_sheet: 0.0001741
+  basis_time.fitted: 0.0001402
   call_growth: 0
   collective_bytes: 41943044
   collective_bytes.all-gather: 25165824
@@ -57,9 +59,8 @@ cost:
   device_memory: 39847936
   device_memory.buffers: 8390144
   device_memory.temporaries: 31457792
-  device_time: 0.0002982
-  device_time.compute: 7.966e-05
-  device_time.memory: 4.441e-05
+  device_time: 0.0003143
+  device_time.memory: 0.0001402
   device_time.network: 0.0001741
   exposed_time.python: 8.3e-05
   flops: 343597383680
@@ -69,10 +70,10 @@ cost:
   input_size.operands: 1
   kernel_time.all-gather: 0.0001016
   kernel_time.all-reduce: 4.8e-06
-  kernel_time.dot: 0.000109
-  kernel_time.fusion: 1.129e-05
+  kernel_time.dot: 0.0001234
+  kernel_time.fusion: 1.263e-05
   kernel_time.reduce-scatter: 6.771e-05
-  kernel_time.transpose: 3.761e-06
+  kernel_time.transpose: 4.21e-06
   largest_graph: 31
   output_bytes: 16777220
   python_calls: 415
@@ -82,22 +83,23 @@ cost:
   step_time.host: 0.000664
   traced_flops: 343597383680
   traced_ops: 23
+  unpriced: 0
 phases: {}
 input: {}
-methods: {compiled_ops: 2, debug_switches: 2, device_time: 3, host_time: 3, phases: 2, python_calls: 3, ranks: 2, step_time: 3, traced_flops: 3, traced_ops: 2}
+methods: {compiled_ops: 2, debug_switches: 2, device_time: 4, host_time: 4, phases: 2, prices: 139792, python_calls: 3, ranks: 2, step_time: 4, traced_flops: 3, traced_ops: 2, unpriced: 4}
 code:
 - workloads/virtual_tpu.py 66c5478b883773b96a83ff8126b6e66c69cbe73ddb22557edbd73121a22f1174e882c193007b599f0051f57e14a18323
 timeline:
-- host 999999999999999999999999999999999999999999995000000000000000
-- stream 0 000000000000000000000000000000000000000000004999999999999999
-- stream 1 000000000000000000000000000000000000000000004999910000000000
+- host 999999999999999999999999999999999999999999970000000000000000
+- stream 0 000000000000000000000000000000000000000000029999999999999999
+- stream 1 000000000000000000000000000000000000000000029999200000000000
 - memory 222222222222222222222222222224888899977799999777999998844222
 graphs:
 - 72b36778b683
 sites:
-- workloads/virtual_tpu.py:step aten::add device_time=1.008e-05 host_time=3e-05 ops=2 peak_memory=256 python_calls=299 replicated_bytes=256 result_bytes=16777216 code=fae737 shape=86141d
-- workloads/virtual_tpu.py:step aten::mm collective_bytes.all-gather=16777216 collective_bytes.all-reduce=4 collective_bytes.reduce-scatter=8388608 collectives.all-gather=2 collectives.all-reduce=1 collectives.reduce-scatter=1 device_time=0.0001805 flops.bf16=206158430208 host_time=0.000225 ops=15 output_bytes=4 peak_memory=16778752 python_calls=3 replicated_bytes=1024 result_bytes=427819012 upcasts=8 code=7330bd shape=9c4e36
-- workloads/virtual_tpu.py:step aten::mm collective_bytes.all-gather=8388608 collective_bytes.reduce-scatter=8388608 collectives.all-gather=1 collectives.reduce-scatter=1 device_time=0.0001075 flops.bf16=137438953472 host_time=7.5e-05 ops=5 peak_memory=23068672 python_calls=1 result_bytes=226492416 code=6b27ca shape=4c0330
+- workloads/virtual_tpu.py:step aten::add device_time=1.143e-05 host_time=3e-05 ops=2 peak_memory=256 python_calls=299 replicated_bytes=256 result_bytes=16777216 code=fae737 shape=86141d
+- workloads/virtual_tpu.py:step aten::mm collective_bytes.all-gather=16777216 collective_bytes.all-reduce=4 collective_bytes.reduce-scatter=8388608 collectives.all-gather=2 collectives.all-reduce=1 collectives.reduce-scatter=1 device_time=0.0001906 flops.bf16=206158430208 host_time=0.000225 ops=15 output_bytes=4 peak_memory=16778752 python_calls=3 replicated_bytes=1024 result_bytes=427819012 upcasts=8 code=7330bd shape=9c4e36
+- workloads/virtual_tpu.py:step aten::mm collective_bytes.all-gather=8388608 collective_bytes.reduce-scatter=8388608 collectives.all-gather=1 collectives.reduce-scatter=1 device_time=0.0001123 flops.bf16=137438953472 host_time=7.5e-05 ops=5 peak_memory=23068672 python_calls=1 result_bytes=226492416 code=6b27ca shape=4c0330
 - workloads/virtual_tpu.py:step aten::ones_like constant_ops=1 host_time=1.5e-05 ops=1 python_calls=26 result_bytes=4 code=e0fc93 shape=ed2dd9
 - workloads/virtual_tpu.py:step sync python_calls=84 code=8478b9
 timing: []
