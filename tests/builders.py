@@ -11,13 +11,13 @@ from torchgate.model.snapshot import (
     Environment,
     Location,
     Result,
-    Round,
     Selection,
     Site,
     Snapshot,
     Window,
 )
 from torchgate.model.summary import build_of, stored_timing, summarise
+from torchgate.model.timings import Round
 
 ENVIRONMENT = Environment("Test CPU", "3.11.7", "2.9.0+cpu", "CPU", 1, {"torch": "2.9.0"})
 COUNTS = {"compiles": 0, "executions": 1, "host_syncs": 0, "transfers_to_device": 0}

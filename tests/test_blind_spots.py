@@ -1,8 +1,12 @@
 """Work and syncs that are easy to count as nothing, in several spellings each."""
 
+from collections import Counter
+
 import pytest
 from harness import CURRENT_TORCH, XLA_PYTHON, sources
 from small_workloads import measured, workloads
+
+from torchgate.worker.probes.common.trends import Trend
 
 FLEX = """
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -282,3 +286,12 @@ def test_pipeline_and_expert_parallelism_have_their_collectives(project, python)
     for name, result in measured(project, "--python", python).items():
         kinds = {k[12:]: n for k, n in result["cost"].items() if k.startswith("collectives.")}
         assert kinds == RANKS[name][1], name
+
+
+@pytest.mark.parametrize(("rest", "grows"), [(lambda n: 60 - n, False), (lambda n: 60, True)])
+def test_a_progress_bar_that_fills_is_no_growth(rest, grows):
+    trend, (filled, empty) = Trend(), ((("bar.py", line, "draw"),) for line in (3, 5))
+    for step in range(8):
+        trend.add(Counter({filled: 1 + step, empty: rest(step)}))
+    assert trend.rates(8) == ({filled: 1} if grows else {})
+    assert trend.wants_step() == grows

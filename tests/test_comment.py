@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 from torchgate.formats import results
 from torchgate.github import client as client_module
 from torchgate.model.hunks import digest
+from torchgate.model.proofs import ProvedHunk
 from torchgate.model.report import Finding
-from torchgate.model.snapshot import ProvedHunk
 
 FAILING, PASSING = report_of(regression()), report_of()
 PULL_REQUEST = {"pull_request": {"number": 7, "head": {"sha": HEAD}}}

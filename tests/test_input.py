@@ -1,15 +1,19 @@
 """The host's own work beside a virtual chip. Speeds are compared in benchmarks/input_bound.py."""
 
+import math
 from dataclasses import replace
 
 import pytest
-from builders import baseline_of, judge, result, told
+from builders import baseline_of, judge, result, snapshot, told
 from harness import CUDA_TORCH, sources
-from paired_scripts import Checked
+from paired_scripts import ON_A_GPU, Checked
 
 from torchgate.estimate import waiting
 from torchgate.formats import baseline as baseline_format
+from torchgate.judge.merge import merge
+from torchgate.judge.profile import profile
 from torchgate.model.baseline import InputCost
+from torchgate.model.policy import Policy
 from torchgate.model.snapshot import Base, Input
 
 LOADED = """
@@ -27,7 +31,29 @@ if __name__ == "__main__":
         learn(draw(1 << 16))
         update()
 """
+IN_PYTHON = """
+class Rows(Dataset):
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, number):
+        for _ in range({calls}):
+            torch.ones(2).neg()
+        return torch.full((4,), number, device={device})
+
+for rows in DataLoader(Rows(), 64, num_workers={workers}, collate_fn={collate}):
+    learn(draw(1 << 14))
+    update()
+"""
+IN_MAIN = {"calls": 0, "device": None, "workers": 0, "collate": None}
+UPLOADING = "lambda rows: torch.stack(rows).cuda()"
 SCRIPTS = {
+    "no_workers": LOADED.format(seconds=0.05, workers="0 if NEW else 3"),
+    "more_python": IN_PYTHON.format_map(IN_MAIN | {"calls": "400 if NEW else 0"}),
+    "collate_uploads": IN_PYTHON.format_map(
+        IN_MAIN | {"calls": "3 if NEW else 0", "collate": UPLOADING}
+    ),
+    "items_on_the_chip": IN_PYTHON.format_map(IN_MAIN | {"device": "'cuda' if NEW else None"}),
     "fewer_workers": LOADED.format(seconds=0.03, workers="1 if NEW else 3"),
     "slower_items": LOADED.format(seconds="0.04 if NEW else 0.001", workers=2),
     "hidden": LOADED.format(seconds="0.01 if NEW else 0.001", workers=2),
@@ -62,6 +88,20 @@ SCRIPTS = {
             learn(torch.randn(8, 64, device="cuda"), layers)
             update()
     """,
+    "pool": """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def load():
+            time.sleep(0.06)
+
+        pool = ThreadPoolExecutor(32)
+        ahead = [pool.submit(load) for _ in range(1 if NEW else 4)]
+        for step in range(12):
+            ahead.pop(0).result()
+            ahead.append(pool.submit(load))
+            learn(draw(1 << 16))
+            update()
+    """,
     "own_thread": """
         ready = queue.Queue(2)
 
@@ -90,10 +130,13 @@ class TestOnAVirtualGpu:
         ("name", "line"),
         [
             ("fewer_workers", "DataLoader"),
+            ("no_workers", "DataLoader"),
+            ("more_python", "torch.ones(2)"),
             ("slower_items", "time.sleep"),
             ("sleeps_after_a_sync", "time.sleep"),
             ("in_numpy", "numpy.sin"),
             ("own_thread", "time.sleep"),
+            ("pool", "time.sleep"),
         ],
     )
     def test_a_chip_that_waits_fails_at_the_line(self, checked, name, line):
@@ -106,6 +149,29 @@ class TestOnAVirtualGpu:
         assert checked.after[name]["cost"]["input_time"] >= 0.01
         assert not checked.failing(name)
 
+    @pytest.mark.parametrize("name", ["no_workers", "more_python"])
+    def test_a_loader_without_workers_is_input_and_no_part_of_the_estimate(self, checked, name):
+        (finding,) = checked.failing(name)
+        assert "The loader has no workers" in finding["details"][0]
+        steps = [each[name]["cost"]["step_time"] for each in (checked.before, checked.after)]
+        assert steps[1] == pytest.approx(steps[0], rel=0.01)
+
+    def test_the_workers_that_are_advised_keep_up(self, checked):
+        cost = checked.after["no_workers"]["cost"]
+        assert cost["input_time"] == pytest.approx(0.1, rel=0.1)
+        enough = math.ceil(cost["input_time"] / cost["step_time"])
+        assert checked.failing("no_workers")[0]["advice"].startswith(f"Use {enough} workers")
+
+    def test_a_loader_may_upload_its_batch(self, checked):
+        before, after = (each["collate_uploads"] for each in (checked.before, checked.after))
+        assert after["steady"]["counts"]["transfers_to_device"] == [1] * 8
+        assert after["cost"]["dispatched_ops"] == before["cost"]["dispatched_ops"]
+
+    def test_a_loader_that_works_on_the_chip_is_part_of_the_step(self, checked):
+        before, after = (e["items_on_the_chip"]["cost"] for e in (checked.before, checked.after))
+        assert after["kernels"] >= before["kernels"] + 64
+        assert after["python_calls"] >= before["python_calls"] + 64
+
     def test_the_devices_ops_are_no_input(self, checked):
         cost = checked.before["many_tensors"]["cost"]
         assert cost.get("input_time", 0) < cost["host_time"] / 2
@@ -117,8 +183,8 @@ class TestOnAVirtualGpu:
         assert (stored["input"]["workers"], stored["input"]["loading_sleep"]) == (3, 0.06)
 
     def test_a_profile_says_whether_the_input_keeps_up(self, checked):
-        for snapshot, said in (("before", "the input keeps up"), ("after", "does not keep up")):
-            shown = checked.project.cli("profile", f"{snapshot}.json")
+        for side, said in (("before", "the input keeps up"), ("after", "does not keep up")):
+            shown = checked.project.cli("profile", f"{side}.json")
             assert said in shown.out.partition("fewer_workers (")[2].partition("\n\n")[0]
 
     def test_a_spawned_worker_is_measured_too(self, project):
@@ -133,12 +199,33 @@ class TestOnAVirtualGpu:
         assert own["loading_sleep"] == pytest.approx(0.06)
 
 
-def job(loading, reference=1e-4, workers=4, rounds=3, machine="Test CPU", **more):
+def test_blame_proves_which_hunk_slowed_the_input(project):
+    project.write("pauses.py", "PAUSE = 0.001\n" + "# a comment\n" * 20 + "OTHER = 1\n")
+    loop = LOADED.format(seconds="pauses.PAUSE", workers=2)
+    project.write("train.py", f"{ON_A_GPU}import pauses{loop}")
+    declared = "script('train.py', virtual='h100', phase_budget=0)"
+    project.workloads(f"from torchgate import script\n{declared}")
+    project.torchgate("update", "--python", CUDA_TORCH, expect=0)
+    project.commit()
+    project.edit("pauses.py", "0.001", "0.05")
+    project.edit("pauses.py", "OTHER = 1", "OTHER = 2")
+    done = project.check("--against", "HEAD", "--blame", "--python", CUDA_TORCH, expect=1)
+    (finding,) = done.findings("train", "regression")
+    assert finding["details"][0] == "Checked: undoing pauses.py:1 alone removes this regression."
+
+
+def job(loading, reference=1e-4, workers=4, rounds=3, machine="Test CPU", step=0.05, **more):
     cost = InputCost(
         loading=loading, workers=workers, batches=1, cores=8, reference=reference, machine=machine
     )
     own = Input((replace(cost, **more),) * rounds)
-    return result(target="cuda-virtual.h100", cost={"step_time": 0.05, "samples": 64}, input=own)
+    return result(target="cuda-virtual.h100", cost={"step_time": step, "samples": 64}, input=own)
+
+
+def batch(samples, step, host):
+    own = Input((InputCost(host=host),) * 3)
+    cost = {"step_time": step, "samples": samples}
+    return result(target="cuda-virtual.h100", cost=cost, input=own)
 
 
 def stored(old):
@@ -171,6 +258,41 @@ def test_the_finding_says_how_many_workers_keep_up():
 )
 def test_cpu_time_gets_the_care_of_a_timing(new, outcome):
     assert told(judge(stored(job(0.4)), new)) == outcome
+
+
+@pytest.mark.parametrize(
+    ("new", "fails"),
+    [
+        (job(0.1, step=0.06), False),
+        (job(0.1, step=0.11), True),
+        (job(0.4, step=0.06, workers=8), True),
+    ],
+    ids=["faster", "slower in all", "only more workers"],
+)
+def test_a_step_may_take_work_over_from_the_host(new, fails):
+    assert (("regression", "step-time") in told(judge(stored(job(0.4)), new))) == fails
+
+
+def test_input_that_was_too_short_to_count_grows_with_the_batch():
+    found = told(judge(stored(batch(64, 0.001, 0)), batch(256, 0.004, 0.0036)))
+    assert ("regression", "input-bound") not in found
+
+
+@pytest.mark.parametrize(("loading", "is_said"), [(0.1, False), (0.4, True)])
+def test_a_profile_says_that_a_shorter_step_would_only_wait_longer(loading, is_said):
+    own = job(loading)
+    own = replace(own, cost=own.cost | {"exposed_time.layout": 0.01})
+    (saving,) = (
+        e for e in profile(merge([snapshot(own)]), Policy()).findings if e.rule == "step-time"
+    )
+    assert ("The job gains that only once its input keeps up." in saving.details) == is_said
+
+
+def test_a_smaller_batch_is_reported_with_the_input_that_it_still_has():
+    report = judge(stored(batch(1000, 0.001, 0.004)), batch(100, 0.0006, 0))
+    assert report.findings[0].message == "50% fewer samples a second, about 200,000 → 100,000"
+    estimate = report.workloads[0].estimate
+    assert (estimate.samples_before, estimate.throughput.samples) == (200_000, 100_000)
 
 
 def test_the_base_decides_if_there_is_one():

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from harness import CURRENT_TORCH
 
-from torchgate.model.snapshot import Instructions
+from torchgate.model.timings import Instructions
 from torchgate.rules.instructions import outside_allocators
 
 SUITE = """

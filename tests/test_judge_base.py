@@ -7,7 +7,8 @@ from builders import baseline_of, judge, policy, result, snapshot, timed, told
 
 from torchgate.judge import merge, update
 from torchgate.model.policy import Policy
-from torchgate.model.snapshot import Base, Instructions, Pair, StoredFigures
+from torchgate.model.snapshot import Base, StoredFigures
+from torchgate.model.timings import Instructions, Pair
 
 
 def syncs(count):

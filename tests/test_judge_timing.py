@@ -15,7 +15,8 @@ from torchgate.model import stats, units
 from torchgate.model.policy import Policy, Settings, Tolerance
 from torchgate.model.report import Comparison
 from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import Base, Instructions, Pair
+from torchgate.model.snapshot import Base
+from torchgate.model.timings import Instructions, Pair
 from torchgate.rules import instructions, times
 
 

@@ -4,264 +4,16 @@ import pytest
 from builders import judge, result, told
 from harness import sources
 from paired_scripts import Checked
+from staged_scripts import (
+    LIBRARY,
+    LOADING_ON_A_TPU,
+    ON_A_TPU,
+    RANKS_ON_A_TPU,
+    SCRIPTS,
+    WHOLE_RUN_ON_A_TPU,
+)
 
-from torchgate.model.snapshot import Phases, Stage
-
-SCRIPTS = {
-    "more_work": """
-        for n in range(100_000):
-            learn(draw())
-            if NEW and n >= 12:
-                learn(draw())
-            update()
-    """,
-    "outgrows": """
-        done = 0
-        while done < 50_000:
-            learn(draw(4096 if done < 30_000 or not NEW else 4_000_000))
-            update()
-            done += 1
-    """,
-    "unfreezes": """
-        class Fit:
-            laps = 0
-
-            def go(self):
-                while self.laps < 10:
-                    if self.laps == 2 and NEW:
-                        model.requires_grad_(True)
-                    for _ in DataLoader(range(1000)):
-                        learn(draw())
-                        update()
-                    self.laps += 1
-                    if self.laps % 3 == 0:
-                        evaluate(50)
-
-        model[:2].requires_grad_(False)
-        Fit().go()
-    """,
-    "unfreezes_without_a_loader": """
-        model[:2].requires_grad_(False)
-        for lap in range(10):
-            if NEW and lap >= 4:
-                model.requires_grad_(True)
-            for n in range(1000):
-                learn(draw())
-                update()
-    """,
-    "in_a_function": """
-        def one_lap(lap):
-            if NEW and lap == 6:
-                model.requires_grad_(True)
-            for n in range(1000):
-                learn(draw())
-                update()
-
-        model[:2].requires_grad_(False)
-        for lap in range(10):
-            one_lap(lap)
-    """,
-    "scheduled": """
-        lengths, length = {3: 256 if NEW else 128}, 128
-        for lap in range(10):
-            if lap in lengths:
-                length = lengths[lap]
-            for _ in DataLoader(range(1000)):
-                learn(torch.randn(32, length, WIDTH, device="cuda"))
-                update()
-    """,
-    "grows": """
-        for n in range(40_000):
-            length = 128 + n // 100 * NEW
-            learn(torch.randn(32, length, WIDTH, device="cuda"))
-            update()
-    """,
-    "ramps_its_batch": """
-        for n in range(100_000):
-            learn(draw(8192 if NEW and n >= 1000 else 4096))
-            update()
-    """,
-    "warms_up": """
-        for n in range(100_000):
-            learn(x := draw())
-            if NEW and n < 100:
-                learn(x)
-            update()
-            if n == 5000:
-                evaluate(3)
-            if n > 60_000:
-                break
-    """,
-    "when_due": """
-        every = due = 500 if NEW else 5000
-        for n in range(100_000):
-            learn(draw())
-            update()
-            if n >= due:
-                due = n + every
-                evaluate(500)
-    """,
-    "by_the_clock": """
-        last = time.monotonic()
-        for n in range(1_000_000):
-            learn(draw())
-            update()
-            if time.monotonic() - last > (5 if NEW else 600):
-                evaluate(500)
-                last = time.monotonic()
-    """,
-    "compiles": """
-        metric = torch.compile(lambda x: x.sin().sum(), backend="eager")
-        for n in range(1, 100_000):
-            learn(draw())
-            update()
-            if n % 1000 == 0:
-                torch.compiler.reset() if NEW else None
-                metric(draw() @ model[0].weight.detach())
-    """,
-    "logs_its_speed": """
-        for n in range(20):
-            began, events = time.time(), [torch.cuda.Event(enable_timing=True) for _ in "ab"]
-            events[0].record()
-            learn(draw(1 << 16))
-            update()
-            events[1].record()
-            if n == 5:
-                times = time.time() - began, events[0].elapsed_time(events[1]) / 1000
-                with open(f"speed{NEW}.txt", "w") as file:
-                    print(*times, file=file)
-    """,
-    "second_loop": """
-        def run(laps):
-            for lap in range(laps):
-                for n in range(1000):
-                    learn(draw())
-                    update()
-            return lap
-
-        model[:2].requires_grad_(False)
-        last = run(6)
-        print(f"{last:.1f}")
-        model.requires_grad_(True) if NEW else None
-        run(4)
-    """,
-    "once": """
-        for n in range(2000):
-            learn(draw())
-            update()
-            if n == 1500:
-                evaluate(1000 if NEW else 2)
-    """,
-    "in_a_library": """
-        import sys
-        sys.path.append(os.environ["LIBRARY"])
-        from fitting import Trainer
-
-        model[:2].requires_grad_(False)
-        Trainer(model, thaw_at=3 if NEW else 100).fit(lambda: (learn(draw()), update()))
-    """,
-    "library_clock": """
-        import sys
-        sys.path.append(os.environ["LIBRARY"])
-        from fitting import Trainer
-
-        trainer = Trainer(model, seconds=2 if NEW else 1000, validate=lambda: evaluate(500))
-        trainer.fit(lambda: (learn(draw()), update()))
-    """,
-    "rank_product": """
-        torch.distributed.init_process_group("nccl")
-        length = 128 * (torch.distributed.get_rank() * NEW + 1)
-        shared = torch.nn.parallel.DistributedDataParallel(model)
-        for n in range(1000):
-            learn(torch.randn(32, length, WIDTH, device="cuda"), shared)
-            update()
-    """,
-    "pipeline": """
-        from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
-
-        torch.distributed.init_process_group("nccl")
-        me = torch.distributed.get_rank()
-        part = model if NEW and me == 1 else model[:1]
-        stage = PipelineStage(part, me, 2, torch.device("cuda"))
-        schedule = ScheduleGPipe(stage, 2, lambda x, y: (x - y).square().mean())
-        for n in range(1000):
-            schedule.step(*[draw()] * (me == 0), target=draw() if me else None)
-            update()
-    """,
-    "last_rank": """
-        torch.distributed.init_process_group("nccl")
-        me, size = int(os.environ["RANK"]), torch.distributed.get_world_size()
-        shared = torch.nn.parallel.DistributedDataParallel(model)
-        for n in range(1000):
-            learn(draw(16384 if NEW and me == size - 1 else 4096), shared)
-            update()
-    """,
-}
-LIBRARY = """
-import time
-from torch.utils.data import DataLoader
-
-class Trainer:
-    def __init__(self, model, thaw_at=-1, seconds=1e9, validate=None):
-        self.model, self.thaw_at, self.seconds, self.validate = model, thaw_at, seconds, validate
-
-    def begin(self, lap):
-        if lap == self.thaw_at:
-            self.model.requires_grad_(True)
-
-    def fit(self, step):
-        last = time.monotonic()
-        for lap in range(10):
-            self.begin(lap)
-            for _ in DataLoader(range(1_000_000)):
-                step()
-                now = time.monotonic()
-                if now - last >= self.seconds:
-                    self.validate()
-                    last = now
-"""
-ON_A_TPU = """
-import os, time, torch, torch_xla
-from torch_xla.distributed.parallel_loader import MpDeviceLoader
-
-NEW, device = "NEW" in os.environ, torch_xla.device()
-model = torch.nn.Linear(2048, 2048).to(device)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-data = torch.utils.data.TensorDataset(torch.ones(1, 2048).expand(64_000, 2048))
-loader = MpDeviceLoader(torch.utils.data.DataLoader(data, 64), device)
-"""
-WHOLE_RUN_ON_A_TPU = """
-done = 0
-for lap in range(10):
-    for (x,) in loader:
-        model(x).square().mean().backward()
-        if NEW and done >= 500:
-            model(x.repeat(64, 1)).square().sum().backward()
-        time.sleep(0.01 * NEW)
-        optimizer.step()
-        optimizer.zero_grad()
-        done += 1
-    print(model(x).sum().item())
-"""
-RANKS_ON_A_TPU = """
-import os, torch, torch_xla
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
-
-def main(index):
-    device = torch_xla.device()
-    model = torch.nn.Linear(2048, 2048).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    length = 512 if "NEW" in os.environ and xr.global_ordinal() == 3 else 128
-    for _ in range(100):
-        model(torch.randn(64, length, 2048, device=device)).square().mean().backward()
-        xm.optimizer_step(optimizer)
-        optimizer.zero_grad()
-        torch_xla.sync()
-
-if __name__ == "__main__":
-    torch_xla.launch(main)
-"""
+from torchgate.model.snapshot import Location, Phases, Stage
 
 
 @pytest.fixture(scope="module")
@@ -289,6 +41,9 @@ class TestOnAVirtualGpu:
         [
             ("more_work", 12, "if NEW and n >= 12:"),
             ("unfreezes", 2000, "if self.laps == 2 and NEW:"),
+            ("cycles_its_loader", 5000, "if NEW and done >= 5000:"),
+            ("over_a_list", 2800, "if NEW and lap > 3:"),
+            ("counts_in_its_loader", 2000, "if NEW and self.calls > 2 * 10**3:"),
             ("in_a_function", 6000, "if NEW and lap == 6:"),
             ("in_a_library", 3_000_000, "if lap == self.thaw_at:"),
             ("scheduled", 3000, "if lap in lengths:"),
@@ -323,6 +78,15 @@ class TestOnAVirtualGpu:
         assert lengths["unfreezes"] == lengths["unfreezes_without_a_loader"] == 10_000
         row = checked.row("more_work")
         assert row["throughput"]["run_time"] == pytest.approx(2e5 * row["step_time"], rel=0.05)
+        assert row["run_time_before"] == pytest.approx(1e5 * row["step_time"], rel=0.05)
+
+    def test_a_loader_that_starts_again_does_not_end_the_run(self, checked):
+        assert checked.before["cycles_its_loader"]["phases"]["length"] == 20_000
+        assert checked.before["endless"]["phases"]["length"] == 1000
+        assert not checked.after["endless"]["phases"].get("length")
+
+    def test_a_threshold_that_shows_only_at_the_end_leaves_no_part_unseen(self, checked):
+        assert not checked.before["keeps_its_best"]["phases"].get("unseen")
 
     def test_a_counter_of_epochs_may_have_any_name(self, checked):
         assert periods(checked.before["unfreezes"]) == [3000]
@@ -335,6 +99,11 @@ class TestOnAVirtualGpu:
         (period,), cost = periods(own := checked.after["by_the_clock"]), own["cost"]
         assert period * cost["step_time"] == pytest.approx(5, rel=0.02)
         assert [each["rule"] for each in checked.failing("by_the_clock")] == ["period"]
+
+    def test_so_does_the_date(self, checked):
+        step = checked.row("by_the_date")["step_time"]
+        assert periods(checked.before["by_the_date"]) == [pytest.approx(600 / step, rel=0.01)]
+        assert [each["rule"] for each in checked.failing("by_the_date")] == ["period"]
 
     def test_a_phase_that_compiles_each_time_fails(self, checked):
         (finding,) = checked.failing("compiles")
@@ -379,14 +148,22 @@ def test_a_virtual_tpu_has_samples_input_stages_and_epochs(tmp_path):
     assert {each["rule"] for each in checked.failing("train")} == {"stage", "input-bound"}
 
 
+def test_a_virtual_tpu_times_a_loader_without_workers(tmp_path):
+    checked = Checked(tmp_path, {"train": LOADING_ON_A_TPU}, ON_A_TPU, "v5e-1")
+    (finding,) = checked.failing("train")
+    assert (finding["rule"], sources(finding)[0]) == ("input-bound", "torch.ones(2).neg()")
+    assert checked.before["train"]["ops"] == checked.after["train"]["ops"]
+
+
 def test_a_virtual_tpu_measures_a_rank_that_does_more(tmp_path):
     checked = Checked(tmp_path, {"train": RANKS_ON_A_TPU}, "", "v5e-4")
     assert checked.after["train"]["slowest_rank"] == 3
     assert checked.failing("train")
 
 
-def run(*stages, flops=1e9, **search):
-    own = tuple(Stage(start, {"flops": cost}) for start, cost in stages)
+def run(*stages, flops=1e9, edited=False, **search):
+    condition = Location("train.py", 7, touched=edited)
+    own = tuple(Stage(start, {"flops": cost}, condition) for start, cost in stages)
     phases = Phases(steps=256, stages=own, **{"length": 10_000} | search)
     return result(target="cpu", cost={"flops": flops}, phases=phases)
 
@@ -400,7 +177,8 @@ def run(*stages, flops=1e9, **search):
         (run((5000, 2e9)), run(), [("improvement", "stage")]),
         (run(), run((100, 1e9), flops=5e8), []),
         (run(), run((100, 1e9), flops=2e9), [("note", "flops")]),
-        (run(unseen=300), run((5000, 2e9)), []),
+        (run(unseen=300), run((5000, 2e9)), [("note", "not-reached")]),
+        (run(unseen=300), run((5000, 2e9), edited=True), [("regression", "stage")]),
         (run((5000, 2e9)), run(unseen=300), [("note", "not-reached")]),
     ],
 )

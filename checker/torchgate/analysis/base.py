@@ -17,9 +17,9 @@ from torchgate.model.snapshot import (
     Note,
     Overhead,
     Result,
-    Timeline,
     Window,
 )
+from torchgate.model.timeline import Timeline
 from torchgate.model.units import rounded
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Stack

@@ -15,7 +15,8 @@ from torchgate.estimate.events import Event, Kind
 from torchgate.estimate.streams import Ending
 from torchgate.model import unpriced
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Clue, Result, Span, Timeline
+from torchgate.model.snapshot import Clue, Result
+from torchgate.model.timeline import Span, Timeline
 from torchgate.model.units import rounded
 from torchgate.model.unpriced import UNPRICED
 from torchgate.trace.lines import LineCosts

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 
 from torchgate.analysis import gpu_time
 from torchgate.estimate import host, timeline, waiting
 from torchgate.model.baseline import InputCost
-from torchgate.model.sizes import INPUT_TIME, LEAST_INPUT, LEAST_START
-from torchgate.model.snapshot import Input, Result
+from torchgate.model.sizes import (
+    IN_PHASES,
+    INPUT_TIME,
+    LEAST_INPUT,
+    LEAST_START,
+    PERIODIC_INPUT,
+    SAMPLES,
+)
+from torchgate.model.snapshot import HostTime, Input, Location, Phases, Result
+from torchgate.model.summary import line_digest
 from torchgate.model.units import rounded
 from torchgate.model.workload import Workload
 from torchgate.trace.entries import HOST_WORK, Op, Tally
 from torchgate.trace.trace import Segment
+
+# A later step is measured twice at most, so only so many times the ordinary CPU time counts.
+MIN_GROWTH = 3
 
 
 def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
@@ -29,12 +41,71 @@ def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
     compiles = sum(result.warmup.counts.get("compiles", ())) * host.COMPILE
     start = round(cost.start + compiles) * (cost.start + compiles > LEAST_START)
     if waiting.input_time(cost) <= LEAST_INPUT:  # So that the snapshot is the same in each run.
-        return with_input(result, Input((InputCost(start=start),)))
+        return _with_input(result, Input((InputCost(start=start),)))
     own = replace(cost, slack=slack, machine=result.environment.machine, start=start)
-    return with_input(result, replace(result.input, rounds=(own,)))
+    return _with_input(result, replace(result.input, rounds=(own,)))
 
 
-def with_input(result: Result, found: Input) -> Result:
+def with_periodic(result: Result) -> Result:
+    """Moves the host's work in phases and later stages to the input."""
+    if not (result.phases and result.phases.host):
+        return result
+    found, phases = result.phases.host, replace(result.phases, host=())
+    result = replace(result, phases=phases)
+    if not result.input:
+        return result
+    (cost,) = result.input.rounds
+    cpu = sleep = slack = 0.0
+    lines: dict[Location, float] = {}
+    for each in found:
+        seconds, hidden = each.cpu + each.sleep, _hidden(each, result, phases, cost)
+        if hidden is not None:
+            cpu, sleep = cpu + each.share * each.cpu, sleep + each.share * each.sleep
+            slack += each.share * min(hidden, seconds)
+        if hidden is not None and seconds > hidden:
+            lines |= dict.fromkeys(each.lines[:2], each.share * (seconds - hidden))
+    if cpu + sleep <= LEAST_INPUT / 4:
+        return result
+    own = replace(
+        cost,
+        periodic=cpu,
+        periodic_sleep=sleep,
+        periodic_slack=slack,
+        periodic_reference=max(found, key=lambda each: each.share * each.cpu).reference,
+        machine=result.environment.machine,
+        lines=cost.lines | {line_digest(at) + IN_PHASES: seconds for at, seconds in lines.items()},
+    )
+    longest = tuple(sorted(lines, key=lambda at: -lines[at]))
+    return _with_input(result, replace(result.input, rounds=(own,), periodic_lines=longest))
+
+
+def _hidden(work: HostTime, result: Result, phases: Phases, cost: InputCost) -> float | None:
+    """The seconds of it that the chip's work may hide, or that the ordinary step has too.
+
+    None for a later step that is like the ordinary one.
+    """
+    step = result.cost["step_time"]
+    if work.phase:
+        return step + sum(e.cost.get("time", 0) for e in phases.found if e.at == work.phase)
+    stage = next((e.cost for e in reversed(phases.stages) if e.start <= work.start), {})
+    samples = result.cost.get(SAMPLES) or 1
+    ordinary = max(waiting.ordinary_input_time(cost), LEAST_INPUT)
+    ordinary *= stage.get(SAMPLES, samples) / samples
+    noise = MIN_GROWTH * max(work.reference / (cost.reference or math.inf), 1)
+    has_grown = work.cpu / noise + work.sleep > 1.1 * ordinary
+    return max(stage.get("time", step), ordinary) if has_grown else None
+
+
+def with_round(result: Result, cost: InputCost) -> Result:
+    """A later process measures only the CPU times of the ordinary step."""
+    assert result.input
+    first = result.input.rounds[0]
+    kept = "slack", "machine", "start", "periodic_reference", *PERIODIC_INPUT
+    own = replace(cost, lines=first.lines | cost.lines, **{n: getattr(first, n) for n in kept})
+    return _with_input(result, replace(result.input, rounds=(*result.input.rounds, own)))
+
+
+def _with_input(result: Result, found: Input) -> Result:
     seconds = min(map(waiting.input_time, found.rounds))
     own = {INPUT_TIME: rounded(INPUT_TIME, seconds)} if seconds > LEAST_INPUT else {}
     cost = {name: n for name, n in result.cost.items() if name != INPUT_TIME} | own

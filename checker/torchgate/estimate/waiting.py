@@ -16,16 +16,24 @@ def loading_time(cost: InputCost) -> float:
     )
 
 
-def input_time(cost: InputCost) -> float:
+def ordinary_input_time(cost: InputCost) -> float:
     return max(cost.host + cost.host_sleep, loading_time(cost))
+
+
+def input_time(cost: InputCost) -> float:
+    return ordinary_input_time(cost) + periodic_wait(cost)
 
 
 def host_wait(cost: InputCost) -> float:
     return max(cost.host + cost.host_sleep - cost.slack, 0)
 
 
+def periodic_wait(cost: InputCost) -> float:
+    return max(cost.periodic + cost.periodic_sleep - cost.periodic_slack, 0)
+
+
 def step_with_input(step: float, cost: InputCost) -> float:
-    return max(step + host_wait(cost), loading_time(cost))
+    return max(step + host_wait(cost), loading_time(cost)) + periodic_wait(cost)
 
 
 def enough_workers(step: float, cost: InputCost) -> int | None:

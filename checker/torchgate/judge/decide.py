@@ -5,6 +5,8 @@
 - Has the severity `note`: A note.
 - Has a known cost that is negligible, and the policy sets nothing for its figure or rule: A note.
   The limits are in seconds on a virtual chip, and in shares of a step for a phase elsewhere.
+- Is work or an upload, and the chip now waits so much less for the host that the job is faster: A
+  note, unless the policy sets something for it.
 - Any other: Fails.
 
 A phase's own figures have the step's tolerances, and 5% for its time. It may grow as much as the
@@ -24,16 +26,21 @@ from torchgate.model.fields import Number, Severity
 from torchgate.model.phases import SEARCH
 from torchgate.model.policy import EPSILON
 from torchgate.model.summary import family, summarise
-from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF
+from torchgate.rules import FIGURE_RULES, FIGURES, PROBE, RULE_OF, input_times
 from torchgate.rules.builds import fresh_acceptances
 from torchgate.rules.figure import BeforeAfter, Change, Weight
+from torchgate.rules.growth import Growth
+from torchgate.rules.leak import Leak
 from torchgate.rules.memory import Memory
 from torchgate.rules.phase import Period, Phase
-from torchgate.rules.rule import COSTS, Case, FigureRule
+from torchgate.rules.rule import COSTS, Case, FigureRule, Kind
 from torchgate.rules.stage import Runs, Stage
 from torchgate.rules.weights import STEP_TIME
 
 _MILDEST_FIRST = ("ignore", "note", "fail")
+
+# What rises when the chip takes work over from the host, and the rules that this cannot excuse.
+_MOVABLE, _LASTING = COSTS | {Kind.UPLOADS}, (Memory, Growth, Leak)
 
 
 class Status(Enum):
@@ -93,7 +100,9 @@ def decide(case: Case, baseline: Baseline) -> Decided:
     """Judge a result against its baseline and, if another commit was measured, against that."""
     current = summarise(case.result)
     aligned = align(baseline, current, case)
-    decisions = compare(aligned.sides)
+    inputs = input_times.deciding(case.result, baseline, case.settings)
+    is_moved = bool(inputs and inputs.is_moved_to_chip)
+    decisions = compare(aligned.sides, is_moved)
     decided = Decided(decisions, _lost(aligned.sides, case), aligned)
     outdated = [
         decisions.pop(name)
@@ -105,7 +114,7 @@ def decide(case: Case, baseline: Baseline) -> Decided:
         return replace(decided, inconclusive=beyond)
     base = summarise(case.base)
     step = align(base, current, case).sides
-    added = compare(step)
+    added = compare(step, is_moved)
     had = compare(align(baseline, base, replace(case, result=case.base)).sides)
     for name, decision in decisions.items():
         # Not even a tolerated rise is excused, or each change could add one more.
@@ -130,7 +139,7 @@ def decide(case: Case, baseline: Baseline) -> Decided:
     )
 
 
-def compare(sides: BeforeAfter) -> dict[str, Decision]:
+def compare(sides: BeforeAfter, is_moved_to_chip: bool = False) -> dict[str, Decision]:
     """Judges the ordinary step and each phase."""
     old, new = sides.old, sides.new
     is_alike = (old.fallback_ops, old.steps, old.phases) == (
@@ -151,7 +160,11 @@ def compare(sides: BeforeAfter) -> dict[str, Decision]:
             own = change.size - change.worse * sum(brought[name].values())
             weight = rule.weigh(change, max(own, 0), sides)
             # A figure for which the policy has a tolerance or a severity is strict.
-            is_negligible = weight.is_negligible and not sides.settings.mentions(name, rule.id)
+            is_repaid = (
+                is_moved_to_chip and rule.kind in _MOVABLE and not isinstance(rule, _LASTING)
+            )
+            is_negligible = weight.is_negligible or is_repaid
+            is_negligible &= not sides.settings.mentions(name, rule.id)
             status = _status(change, own, is_negligible)
             if is_passing and rule.kind in COSTS and not isinstance(rule, Memory):
                 status = _IN_PASSING.get(status, status)

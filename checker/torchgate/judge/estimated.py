@@ -20,13 +20,14 @@ def estimated(case: Case) -> Estimated:
     outdated = aligned.outdated if aligned else ()
     before = {name: n for name, n in old.cost.items() if name not in outdated} if old else {}
     sides = input_times.deciding(result, case.baseline, case.settings)
-    now, earlier = throughput(result), None
-    if aligned and now and now.samples and before.get(STEP_TIME) and before.get(SAMPLES):
-        earlier = result.cost[SAMPLES] / aligned.sides.before[STEP_TIME]
-        if sides and sides.state == "same" and sides.old.waits and sides.new.waits:
-            earlier = now.samples  # The two differ only by noise.
-        elif sides and sides.old.waits:
-            earlier *= sides.old.step / sides.old.total
+    now, earlier, run = throughput(result), None, None
+    if old and aligned and now and (step := before.get(STEP_TIME)):
+        scaled = aligned.sides.before[STEP_TIME]
+        totals = sides.totals(scaled) if sides else (scaled, result.cost[STEP_TIME])
+        now = throughput(result, totals[1])
+        run = whole_run.seconds(step, totals[0] * step / scaled, old.phases)
+        if SAMPLES in result.cost and before.get(SAMPLES):
+            earlier = result.cost[SAMPLES] / totals[0]
     return Estimated(
         result.cost.get(STEP_TIME),
         before.get(STEP_TIME),
@@ -36,15 +37,16 @@ def estimated(case: Case) -> Estimated:
         unpriced.share(result.cost),
         now,
         earlier and round(earlier, 2),
+        run and rounded(STEP_TIME, run),
     )
 
 
-def throughput(result: Result) -> Throughput | None:
+def throughput(result: Result, total: float = 0) -> Throughput | None:
     """A wait within the input's tolerance is left out, since it would never be the same twice."""
     if not (step := result.cost.get(STEP_TIME)):
         return None
     side = input_times.side_of(result)
-    total = side.total if side and side.waits else step
+    total = total or (side.total if side and side.waits else step)
     samples, tokens = (result.cost.get(name) for name in (SAMPLES, TOKENS))
     run = whole_run.seconds(step, total, stored_phases(result.phases) if result.phases else None)
     return Throughput(

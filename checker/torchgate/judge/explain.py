@@ -219,8 +219,6 @@ def _finding(group: _Group, locator: Locator) -> Finding:
             details, advice = (f"Most of the added time: {named.words}.", *details), named.advice
     if places and rule.kind in (*COSTS, Kind.UPLOADS) and constants.explain_rise(figure, locator):
         advice = constants.ADVICE
-    if places and rule.kind in COSTS and _lost_its_workers(locator):
-        advice = "The loader has no workers now, so it runs on the main thread. Give it some."
     if cause.status is Status.NEGLIGIBLE:
         own = (at for at in places if at.note != "edited")
         places, details, advice = tuple(own)[:1], (), ""
@@ -263,8 +261,3 @@ def effect_of(change: Change) -> Effect:
 
 def _movement(change: Change) -> str:
     return " → ".join(amount(n, change.figure.unit) for n in (change.before, change.after))
-
-
-def _lost_its_workers(locator: Locator) -> bool:
-    old, new = locator.baseline.input, locator.result.input
-    return bool(old and new and old.workers and new.loader and not new.rounds[0].workers)

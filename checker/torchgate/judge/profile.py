@@ -31,13 +31,14 @@ from torchgate.model.snapshot import Result, Site
 from torchgate.model.summary import slowest
 from torchgate.model.targets import is_virtual_tpu
 from torchgate.model.units import Unit, rounded
-from torchgate.rules import RESULT_RULES, WORST_FIRST, library_advice
+from torchgate.rules import RESULT_RULES, WORST_FIRST, input_times, library_advice
 from torchgate.rules.input_bound import InputBound
 
 MAX_ROWS = 8
 MAX_INSIDE = 4
 MIN_SHARE = 0.005
 S = TypeVar("S", LineShare, ModuleShare)
+_BEHIND_INPUT = "The job gains that only once its input keeps up."
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,11 @@ def _findings(ranks: Sequence[Result], policy: Policy) -> Iterator[Finding]:
     ):
         key = found.rule, found.metric
         worst[key] = max(worst.get(key, found), found, key=lambda each: each.current or 0)
-    yield from worst.values()
+    side = input_times.side_of(result)
+    hidden = (_BEHIND_INPUT,) if side and side.waits and side.is_held_by_workers else ()
+    yield from (
+        replace(e, details=(*e.details, *hidden)) if e.seconds else e for e in worst.values()
+    )
     if policy.settings(result.name).severity(InputBound.id) != "ignore":
         yield from InputBound().standing(result)
     standing = [rule for rule in RESULT_RULES if rule.warns_in_update]

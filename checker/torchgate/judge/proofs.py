@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from torchgate.model.proofs import Proof, ProvedHunk
 from torchgate.model.report import Finding
-from torchgate.model.snapshot import Location, Proof, ProvedHunk, Result
+from torchgate.model.snapshot import Location, Result
 from torchgate.model.units import plural
 
 MAX_SHOWN = 3

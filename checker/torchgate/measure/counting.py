@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -44,7 +44,9 @@ class Counting:
         shared = [key for key in self.workloads if self._can_share(key)]
         shared = shared if count > 1 and len(shared) > 1 else []
         heads = {}
-        for key, result in self._each(shared, count, self._head, _should_retry_alone):
+        for key, result in parallel.with_retries(
+            shared, self._head, count, self._claim, _should_retry_alone
+        ):
             if self.base and not result.error:
                 heads[key] = result
             else:
@@ -53,8 +55,8 @@ class Counting:
         keys = [key for key in shared if key in heads]
         for key in keys if self.base else ():
             self.base.find(key, self.workloads[key])  # type: ignore[union-attr]
-        bases = self._each(
-            keys, count, lambda key: self._base(heads[key]), _should_retry_base_alone
+        bases = parallel.with_retries(
+            keys, lambda key: self._base(heads[key]), count, self._claim, _should_retry_base_alone
         )
         for key, base in bases:
             yield key, _with_base(heads[key], base)
@@ -62,17 +64,6 @@ class Counting:
             result = self._head(key)
             paired = self.base and not result.error
             yield key, _with_base(result, self._base(result)) if paired else result
-
-    def _each(
-        self, keys: Sequence[Key], count: int, work: Callable[[Key], T], redo: Callable[[T], bool]
-    ) -> Iterator[tuple[Key, T]]:
-        again = []
-        for key, outcome in parallel.side_by_side(keys, work, count, self._claim):
-            if redo(outcome):
-                again.append(key)
-            else:
-                yield key, outcome
-        yield from ((key, work(key)) for key in again)
 
     def _can_share(self, key: Key) -> bool:
         """By default not what takes much memory."""

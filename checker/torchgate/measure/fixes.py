@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from torchgate.judge.fixes import Tried, enough_workers, signs
 from torchgate.measure.variants import Variants
+from torchgate.measure.workers import passes
 from torchgate.model.fixes import LEAST_SHARE, Fix, for_device
 from torchgate.model.snapshot import Result
 from torchgate.model.workload import Workload
 
 
 def tried(workload: Workload, before: Result, variants: Variants) -> list[Tried]:
-    """Only the ordinary step is measured, at the steps that were found to hold no phase."""
-    warmup = before.warmup.steps + bool(workload.script)
-    workload = replace(workload, warmup=warmup, steps=before.steady.steps, phase_budget=0)
+    """Only the ordinary step is measured."""
+    workload = replace(passes.with_steps_of(before, workload), phase_budget=0)
 
     def measure(sets: Sequence[tuple[Fix, ...]], so_far: Result) -> Iterator[Tried]:
         labels = {f"{workload.name} with {', '.join(e.label for e in own)}": own for own in sets}

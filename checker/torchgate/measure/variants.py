@@ -36,20 +36,14 @@ class Variants:
     progress: Progress
 
     def each(self, workloads: Mapping[K, Workload]) -> Iterator[tuple[K, Measured]]:
-        """What ran out of this machine's memory beside others is measured again alone."""
-        jobs, again = min(self.options.jobs or parallel.default(), len(workloads)) or 1, []
-        for key, found in parallel.side_by_side(
-            list(workloads), lambda key: self._one(key, workloads[key]), jobs, lambda key: key
-        ):
-            if (
-                jobs > 1
-                and (error := found.result.error)
-                and error.kind in ("host-full", "crashed")
-            ):
-                again.append(key)
-            else:
-                yield key, found
-        yield from ((key, self._one(key, workloads[key])) for key in again)
+        jobs = min(self.options.jobs or parallel.default(), len(workloads)) or 1
+        return parallel.with_retries(
+            list(workloads),
+            lambda key: self._one(key, workloads[key]),
+            jobs,
+            lambda key: key,
+            _may_lack_memory,
+        )
 
     def _one(self, label: object, workload: Workload) -> Measured:
         """Nothing that a variant writes is kept."""
@@ -61,6 +55,10 @@ class Variants:
             own = self.launcher, workload, target, self.options, self.scratch, heard
             result = passes.measure(*own)
         return Measured(result, passes.size(self.launcher.launched(workload)), heard.fixed)
+
+
+def _may_lack_memory(found: Measured) -> bool:
+    return found.result.error is not None and found.result.error.kind in ("host-full", "crashed")
 
 
 @contextmanager

@@ -115,6 +115,12 @@ class InputCost:
         default_factory=dict
     )
     start: Annotated[Amount, doc("Until the steady steps, with a price for each compile.")] = 0
+    periodic: Annotated[
+        Amount, doc("CPU time in phases and later stages, for an average step.")
+    ] = 0
+    periodic_sleep: Amount = 0
+    periodic_slack: Amount = 0
+    periodic_reference: Amount = 0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from enum import Enum
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from torchgate.model.fields import Number
-from torchgate.model.snapshot import Location, Result, Round
+from torchgate.model.snapshot import Location, Result
+from torchgate.model.timings import Round
 from torchgate.model.workload import Workload
 
 Reply = TypeVar("Reply")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchgate.model.snapshot import Result, Span
+from torchgate.model.snapshot import Result
+from torchgate.model.timeline import Span
 
 BINS = 60
 MOST_TRACKS = 6

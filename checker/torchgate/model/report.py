@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
 from torchgate.model.fields import Amount, Count, NonNegative, Positive, SignedAmount, Version, doc
-from torchgate.model.snapshot import Location, ProvedHunk
+from torchgate.model.proofs import ProvedHunk
+from torchgate.model.snapshot import Location
 
 REPORT_VERSION = 1
 Verdict = Literal["pass", "fail", "error"]
@@ -101,6 +102,7 @@ class Estimated:
     unmodelled: Annotated[Amount, doc("The share of the device's time that has no price.")] = 0
     throughput: Throughput | None = None
     samples_before: Annotated[Amount | None, doc("In a second.")] = None
+    run_time_before: Amount | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchgate.model.snapshot import Round, Timing
+from torchgate.model.timings import Round, Timing
 
 # Interference only ever adds time, so a low quantile stays put when a median moves.
 LOW = 0.05

@@ -23,6 +23,10 @@ RESIDUAL = "residual"
 CHANCE = 3.5
 # The seconds that a step's input needs. It is measured, so a baseline keeps it apart.
 INPUT_TIME = "input_time"
+# The fields of an input's cost that are about phases and later stages.
+PERIODIC_INPUT = "periodic", "periodic_sleep", "periodic_slack"
+# It follows the digest of a line, for the time that the line takes there.
+IN_PHASES = "p"
 # Fewer seconds of input in a step, or of a start, are lost in the noise, and count as 0.
 LEAST_INPUT, LEAST_START = 0.001, 5
 

@@ -9,9 +9,7 @@ from torchgate.model.baseline import Acceptance, InputCost, StoredPhases
 from torchgate.model.fields import (
     Amount,
     Count,
-    NonNegative,
     Origin,
-    Positive,
     PositiveAmount,
     PositiveCount,
     SignedAmount,
@@ -20,7 +18,10 @@ from torchgate.model.fields import (
     doc,
     limits,
 )
+from torchgate.model.proofs import Proof
 from torchgate.model.targets import MAX_TARGET, TARGET_PATTERN
+from torchgate.model.timeline import Timeline
+from torchgate.model.timings import Instructions, Pair, Timing
 
 SNAPSHOT_VERSION = 1
 FailureKind = Literal[
@@ -41,10 +42,7 @@ FailureKind = Literal[
     "starts-ranks",
     "needs-gpus",
 ]
-# The hunks are the fewest, or time ran out first; the cause is not in the change; or nothing ran.
-ProofKind = Literal["proved", "narrowed", "outside", "unknown"]
 MetricUnit = Literal["ns", "bytes", "value"]
-Samples = Annotated[tuple[Positive, ...], doc("Seconds per step."), limits(minItems=1)]
 
 
 @dataclass(frozen=True)
@@ -170,25 +168,6 @@ class Collective:
 
 
 @dataclass(frozen=True)
-class Span:
-    """A kernel, or what the host does, in seconds from the step's start."""
-
-    name: str
-    bound: Annotated[str, doc("What limits it, such as compute or memory.")]
-    start: NonNegative
-    seconds: NonNegative
-    at: Annotated[str, doc("FILE:LINE")] = ""
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """An estimate of one step on an idle virtual chip. Short spans may have been joined."""
-
-    tracks: Annotated[dict[str, tuple[Span, ...]], doc("The host, and each stream.")]
-    peak_flops: Annotated[Amount, doc("In a second, of the chips that share the step's FLOPs.")]
-
-
-@dataclass(frozen=True)
 class Phase:
     """Work that a loop does every so many steps, such as an evaluation."""
 
@@ -216,6 +195,19 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class HostTime:
+    """The host's own seconds in one run of a phase, or in one later step."""
+
+    cpu: Amount
+    sleep: Amount
+    lines: tuple[Location, ...]
+    share: Annotated[Amount, doc("Of the run's steps, those that have it.")]
+    reference: Annotated[Amount, doc("CPU time of the reference loop.")]
+    phase: Location | None = None
+    start: Annotated[Count, doc("The first of those later steps.")] = 0
+
+
+@dataclass(frozen=True)
 class Phases:
     """What a search for periodic work found, and how far it went."""
 
@@ -228,54 +220,7 @@ class Phases:
     stages: tuple[Stage, ...] = ()
     length: Annotated[Count, doc("The steps of the whole run, if the script says.")] = 0
     unseen: Annotated[Count, doc("The step from which stages were not looked for, or 0.")] = 0
-
-
-@dataclass(frozen=True)
-class ProvedHunk:
-    """In the head's numbering. A deletion, a rename or a binary file has no lines."""
-
-    file: str
-    line: Count
-    lines: Count
-    digest: Annotated[str, doc("Of its text before and after, if it alone is the cause.")] = ""
-
-
-@dataclass(frozen=True)
-class Proof:
-    """What undoing parts of the change showed about one regression."""
-
-    rule: str
-    metric: str
-    kind: ProofKind
-    hunks: Annotated[tuple[ProvedHunk, ...], doc("Undoing these removes it.")] = ()
-    trials: Annotated[Count, doc("The workload's measurements for this and earlier proofs.")] = 0
-    sources: Annotated[tuple[str, ...], doc("The first line of each hunk.")] = ()
-
-
-@dataclass(frozen=True)
-class Round:
-    """Seconds per step from one process, and per pass of the reference loop between them."""
-
-    samples: Samples
-    reference: tuple[Positive, ...] = ()
-    waited: Annotated[
-        tuple[NonNegative, ...], doc("The share of each sample that went to waiting for a core.")
-    ] = ()
-
-
-@dataclass(frozen=True)
-class Timing:
-    median: Positive
-    iqr: NonNegative
-    rounds: Annotated[tuple[Round, ...], doc("One for each process."), limits(minItems=1)]
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Seconds per step from one base process and one head process."""
-
-    base: Samples
-    head: Samples
+    host: Annotated[tuple[HostTime, ...], doc("Empty once it has been added to the input.")] = ()
 
 
 @dataclass(frozen=True)
@@ -286,14 +231,7 @@ class Input:
     host_lines: Annotated[tuple[Location, ...], doc("Those that take longest first.")] = ()
     loading_lines: tuple[Location, ...] = ()
     loader: Annotated[Location | None, doc("Where the slowest loader was made.")] = None
-
-
-@dataclass(frozen=True)
-class Instructions:
-    """Instructions for one step."""
-
-    total: PositiveAmount
-    functions: dict[str, SignedAmount] = field(default_factory=dict)
+    periodic_lines: tuple[Location, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from torchgate.model.samples import LOW, median_and_iqr, quantile
-from torchgate.model.snapshot import Pair
+from torchgate.model.timings import Pair
 
 # Numbers of pairs at which sampling may stop. The end of the budget is one more look.
 LOOKS = (5, 8, 12, 18, 27, 40, 60)

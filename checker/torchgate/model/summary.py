@@ -24,16 +24,8 @@ from torchgate.model.names import canonical, fold
 from torchgate.model.outline import outline
 from torchgate.model.samples import LOW, quantile
 from torchgate.model.sizes import INPUT_TIME
-from torchgate.model.snapshot import (
-    Clue,
-    Instructions,
-    Location,
-    Phase,
-    Phases,
-    Result,
-    Site,
-    Timing,
-)
+from torchgate.model.snapshot import Clue, Location, Phase, Phases, Result, Site
+from torchgate.model.timings import Instructions, Timing
 from torchgate.model.units import rounded
 
 # Tensors and buffers are freed on other threads, at no fixed step.

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import ast
-import gc
+
+from torchgate.model.garbage import collecting_paused
 
 
 def parse(source: str | bytes, file: str = "<unknown>") -> ast.Module:
     """In Python 3.11, a parse fails if the garbage collector runs code that also parses."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with collecting_paused():
         return ast.parse(source, file)
-    finally:
-        if was_enabled:
-            gc.enable()

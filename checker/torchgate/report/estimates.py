@@ -32,7 +32,8 @@ def rows(report: Report) -> Iterator[EstimateRow]:
             own = found.throughput or Throughput()
             step += f", and {units.duration(own.wait)} for its input" * bool(own.wait)
             rate = rates(own, found.samples_before)
-            yield EstimateRow(row.workload, row.target, rate, step, memory, whole_run(own))
+            run = whole_run(own, found.run_time_before)
+            yield EstimateRow(row.workload, row.target, rate, step, memory, run)
 
 
 def rates(found: Throughput, before: Number | None = None) -> str:
@@ -44,9 +45,11 @@ def rates(found: Throughput, before: Number | None = None) -> str:
     return said + (f", {units.rate(found.tokens)} tokens" if found.tokens else "")
 
 
-def whole_run(found: Throughput) -> str:
-    steps = units.plural(found.run_steps, "step")
-    return f"{units.long_duration(found.run_time)} for {steps}" if found.run_time else ""
+def whole_run(found: Throughput, before: Number | None = None) -> str:
+    if not found.run_time:
+        return ""
+    times = dict.fromkeys(map(units.long_duration, filter(None, (before, found.run_time))))
+    return f"{' → '.join(times)} for {units.plural(found.run_steps, 'step')}"
 
 
 def _change(before: Number | None, after: Number | None, unit: units.Unit, room: str = "") -> str:

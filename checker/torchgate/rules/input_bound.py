@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,14 @@ from functools import partial
 from torchgate.estimate import waiting
 from torchgate.model.baseline import Baseline, InputCost
 from torchgate.model.report import Excuse, Finding
-from torchgate.model.sizes import INPUT_TIME, LEAST_INPUT, LEAST_START, SAMPLES
+from torchgate.model.sizes import (
+    IN_PHASES,
+    INPUT_TIME,
+    LEAST_INPUT,
+    LEAST_START,
+    PERIODIC_INPUT,
+    SAMPLES,
+)
 from torchgate.model.snapshot import Location, Result
 from torchgate.model.summary import line_digest
 from torchgate.model.units import Unit, amount, duration, plural, rate, share
@@ -105,9 +113,12 @@ class InputBound(ResultRule):
 
     def _advice(self, side: Side) -> str:
         cost, enough = side.best, waiting.enough_workers(side.step, side.best)
-        if _is_loader(side) and enough:
+        if side.waits_in_phases:
+            return "Do less there or do it less often. If it is a loader's work, use more workers."
+        is_loader = side.is_held_by_workers or side.lacks_workers
+        if is_loader and enough:
             return f"Use {plural(enough, 'worker')} or more, or move that work to the chip."
-        if _is_loader(side):
+        if is_loader:
             return (
                 f"More workers cannot keep up, with {amount(cost.cores)} cores for each chip. Do "
                 "less for each sample, prepare the data ahead, or move that work to the chip."
@@ -138,16 +149,21 @@ class Start(ResultRule):
 
 def sentence(side: Side) -> str:
     cost, step = side.best, duration(side.step)
-    if _is_loader(side):
+    if side.waits_in_phases:
+        wait = duration(waiting.periodic_wait(cost))
+        return (
+            f"The host's work in phases and later stages adds {wait} to an average step of {step}."
+        )
+    if side.is_held_by_workers:
         batches = "A batch takes" if cost.batches == 1 else "A step's batches take"
         loading = f"{plural(cost.workers, 'worker')} {duration(waiting.loading_time(cost))}"
         return f"{batches} {loading}, and the step takes {step}."
     own = duration(cost.host + cost.host_sleep)
+    if side.lacks_workers:
+        return (
+            f"The loader has no workers, so the main thread spends {own} beside a step of {step}."
+        )
     return f"The main thread works or sleeps for {own} beside a step of {step}."
-
-
-def _is_loader(side: Side) -> bool:
-    return waiting.loading_time(side.best) > side.step + waiting.host_wait(side.best)
 
 
 def _is_accepted(case: Case, paired: Outcome, stored: Outcome | None) -> bool:
@@ -165,13 +181,20 @@ def _lines(result: Result, side: Side, old: InputCost | None) -> tuple[Location,
     """Those whose time has grown most, with the loader first if it has lost workers."""
     assert result.input
     cost, before = side.best, old.lines if old else {}
-    is_loader = _is_loader(side)
+    is_loader = side.is_held_by_workers
     own = result.input.loading_lines if is_loader else result.input.host_lines
-    grown = {at: cost.lines.get(line_digest(at), 0) - before.get(line_digest(at), 0) for at in own}
+    keys = [(at, line_digest(at)) for at in own]
+    keys += ((at, line_digest(at) + IN_PHASES) for at in result.input.periodic_lines)
+    grown: dict[Location, float] = defaultdict(float)
+    for at, key in keys:
+        grown[at] += cost.lines.get(key, 0) - before.get(key, 0)
+    # With fewer workers, every line may take less than it did.
     most = max(grown.values(), default=0)
-    places = sorted((at for at in own if grown[at] >= most / 4), key=lambda at: -grown[at])[:3]
+    least = min(most, most / 4)
+    places = sorted((at for at in grown if grown[at] >= least), key=lambda at: -grown[at])[:3]
     has_fewer = bool(old and cost.workers < old.workers)
-    if result.input.loader and (is_loader or has_fewer):
+    is_ordinary = (is_loader or side.lacks_workers) and not side.waits_in_phases
+    if result.input.loader and (is_ordinary or has_fewer):
         places.insert(0 if has_fewer else len(places), result.input.loader)
     edits = list(result.edits[:3]) if old else []
     is_shown = any((at.file, at.line) == (e.file, e.line) for at in places for e in edits)
@@ -183,12 +206,13 @@ def _to_store(cost: InputCost) -> InputCost:
     def kept(seconds: float, least: float = LEAST_INPUT / 10) -> float:
         return float(f"{seconds:.3g}") if seconds > least else 0
 
-    names = "host", "host_sleep", "loading", "loading_sleep"
+    names = "host", "host_sleep", "loading", "loading_sleep", *PERIODIC_INPUT
     return replace(
         cost,
         **{name: kept(getattr(cost, name)) for name in names},  # type: ignore[arg-type]
         slack=kept(cost.slack, 0) if kept(cost.host + cost.host_sleep) else 0,
         batches=round(cost.batches, 2),
         reference=kept(cost.reference, 0),
+        periodic_reference=kept(cost.periodic_reference, 0),
         lines={line: kept(n) for line, n in cost.lines.items() if kept(n)},
     )

@@ -3,21 +3,31 @@
 input-bound fails if the chip's wait adds over 5% and 0.5 ms to a step. The base is used if there is
 one, and a rise in doubt is measured up to five times, with both sides in turns. CPU time may rise
 by 10% first, or double on another machine class than the baseline's. The rise must also show beside
-the reference loop. Otherwise it is inconclusive. While the chip waits as long as before, a shorter
-step is no improvement.
+the reference loop. Otherwise it is inconclusive. In phases, CPU time may double. While the chip
+waits as long as before, a shorter step is no improvement. A step that takes work over from the host
+may grow, if the job gets faster.
 """
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
-from torchgate.estimate.waiting import input_time, step_with_input
+from torchgate.estimate.waiting import (
+    host_wait,
+    input_time,
+    loading_time,
+    ordinary_input_time,
+    periodic_wait,
+    step_with_input,
+)
 from torchgate.model.baseline import Baseline, InputCost
 from torchgate.model.policy import Settings, Tolerance
-from torchgate.model.sizes import LEAST_INPUT, samples_ratio
+from torchgate.model.sizes import LEAST_INPUT, PERIODIC_INPUT, samples_ratio
 from torchgate.model.snapshot import Result
 from torchgate.rules.weights import STEP_TIME
 
@@ -25,6 +35,8 @@ RULE = "input-bound"
 TOLERANCE = Tolerance(0.05, LEAST_INPUT / 2)
 # How much CPU time may rise by itself: after several rounds, after one, and on another machine.
 NOISE, UNCONFIRMED_NOISE, OTHER_MACHINE = 1.1, 1.5, 2.0
+# The same in phases and later stages, which no further round measures.
+PERIODIC_NOISE = 2.0
 ROUNDS_TO_STORE, MAX_ROUNDS = 3, 5
 
 
@@ -46,10 +58,34 @@ class Side:
     def waits(self) -> bool:
         return TOLERANCE.exceeded(self.step, self.total)
 
-    def times(self, ratio: float) -> Side:
+    @property
+    def is_held_by_workers(self) -> bool:
+        return loading_time(self.best) > self.step + host_wait(self.best)
+
+    @property
+    def waits_in_phases(self) -> bool:
+        """Whether those, and later stages, have most of the wait."""
+        return periodic_wait(self.best) > (self.total - self.step) / 2
+
+    @property
+    def lacks_workers(self) -> bool:
+        """Whether a loader without any has most of the main thread's work."""
+        return bool(self.best.batches and not self.best.workers)
+
+    def without_phases(self) -> Side:
+        return Side(self.step, [replace(e, periodic=0, periodic_sleep=0) for e in self.rounds])
+
+    def times(self, ratio: float, later: Side) -> Side:
         """For so many times the samples."""
         names = "host", "host_sleep", "slack", "loading", "loading_sleep"
-        rounds = [replace(e, **{n: getattr(e, n) * ratio for n in names}) for e in self.rounds]
+        # A phase comes after as many steps as before, or after as many samples.
+        seen = periodic_wait(later.best) / (periodic_wait(self.best) or math.inf)
+        periodic = statistics.median((1, seen, ratio))
+        factors = dict.fromkeys(names, ratio) | dict.fromkeys(PERIODIC_INPUT, periodic)
+        rounds = [
+            replace(e, **{name: getattr(e, name) * n for name, n in factors.items()})
+            for e in self.rounds
+        ]
         return Side(self.step * ratio, rounds)
 
 
@@ -61,10 +97,25 @@ class Outcome:
     new: Side
     # The later machine's time for the reference loop, over the earlier one's.
     machine: float
+    # Whether it is faster, and the host has shed more work than the step has gained.
+    is_moved_to_chip: bool = False
 
     @property
     def is_shorter(self) -> bool:
         return self.new.total * NOISE < self.old.total
+
+    def totals(self, old_step: float) -> tuple[float, float]:
+        """Both steps with their waits. Inputs that may differ only by noise are taken to be one."""
+        old, new = self.old, self.new
+        # A smaller batch has a shorter wait, which may now be too short to count.
+        has_waited = old.total > (1 + TOLERANCE.relative) * old.step
+        if self.state in ("slower", "faster"):
+            wait = (old.total - old.step) * has_waited
+            return old_step + wait, new.total if new.waits else new.step
+        if new.waits or (has_waited and not input_time(new.best)):
+            cost = new.best if new.waits else old.best
+            return step_with_input(old_step, cost), step_with_input(new.step, cost)
+        return old_step, new.step
 
 
 def side_of(result: Result | None) -> Side | None:
@@ -76,6 +127,8 @@ def paired(result: Result, settings: Settings) -> Outcome | None:
     old, new = side_of(base), side_of(result)
     if not (base and old and new):
         return None
+    if not (base.phases and result.phases):
+        old, new = old.without_phases(), new.without_phases()
     return compare(old, new, samples_ratio(base.cost, result.cost), settings)
 
 
@@ -84,6 +137,8 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     if not (new and baseline and baseline.input and STEP_TIME in baseline.cost):
         return None
     old = Side(baseline.cost[STEP_TIME], [baseline.input])
+    if not (baseline.phases and result.phases):
+        old, new = old.without_phases(), new.without_phases()
     return compare(old, new, samples_ratio(baseline.cost, result.cost), settings)
 
 
@@ -94,33 +149,54 @@ def deciding(result: Result, baseline: Baseline | None, settings: Settings) -> O
 
 def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome:
     """A slowdown must show both in CPU time and in its ratio to the reference loop."""
-    old, tolerance = old.times(samples), settings.tolerance(RULE) or TOLERANCE
+    old, tolerance = old.times(samples, new), settings.tolerance(RULE) or TOLERANCE
+    # An earlier input of 0 may have been just too short to count.
+    longer = partial(_waits_longer, tolerance=tolerance, unseen=LEAST_INPUT * max(samples, 1))
     references = [statistics.median(each.reference for each in s.rounds) for s in (old, new)]
     machine = references[1] / references[0] if all(references) else 1.0
     noise = NOISE if new.rounds[1:] else UNCONFIRMED_NOISE
     if old.best.machine not in ("", new.best.machine):
         noise = OTHER_MACHINE
-    if _waits_longer(old, new, noise * max(machine, 1), tolerance):
+    if longer(old, new, noise * max(machine, 1)):
         return Outcome("slower", old, new, machine)
-    if _waits_longer(old, new, NOISE * min(machine, 1) ** 0.5, tolerance):
+    if longer(old, new, NOISE * min(machine, 1) ** 0.5):
         return Outcome("unclear", old, new, machine)
-    is_faster = _waits_longer(new, old, max(noise, UNCONFIRMED_NOISE) / min(machine, 1), tolerance)
-    return Outcome("faster" if is_faster else "same", old, new, machine)
+    noise = max(noise, UNCONFIRMED_NOISE) / min(machine, 1)
+    is_faster = _waits_longer(new, old, noise, tolerance)
+    is_moved = is_faster and new.step - old.step < _cpu(old) / noise - _cpu(new)
+    return Outcome("faster" if is_faster else "same", old, new, machine, is_moved)
 
 
-def _waits_longer(old: Side, new: Side, noise: float, tolerance: Tolerance) -> bool:
+def _cpu(side: Side) -> float:
+    return side.best.host + side.best.loading
+
+
+def _waits_longer(
+    old: Side, new: Side, noise: float, tolerance: Tolerance, unseen: float = LEAST_INPUT
+) -> bool:
     """Even if `noise` is all that has raised its CPU time. Workers and sleeps are exact."""
     before, after = old.best, new.best
-    if not input_time(before):  # It may have been just too short to count.
-        before = replace(before, host=LEAST_INPUT, slack=after.slack)
+    if not ordinary_input_time(before):
+        before = replace(before, host=min(unseen, ordinary_input_time(after)), slack=after.slack)
         old = Side(old.step, [before])
     least = replace(
         after,
         host=max(after.host / noise, min(after.host, before.host)),
         loading=max(after.loading / noise, min(after.loading, before.loading)),
+        # A phase whose work on the chip has shrunk waits longer, and is no slower.
+        periodic_slack=max(after.periodic_slack, before.periodic_slack),
+        periodic=max(
+            after.periodic / _periodic_noise(before, after), min(after.periodic, before.periodic)
+        ),
     )
     total, allowance = step_with_input(new.step, least), tolerance.allowance(old.total)
     return min(total - old.total, total - new.step - (old.total - old.step)) > allowance
+
+
+def _periodic_noise(before: InputCost, after: InputCost) -> float:
+    machine = after.periodic_reference / (before.periodic_reference or before.reference or math.inf)
+    is_other = before.machine not in ("", after.machine)
+    return PERIODIC_NOISE * max(machine, 1) * (UNCONFIRMED_NOISE if is_other else 1)
 
 
 def wants_round(result: Result, baseline: Baseline | None, settings: Settings, store: bool) -> bool:
@@ -131,7 +207,7 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     rounds, outcome = len(new.rounds), deciding(result, baseline, settings)
     if (
         store
-        and new.waits
+        and new.without_phases().waits
         and rounds < ROUNDS_TO_STORE
         and not (outcome and outcome.state == "same")
     ):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from torchgate.model import snapshot
+from torchgate.model import timings
 from torchgate.model.baseline import Baseline, StoredInstructions
 from torchgate.model.fields import Number
 from torchgate.model.policy import Settings, Tolerance
@@ -66,7 +66,7 @@ class Instructions(ResultRule):
         return new
 
 
-def outside_allocators(counted: snapshot.Instructions) -> float:
+def outside_allocators(counted: timings.Instructions) -> float:
     inside = (n for name, n in counted.functions.items() if _ALLOCATOR.fullmatch(name))
     return counted.total - sum(inside)
 
@@ -83,7 +83,7 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Fin
     return _compare(result, replace(entry, total=total), settings, 1.0)
 
 
-def on_base(result: Result) -> snapshot.Instructions | None:
+def on_base(result: Result) -> timings.Instructions | None:
     """For as many samples as the result has."""
     base = result.base.result if result.base else None
     if not (base and base.instructions):
@@ -100,7 +100,7 @@ def paired(result: Result, baseline: Baseline | None, settings: Settings) -> Fin
 
 def _compare(
     result: Result,
-    before: snapshot.Instructions | StoredInstructions,
+    before: timings.Instructions | StoredInstructions,
     settings: Settings,
     accepted: float,
 ) -> Finding | None:

@@ -11,6 +11,7 @@ from torchgate.model.summary import stored_phases
 from torchgate.model.units import amount, plural
 from torchgate.rules import phase_pairs
 from torchgate.rules.rule import Case, Judgement, ResultRule
+from torchgate.rules.stage import unseen_before
 
 
 class NotReached(ResultRule):
@@ -47,6 +48,12 @@ class NotReached(ResultRule):
         if (unseen := result.phases.unseen) and not (old and 0 < old.unseen <= unseen):
             message = f"the search ended before any stage from step {amount(unseen)} on"
             yield note(message, advice=self.advice)
+        if since := unseen_before(old, result):
+            for stage in [each for each in result.phases.stages if each.start >= since][:1]:
+                start = amount(stage.start)
+                message = f"the baseline's search ended before the stage from step {start} on"
+                places = tuple(filter(None, [stage.condition]))
+                yield note(message, advice=self.advice, locations=places)
         if len(places := result.phases.unreached) > (old.unreached if old else 0):
             branches = f"{len(places)} {'branches' if places[1:] else 'branch'} of the loop"
             message = f"no measurement reached {branches}, in {plural(result.phases.steps, 'step')}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchgate.model.baseline import StoredTiming
-from torchgate.model.snapshot import Round, Timing
+from torchgate.model.timings import Round, Timing
 
 # The kernel's own work takes about this share from a process on an idle machine.
 WAITING_SLACK = 0.03

@@ -20,6 +20,7 @@ from torchgate.model.sizes import (
     samples_ratio,
 )
 from torchgate.model.units import amount, rate, share
+from torchgate.rules import input_times
 from torchgate.rules.rule import Case, Judgement, ResultRule
 from torchgate.rules.weights import STEP_TIME
 
@@ -57,11 +58,15 @@ def with_cause(finding: Finding, case: Case) -> Finding:
     is_cheaper = metric in old and result.cost.get(metric, math.inf) <= old[metric]
     if not (finding.status == "regression" and is_fixed and ratio < 1 and is_cheaper):
         return finding
-    samples, times = result.cost[SAMPLES], [each.get(STEP_TIME) for each in (old, result.cost)]
+    samples = result.cost[SAMPLES]
     lead = f"a step has {amount(samples)} samples, not {amount(old[SAMPLES])}"
-    if times[0] and times[1] and (change := 1 - ratio * times[0] / times[1]) > 0:
-        rates = f"{rate(old[SAMPLES] / times[0])} → {rate(samples / times[1])}"
-        lead = f"{share(change)} fewer samples a second, about {rates}"
+    if old.get(STEP_TIME) and result.cost.get(STEP_TIME):
+        before, after = ratio * old[STEP_TIME], result.cost[STEP_TIME]
+        if sides := input_times.deciding(result, case.baseline, case.settings):
+            before, after = sides.totals(before)
+        if after > before:
+            rates = f"{rate(samples / before)} → {rate(samples / after)}"
+            lead = f"{share(1 - before / after)} fewer samples a second, about {rates}"
     # FLOPs do not grow for each sample by a smaller batch alone.
     is_batch = old.get(BATCHES) == result.cost.get(BATCHES) and metric != "flops"
     places = (*result.fed_at[:1] * is_batch, *result.edits[:2], *finding.locations)

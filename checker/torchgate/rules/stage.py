@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from torchgate.model import whole_run
-from torchgate.model.baseline import Baseline, StoredStage
+from torchgate.model.baseline import Baseline, StoredPhases, StoredStage
 from torchgate.model.fields import Number
 from torchgate.model.phases import FIGURES, as_phase, assumed_length, costs
 from torchgate.model.policy import Tolerance
@@ -29,12 +29,23 @@ class StageChange(Change):
     sentence: str
 
 
+def unseen_before(old: StoredPhases | None, result: Result) -> int:
+    """The step from which the earlier side's stages are unknown, or 0.
+
+    It cannot have had a stage whose condition the change has written.
+    """
+    unseen, stages = old.unseen if old else 0, result.phases.stages if result.phases else ()
+    later = (each.condition for each in stages if each.start >= unseen)
+    return 0 if any(each and each.touched for each in later) else unseen
+
+
 class Runs:
     """Both sides' whole runs, as far as both have been seen."""
 
     def __init__(self, sides: BeforeAfter) -> None:
         self.sides, both = sides, (sides.old.phases, sides.new.phases)
-        unseen = min((each.unseen for each in both if each and each.unseen), default=None)
+        ends = unseen_before(sides.old.phases, sides.result), both[1].unseen if both[1] else 0
+        unseen = min(filter(None, ends), default=None)
         self.stages: list[list[StoredStage]] = [
             [e for e in each.stages if unseen is None or e.start < unseen]
             if all(both) and each

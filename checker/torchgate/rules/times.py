@@ -13,9 +13,10 @@ from torchgate.model.policy import Settings, Tolerance
 from torchgate.model.report import Comparison, Status
 from torchgate.model.samples import LOW, median_and_iqr, quantile
 from torchgate.model.sizes import samples_ratio
-from torchgate.model.snapshot import Pair, Result
+from torchgate.model.snapshot import Result
 from torchgate.model.summary import floor_of, stored_timing
 from torchgate.model.targets import is_host, is_stand_in
+from torchgate.model.timings import Pair
 from torchgate.rules import quiet
 from torchgate.rules.builds import accepted_ratio, entry_for
 

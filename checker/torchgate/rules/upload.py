@@ -18,8 +18,9 @@ from torchgate.rules.rule import (
 class Upload(FigureRule):
     id = "upload"
     advice = (
-        "Build this tensor once in set-up, or compute it on the device. On XLA a Python number "
-        "that changes is uploaded too, such as a learning rate or Adam's step size."
+        "Build this tensor once in set-up, or compute it on the device. Send a batch in its "
+        "smallest type, such as uint8. On XLA a Python number that changes is uploaded too, such "
+        "as a learning rate or Adam's step size."
     )
     figures = (
         Figure("transfers_to_device", "transfers to the device"),

@@ -9,7 +9,8 @@ from typing import Any
 
 from torchgate.formats import json_text
 from torchgate.model.errors import FileError
-from torchgate.model.snapshot import Environment, Result, Round, Timing
+from torchgate.model.snapshot import Environment, Result
+from torchgate.model.timings import Round, Timing
 
 MAX_SAMPLES = 400
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from torchgate.formats.importing.lines import Line
 from torchgate.model.errors import FileError
-from torchgate.model.snapshot import Result, Round, Timing
+from torchgate.model.snapshot import Result
+from torchgate.model.timings import Round, Timing
 
 MAX_TITLE = 100
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}

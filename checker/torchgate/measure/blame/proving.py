@@ -2,7 +2,8 @@
 
 - It tries the hunks at the finding's own lines first, and then halves. One trial serves all of a
   workload's regressions. One more shows that the regression is there with nothing undone.
-- A mixture that does not run proves nothing. Of two edits that are harmless apart, one is named.
+- A mixture that does not run proves nothing, and nor does an input that stays inconclusive. Of two
+  edits that are harmless apart, one is named.
 - It works in a scratch worktree, where `--base-setup` runs before each trial.
 """
 
@@ -12,7 +13,7 @@ import linecache
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -32,15 +33,18 @@ from torchgate.measure.workers.progress import Progress
 from torchgate.model.baseline import Baseline
 from torchgate.model.errors import InputError
 from torchgate.model.policy import Policy
+from torchgate.model.proofs import Proof, ProofKind, ProvedHunk
 from torchgate.model.report import Finding
-from torchgate.model.snapshot import Location, Proof, ProofKind, ProvedHunk, Result
+from torchgate.model.snapshot import Location, Result
 from torchgate.model.units import plural
 from torchgate.model.workload import Workload
-from torchgate.rules import FIGURE_RULES
+from torchgate.rules import FIGURE_RULES, input_times
 from torchgate.rules.does_not_fit import DoesNotFit
 
-# Times do not repeat, so undoing a hunk proves nothing about them.
-_PROVABLE = {DoesNotFit.id, "expectation", *(rule.id for rule in FIGURE_RULES)}
+# A timing takes too long to confirm for each mixture.
+_PROVABLE = {DoesNotFit.id, input_times.RULE, "expectation", *(rule.id for rule in FIGURE_RULES)}
+# By metric: False if it still fails, and None if that is inconclusive.
+_Failing = dict[str, bool | None]
 
 
 @dataclass
@@ -78,7 +82,14 @@ class Blame:
         if not (findings and result.base):
             return ()
         # By the hunks that are undone: what still fails. One trial serves every regression.
-        failing: dict[Hunks, set[str] | None] = {}
+        failing: dict[Hunks, _Failing | None] = {}
+        has_input = any(each.rule == input_times.RULE for each in findings)
+        is_in_doubt = partial(
+            input_times.wants_round,
+            baseline=baseline,
+            settings=self.policy.settings(result.name),
+            store=False,
+        )
         if result.base.result:
             undone = replace(result.base.result, base=result.base)
             failing[frozenset(range(len(self.hunks)))] = self._failing(undone, baseline)
@@ -88,9 +99,11 @@ class Blame:
             if undone not in failing:
                 count = plural(len(undone), "hunk") if undone else "nothing, to compare"
                 self.progress.say(f"{result.name}: undoing {count}")
-                measured = self._measure(workload, result, undone)
+                measured = self._measure(
+                    workload, result, undone, is_in_doubt if has_input else None
+                )
                 failing[undone] = self._failing(measured, baseline) if measured else None
-            return None if (left := failing[undone]) is None else metric not in left
+            return None if (left := failing[undone]) is None else left.get(metric, True)
 
         proofs = []
         for finding in findings:
@@ -141,15 +154,25 @@ class Blame:
         found = judge.judge([result], baseline, self.policy)[0]
         return [each for each in found if each.status == "regression" and each.rule in _PROVABLE]
 
-    def _failing(self, result: Result, baseline: Baseline | None) -> set[str] | None:
+    def _failing(self, result: Result, baseline: Baseline | None) -> _Failing | None:
         found = judge.judge([result], baseline, self.policy)[0]
         if any(each.status == "error" or each.rule == "idle" for each in found):
             return None
         failed = [each for each in found if each.status == "regression"]
         worse = (each for f in failed for each in f.effects if each.current > each.baseline)
-        return {each.metric for each in failed} | {each.metric for each in worse}
+        unclear = (
+            e.metric for e in found if (e.rule, e.status) == (input_times.RULE, "inconclusive")
+        )
+        left = {each.metric for each in failed} | {each.metric for each in worse}
+        return dict.fromkeys(unclear) | dict.fromkeys(left, False)
 
-    def _measure(self, workload: Workload, result: Result, undone: Hunks) -> Result | None:
+    def _measure(
+        self,
+        workload: Workload,
+        result: Result,
+        undone: Hunks,
+        is_in_doubt: Callable[[Result], bool] | None,
+    ) -> Result | None:
         left = self.started + self.options.blame_budget - time.monotonic()
         if left <= 0:
             raise OutOfTime
@@ -169,9 +192,15 @@ class Blame:
                 found = passes.measure(
                     launcher, mixed, result.target, options, self.scratch, listener
                 )
+                found = replace(found, base=result.base, instructions=result.instructions)
+                for _ in range(input_times.MAX_ROUNDS):
+                    if is_in_doubt and is_in_doubt(found):
+                        found = passes.with_another_input(
+                            launcher, mixed, found, options, self.scratch
+                        )
         except InputError:
             return None
-        return replace(found, base=result.base, instructions=result.instructions)
+        return found
 
 
 def _source(root: Path, hunk: ProvedHunk) -> str:

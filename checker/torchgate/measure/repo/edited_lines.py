@@ -65,7 +65,12 @@ class Sources:
             found = (
                 replace(e, at=mark(e.at), lines=tuple(map(mark, e.lines))) for e in phases.found
             )
-            stages = (replace(e, lines=tuple(map(mark, e.lines))) for e in phases.stages)
+            stages = (
+                replace(
+                    e, condition=e.condition and mark(e.condition), lines=tuple(map(mark, e.lines))
+                )
+                for e in phases.stages
+            )
             phases = replace(phases, found=tuple(found), stages=tuple(stages))
         sites = tuple(replace(site, at=mark(site.at)) for site in result.sites)
         clues = tuple(replace(c, locations=tuple(map(mark, c.locations))) for c in result.clues)

@@ -14,7 +14,8 @@ from torchgate.measure.workers.fork_chain import Python
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.model.messages import CountInstructions
-from torchgate.model.snapshot import Failure, Instructions
+from torchgate.model.snapshot import Failure
+from torchgate.model.timings import Instructions
 from torchgate.model.workload import Workload
 
 SLOWDOWN = 50

@@ -14,8 +14,8 @@ from torchgate.measure.workers import rounds
 from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import WorkerError
 from torchgate.model.messages import Block, Interleave, Stop
-from torchgate.model.snapshot import Pair
 from torchgate.model.targets import is_exclusive
+from torchgate.model.timings import Pair
 from torchgate.model.workload import Workload
 
 # Each side runs so many blocks at a time, until the pair is precise enough.

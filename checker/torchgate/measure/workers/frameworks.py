@@ -19,6 +19,10 @@ from torchgate.virtual.building import BuildError
 from torchgate.virtual.cuda import launcher as virtual_gpu
 from torchgate.virtual.xla import launcher as virtual_tpu
 
+# NumPy's threads spin while they wait for each other, so on a busy machine a call can take 30
+# times its CPU time.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+
 
 @dataclass(frozen=True)
 class Framework:
@@ -45,7 +49,8 @@ class Framework:
         if not (self.chip and self.chip.tpu):
             return virtual_gpu.describing(self.chip, self.gpus) if self.chip else {}
         with _explaining("TPU"):
-            return virtual_tpu.variables(self.chip, python, str(BOOT), environ, root, scratch)
+            own = virtual_tpu.variables(self.chip, python, str(BOOT), environ, root, scratch)
+        return own | _ONE_THREAD
 
 
 TORCH = Framework()
@@ -55,7 +60,7 @@ def virtual_gpu_variables(
     python: Sequence[str], environ: Mapping[str, str], root: Path, scratch: str
 ) -> dict[str, str]:
     with _explaining("GPU"):
-        return virtual_gpu.preloading(python, environ, root, scratch)
+        return virtual_gpu.preloading(python, environ, root, scratch) | _ONE_THREAD
 
 
 @contextmanager

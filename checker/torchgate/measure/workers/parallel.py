@@ -25,6 +25,23 @@ def default() -> int:
     return max(1, min(cores, host_memory.available() // MEMORY_FOR_ONE, MAX_BY_DEFAULT))
 
 
+def with_retries(
+    keys: Sequence[K],
+    work: Callable[[K], T],
+    jobs: int,
+    claim: Callable[[K], Hashable],
+    redo: Callable[[T], bool],
+) -> Iterator[tuple[K, T]]:
+    """An outcome that the others may have spoilt is dropped, and its work is done again alone."""
+    again = []
+    for key, outcome in side_by_side(keys, work, jobs, claim):
+        if jobs > 1 and redo(outcome):
+            again.append(key)
+        else:
+            yield key, outcome
+    yield from ((key, work(key)) for key in again)
+
+
 def side_by_side(
     keys: Sequence[K], work: Callable[[K], T], jobs: int, claim: Callable[[K], Hashable]
 ) -> Iterator[tuple[K, T]]:

@@ -152,7 +152,13 @@ def _one_rank(
     if result.phases:
         result = replace(result, methods=result.methods | {SEARCH: SEARCH_REVISION})
     listener.recorded = result, trace
-    return results.analysed(result, trace, workload)
+    return host_work.with_periodic(results.analysed(result, trace, workload))
+
+
+def with_steps_of(result: Result, workload: Workload) -> Workload:
+    """With the steady steps that were found to hold no phase."""
+    warmup = result.warmup.steps + bool(workload.script)
+    return replace(workload, warmup=warmup, steps=result.steady.steps)
 
 
 def with_another_input(
@@ -160,20 +166,12 @@ def with_another_input(
 ) -> Result:
     """Measures the host's work in one more process. If that fails, the result stays as it is."""
     assert result.input
-    steady = replace(workload, warmup=result.warmup.steps + bool(workload.script))
-    steady = replace(
-        steady, steps=result.steady.steps, unlimited_memory=True, rank=result.slowest_rank
-    )
+    steady = with_steps_of(result, workload)
+    steady = replace(steady, unlimited_memory=True, rank=result.slowest_rank)
     starts = _Starts(launcher, result.target, options, scratch, Listener())
     with suppress(_Ended):
         if found := starts.start(steady, Pass.COUNT, Hints(counted=True), "no")[0].result.input:
-            first = result.input.rounds[0]
-            own = replace(
-                found.rounds[0], slack=first.slack, machine=first.machine, start=first.start
-            )
-            return host_work.with_input(
-                result, replace(result.input, rounds=(*result.input.rounds, own))
-            )
+            return host_work.with_round(result, found.rounds[0])
     return result
 
 

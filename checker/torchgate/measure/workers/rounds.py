@@ -9,7 +9,8 @@ from torchgate.measure.workers.launcher import Launcher
 from torchgate.measure.workers.process import Worker, WorkerError
 from torchgate.model.messages import Sample
 from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import Failure, Result, Round
+from torchgate.model.snapshot import Failure, Result
+from torchgate.model.timings import Round
 from torchgate.model.workload import Workload
 
 

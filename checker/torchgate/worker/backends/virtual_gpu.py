@@ -14,8 +14,12 @@ from torchgate.worker.probes.cuda.recorder import GpuRecorder
 from torchgate.worker.probes.cuda.step_clock import GpuClock
 from torchgate.worker.probes.eager.host_reads import ListReads
 from torchgate.worker.probes.eager.inductor import VirtualInductor
+from torchgate.worker.probes.input.device_work import GpuWork
 from torchgate.worker.probes.input.host_work import HostWork
-from torchgate.worker.probes.input.native_calls import BesideGpu
+from torchgate.worker.probes.input.loading import Loading
+from torchgate.worker.probes.input.native_calls import NativeCalls
+from torchgate.worker.probes.input.phase_work import PhaseWork
+from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.simulate.gpu import session
 
 
@@ -39,10 +43,11 @@ class VirtualGpu(Eager):
         return [ListReads]
 
     def counting_probes(self) -> Probes:
-        return [*super().counting_probes(), BesideGpu, HostWork]
+        return [*super().counting_probes(), NativeCalls, HostWork]
 
     def op_probes(self) -> Probes:
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        return [*super().probes(purpose, hints), MadeUpValues, GpuClock]
+        loading, shared = (GpuWork, Loading, WithoutWorkers), super().probes(purpose, hints)
+        return [*loading, *shared, MadeUpValues, GpuClock, *[PhaseWork] * (purpose is Pass.TRACE)]

@@ -8,8 +8,12 @@ from collections.abc import Sequence
 from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
+from torchgate.worker.probes.input.device_work import TpuWork
 from torchgate.worker.probes.input.host_work import HostWork
-from torchgate.worker.probes.input.native_calls import BesideTpu
+from torchgate.worker.probes.input.loading import Loading
+from torchgate.worker.probes.input.native_calls import NativeCalls
+from torchgate.worker.probes.input.phase_work import PhaseWork
+from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
@@ -36,6 +40,7 @@ class VirtualTpu(Xla):
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
+        shared += [TpuWork, Loading, WithoutWorkers]
         if purpose is Pass.COUNT:
             return [
                 *shared,
@@ -44,11 +49,11 @@ class VirtualTpu(Xla):
                 Aliases,
                 StepTime,
                 TpuClock,
-                BesideTpu,
+                NativeCalls,
                 HostWork,
             ]
         return (
-            [*shared, Executions, ProgramLines, PhaseTime, TpuClock]
+            [*shared, Executions, ProgramLines, PhaseTime, TpuClock, PhaseWork]
             if purpose is Pass.TRACE
             else shared
         )

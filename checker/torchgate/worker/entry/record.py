@@ -17,7 +17,8 @@ from urllib.parse import quote
 
 from torchgate.model.messages import Pass
 from torchgate.model.samples import timing_of
-from torchgate.model.snapshot import SNAPSHOT_VERSION, Failure, Result, Round, Snapshot
+from torchgate.model.snapshot import SNAPSHOT_VERSION, Failure, Result, Snapshot
+from torchgate.model.timings import Round
 from torchgate.model.workload import check_count, check_name
 from torchgate.worker import backends
 from torchgate.worker.backends.rank import Rank

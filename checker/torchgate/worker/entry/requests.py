@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from torchgate.model import messages
-from torchgate.model.snapshot import Round
+from torchgate.model.timings import Round
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import backend_of
 from torchgate.worker.entry import loading

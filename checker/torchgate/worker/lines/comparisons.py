@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
@@ -15,6 +16,7 @@ from torchgate.worker.lines.operands import (
     OWN_SCOPES,
     Operand,
     Scope,
+    called_name,
     heads,
     is_operand,
     is_variable,
@@ -23,6 +25,7 @@ from torchgate.worker.lines.source import parsed
 
 Values = tuple[float, ...]
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//"}
+_SIGNS |= {ast.Pow: "**", ast.LShift: "<<"}
 _TESTS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -82,7 +85,7 @@ class Comparison:
     def read(self, scope: Scope) -> Values | None:
         """The operands' values, if all are numbers. A clock is read without moving it."""
         with suppress(Exception):
-            found = [each.read(scope) for each in self.operands]
+            found = [_in_seconds(each.read(scope)) for each in self.operands]
             for number in self.called:
                 found[number] = getattr(found[number], "__func__", found[number]).peek()
             if all(type(each) in (int, float) for each in found):
@@ -98,7 +101,13 @@ class Comparison:
             return f"({self._text(node.left)} {_SIGNS[type(node.op)]} {self._text(node.right)})"
         if isinstance(node, ast.Constant):
             return repr(node.value)
-        if isinstance(node, ast.Call) and not node.args:
+        if elapsed := _timedelta_of(node):
+            return self._text(elapsed)
+        if (
+            isinstance(node, ast.Call)
+            and (not node.args or called_name(node) == "now")
+            and called_name(node) != "timedelta"
+        ):
             self.called.add(len(self.operands))
             node = node.func
         self.operands.append(node if isinstance(node, Operand) else Operand(node))
@@ -150,8 +159,33 @@ def _compares(node: ast.AST) -> Iterator[ast.Compare]:
         yield from _compares(child)
 
 
-def _is_arithmetic(node: ast.expr) -> bool:
+def _in_seconds(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _timedelta_of(node: object) -> ast.expr | None:
+    """The difference of dates whose seconds an expression takes."""
     match node:
+        case ast.Call(ast.Attribute(elapsed, "total_seconds")):
+            return elapsed
+        case ast.Attribute(ast.BinOp() as elapsed, "seconds"):
+            return elapsed
+    return None
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    if elapsed := _timedelta_of(node):
+        return _is_arithmetic(elapsed)
+    match node:
+        case ast.Call(function, arguments, keywords) if called_name(node) == "timedelta":
+            given = (*arguments, *(each.value for each in keywords))
+            return all(isinstance(each, ast.Constant) or is_variable(each) for each in given)
+        case ast.Call(function) if called_name(node) == "now":
+            return is_variable(function)
+        case ast.BinOp(left, ast.Pow() | ast.LShift(), right):
+            return all(isinstance(e, ast.Constant) and _is_arithmetic(e) for e in (left, right))
         case ast.BinOp(left, op, right):
             return type(op) in _SIGNS and _is_arithmetic(left) and _is_arithmetic(right)
         case ast.Constant(value):

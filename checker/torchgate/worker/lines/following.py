@@ -112,8 +112,12 @@ def _on_event(frame: FrameType, event: str, argument: Any) -> Any:
 class Unwatched:
     """What runs inside `with` is torchgate's own: no line is followed, and no call is counted."""
 
+    def __init__(self, keeps_lines: bool = False) -> None:
+        self.keeps_lines = keeps_lines
+
     def __enter__(self) -> None:
-        self.profile, self.was_followed = sys.getprofile(), sys.gettrace() is _on_call
+        self.profile = sys.getprofile()
+        self.was_followed = sys.gettrace() is _on_call and not self.keeps_lines
         if callable(self.profile):
             sys.setprofile(None)
         if self.was_followed:

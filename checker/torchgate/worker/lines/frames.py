@@ -114,6 +114,15 @@ def keep_user(frames: Iterable[Frame], module: str = "") -> Stack:
     return detailed(tuple(found[:MAX_DEPTH]), library, module)
 
 
+def users_line(frame: FrameType | None, until: str = "") -> Frame | None:
+    """The innermost one below the function `until`. A signal's handler may call it."""
+    while frame is not None and (code := frame.f_code).co_name != until:
+        if is_user(code.co_filename):
+            return code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
+        frame = frame.f_back
+    return None
+
+
 def user_stack(frame: FrameType | None, until: str = "") -> Stack:
     """`until` names a function whose callers are left out."""
     found: list[Frame] = []

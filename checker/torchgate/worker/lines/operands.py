@@ -7,7 +7,7 @@ import ctypes
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from types import FrameType
 from typing import Any
@@ -58,21 +58,44 @@ class Operand:
         node = self.node
         with suppress(Exception):
             value = self.read(scope) + amount
-            has_owner = isinstance(node, ast.Attribute | ast.Subscript)
-            owner: Any = Operand(node.value).read(scope) if has_owner else None  # type: ignore[attr-defined]
-            if isinstance(node, ast.Name):
-                (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
-            elif isinstance(node, ast.Attribute) and _is_read_only(owner, node.attr):
+            owner = Operand(node.value).read(scope) if isinstance(node, ast.Attribute) else None
+            if isinstance(node, ast.Attribute) and _is_read_only(owner, node.attr):
                 own = getattr(type(owner), node.attr)
                 original, offset = getattr(own, "moved", (own, 0))
                 offset += amount
                 setattr(type(owner), node.attr, _Moved(original, offset) if offset else original)
-            elif isinstance(node, ast.Attribute):
-                setattr(owner, node.attr, value)
-            elif isinstance(node, ast.Subscript):
-                owner[ast.literal_eval(node.slice)] = value
+            else:
+                self._assign(scope, value)
             return bool(self.read(scope) == value)
         return False
+
+    @contextmanager
+    def replaced(self, frame: FrameType, value: object) -> Iterator[None]:
+        node, undo = self.node, ExitStack()
+        with closing(Scope(frame)) as scope:
+            owner = Operand(node.value).read(scope) if isinstance(node, ast.Attribute) else None
+            if isinstance(node, ast.Attribute) and _is_read_only(owner, node.attr):
+                undo.callback(setattr, type(owner), node.attr, getattr(type(owner), node.attr))
+                setattr(type(owner), node.attr, value)
+            else:
+                original = self.read(scope)
+                self._assign(scope, value)
+                undo.callback(self._put_back, frame, original)
+        with undo:
+            yield
+
+    def _put_back(self, frame: FrameType, value: object) -> None:
+        with closing(Scope(frame)) as scope:
+            self._assign(scope, value)
+
+    def _assign(self, scope: Scope, value: object) -> None:
+        node = self.node
+        if isinstance(node, ast.Name):
+            (scope.locals if node.id in scope.locals else scope.globals)[node.id] = value
+        elif isinstance(node, ast.Attribute):
+            setattr(Operand(node.value).read(scope), node.attr, value)
+        elif isinstance(node, ast.Subscript):
+            Operand(node.value).read(scope)[ast.literal_eval(node.slice)] = value
 
 
 class _Moved(property):
@@ -95,6 +118,11 @@ def heads(file: str) -> Iterator[tuple[ast.stmt, ast.expr | ast.stmt, range]]:
             yield node, node.test, range(node.lineno, (node.test.end_lineno or node.lineno) + 1)
         elif isinstance(node, _SIMPLE):
             yield node, node, range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def called_name(call: ast.Call) -> str:
+    """Without its module or its owner."""
+    return ast.unparse(call.func).rpartition(".")[2]
 
 
 def is_operand(node: ast.expr) -> bool:

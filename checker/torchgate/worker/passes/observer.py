@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from torchgate.analysis.sites import with_sites
 from torchgate.model.counts import IMPLIED, Reading, window
+from torchgate.model.garbage import collecting_paused
 from torchgate.model.messages import Hints, Pass
 from torchgate.model.snapshot import Result, Window
 from torchgate.trace.entries import Tally
@@ -197,10 +197,7 @@ class Observer:
         self.stop()
         steps = self.steps - self.warmup
         # An estimate makes many tuples and no cycle, and each collection would visit all of torch.
-        with ExitStack() as paused:
-            if gc.isenabled():
-                paused.callback(gc.enable)
-                gc.disable()
+        with collecting_paused():
             measured = {
                 kind: self.attempt(probe, probe.finish, steps)
                 for kind, probe in list(self.running.items())

@@ -12,10 +12,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import datetime, tzinfo
 from typing import Any
 
 from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.passes import turns
+from torchgate.worker.process import speed
 from torchgate.worker.torch_api import loaders, patches
 
 # Each reading takes this long.
@@ -60,7 +62,7 @@ class _Run:
     def elapsed(self) -> float:
         if self.steps and threading.current_thread() is threading.main_thread():
             steps, self.steps = self.steps, 0
-            with following.Unwatched():
+            with following.Unwatched(), speed.not_the_programs():
                 self.seconds += steps * self.estimate()
         return self.seconds
 
@@ -127,6 +129,17 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
         read.peek = lambda: start + kind(now() * scale)  # type: ignore[attr-defined]
         return read
 
+    began, real_date = time.time(), vars(datetime)["now"]
+
+    def date(kind: type[datetime], tz: tzinfo | None = None) -> datetime:
+        """It starts at the real time, since programs name their folders by it."""
+        if not is_steady():
+            return real_date(kind, tz)  # type: ignore[no-any-return]
+        (own := clock()).tick()
+        return kind.fromtimestamp(began + own.seconds + _run.elapsed(), tz)
+
+    date.peek = lambda: began + now()  # type: ignore[attr-defined]
+
     def sleep(seconds: float, real: Callable[[float], None] = time.sleep) -> None:
         if not is_steady():
             return real(seconds)
@@ -138,5 +151,6 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
     loaders.follow(cleanup, lambda: clock().mark())  # Slow workers must not move the clock.
     # As a class's attribute, a builtin does not become a method.
     patches.SLEEP.replace_imported_too(cleanup, staticmethod(sleep))
+    patches.DATE.replace(cleanup, classmethod(date))
     for name, each in patches.CLOCKS.items():
         each.replace_imported_too(cleanup, staticmethod(steady(each.get(), name)))

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from torchgate.model.messages import Block, Interleave, Sample
-from torchgate.model.snapshot import Round
+from torchgate.model.timings import Round
 from torchgate.model.workload import Workload
 from torchgate.worker.backends import Backend, backend_of
 from torchgate.worker.passes import conditions

@@ -13,6 +13,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from torchgate.worker.process import speed
 from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import never_compiled
 
@@ -48,6 +49,11 @@ def wait_for_others() -> None:
     """Until two looks in a row find that no other thread has run."""
     if threading.get_native_id() != _pid or threading.active_count() == 1:
         return
+    with speed.not_the_programs():
+        _wait()
+
+
+def _wait() -> None:
     deadline, before = _monotonic() + MAX_WAIT, None
     while True:
         busy, switches = _look()

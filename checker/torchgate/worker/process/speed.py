@@ -1,9 +1,27 @@
-"""Tells how fast the machine is right now."""
+"""Tells how fast the machine is right now, and how much CPU time the program has taken."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_own = threading.local()
+
+
+def program_time() -> float:
+    """This thread's CPU time, without what `not_the_programs` has enclosed."""
+    return float(time.thread_time() - vars(_own).get("seconds", 0))
+
+
+@contextmanager
+def not_the_programs() -> Iterator[None]:
+    before = program_time()
+    try:
+        yield
+    finally:
+        _own.seconds = time.thread_time() - before
 
 
 def reference(clock: Callable[[], float] | None = None) -> float:

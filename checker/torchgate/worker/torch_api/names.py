@@ -87,6 +87,7 @@ dataset_of = attrgetter("_dataset")
 XLA_NATIVE = "_XLAC"
 xla_batches = methodcaller("per_device_samples")
 workers_of = attrgetter("_num_workers")
+threads_of = attrgetter("_max_workers")
 # Each worker's seed is this plus its number.
 seed_of = attrgetter("_base_seed")
 

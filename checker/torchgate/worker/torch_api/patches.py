@@ -8,7 +8,13 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from torchgate.worker.torch_api.patching import BuiltinPatch, CompositePatch, KernelPatch, Patch
+from torchgate.worker.torch_api.patching import (
+    BuiltinPatch,
+    CompositePatch,
+    KernelPatch,
+    NativeClassPatch,
+    Patch,
+)
 
 
 def _each(prefix: str, *members: str) -> dict[str, Patch]:
@@ -65,6 +71,7 @@ PRECISION_SETTERS = _each(
 CLOCKS = _each(
     "time:", *(c + unit for c in ("time", "monotonic", "perf_counter") for unit in ("", "_ns"))
 )
+DATE = NativeClassPatch("datetime:datetime.now")
 SLEEP = Patch("time:sleep")
 # In the sandbox, a run is logged to a folder instead of a server.
 MLFLOW_STORE = Patch("mlflow.tracking._tracking_service.utils:_tracking_store_registry.get_store")
@@ -83,6 +90,8 @@ LOADER_WORKER = Patch("torch.utils.data._utils.worker:_worker_loop")
 LOADER_MADE = Patch("torch.utils.data:DataLoader.check_worker_number_rationality")
 EVENT_CALLS = _each("torch.cuda:Event.", "record", "elapsed_time")
 QUEUE_PUT, QUEUE_GET = Patch("queue:Queue._put"), Patch("queue:Queue._get")
+POOL_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
+POOL_RESULT = Patch("concurrent.futures:Future.result")
 NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.

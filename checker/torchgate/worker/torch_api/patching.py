@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -139,6 +141,18 @@ class Patch(Name):
 
     def _owner(self) -> Any:
         return reduce(getattr, self.attributes[:-1], Name(self.module).get())
+
+
+class NativeClassPatch(Patch):
+    """For a method of a class that is written in C, and refuses `setattr`."""
+
+    def replace(self, cleanup: ExitStack | None, value: object) -> None:
+        owner, name = self._owner(), self.attributes[-1]
+        (namespace,) = gc.get_referents(vars(owner))
+        if cleanup:
+            cleanup.callback(self.replace, None, namespace[name])
+        namespace[name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
 class BuiltinPatch(Patch):

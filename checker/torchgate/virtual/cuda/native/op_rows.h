@@ -151,6 +151,14 @@ class Recorder {
     calls.push_back({{INNER, 0, 0, 0, call, ""}, 1});
   }
 
+  // For an op that is not recorded. Its results may lie where those of a recorded op did.
+  void forget_results(const c10::FunctionSchema &schema, c10::Stack *stack) const {
+    if (is_view && !from_data) return;
+    Operands outputs(torch::jit::last(*stack, schema.returns().size()), true);
+    std::lock_guard<std::mutex> guard(trace::lock);
+    for (const at::Tensor *each : outputs.tensors) trace::storages.erase(address_of(*each));
+  }
+
  private:
   uint64_t key_of(const Operands &inputs, const Operands &outputs) const {
     uint64_t key = mix(mix(mix((uintptr_t)this, gpu_precision), inputs.shapes), outputs.shapes);

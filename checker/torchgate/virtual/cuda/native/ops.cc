@@ -36,6 +36,8 @@ std::atomic<bool> has_new_ops{true};
 pthread_t main_thread;
 
 thread_local int paused, nested_asked;
+// While a loader without workers is timed, recording its ops would add to the time.
+thread_local bool leaves_out_host_ops;
 // Whether the innermost op is a custom one, whose work is that of the ops that it calls.
 thread_local bool in_custom_op;
 // Of the kernels and copies that this thread has queued, those whose results have been seen to.
@@ -133,6 +135,8 @@ class Hook : public c10::OperatorKernel, op_rows::Recorder {
     auto leave = c10::make_scope_exit([&] { in_custom_op = is_inner, gpu_in_aten = was_in_aten; });
     auto run = [&] { run_with_values(op, keys, stack); };
     if (!trace::is_on || trace::compiling) return run();
+    if (leaves_out_host_ops && keys.highestBackendKey() != c10::BackendComponent::CUDABit && !gpu_op)
+      return run(), forget_results(op.schema(), stack);
     if (trace::op_place == trace::UNKNOWN_PLACE) return record(op.schema(), stack, run);
     is_inner && !is_view ? record_inner(op.schema(), stack, run) : run();
   }
@@ -311,6 +315,7 @@ void gpu_pause(int pause) {
     c10::impl::_force_tls_local_dispatch_key_set(before);
   }
 }
+void gpu_leave_out_host_ops(int leave) { leaves_out_host_ops = leave; }
 void gpu_mark_made_up(c10::StorageImpl *storage) { mark_made_up(storage); }
 int gpu_is_made_up(const void *address) { return is_made_up(address); }
 int gpu_contents(const void *address) { return contents_at(address); }

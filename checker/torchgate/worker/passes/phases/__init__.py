@@ -14,6 +14,8 @@ The loop need not run for its whole period:
 4. A threshold such as `step >= next_eval` or `time.time() - last > 600` is crossed. If the code
    then moves it on, the distance gives the period. Work that comes only once has the run's length
    as its period.
+5. Beside a virtual chip, a phase that takes the host long is run again, since a first run also
+   fills caches.
 
 Work that comes more often than every 5 steps stays part of the ordinary step. Up to 12 small ops
 with no FLOPs or syncs make no phase. If a phase falls among the steady steps, they are narrowed to

@@ -16,7 +16,7 @@ from typing import Any
 from torchgate.analysis import phases as analysis
 from torchgate.model.fields import Number
 from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, assumed_length
-from torchgate.model.snapshot import Location, Phase, Phases, Stage
+from torchgate.model.snapshot import HostTime, Location, Phase, Phases, Stage
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Frame
@@ -24,12 +24,16 @@ from torchgate.trace.trace import Segment
 from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.observer import Observer
+from torchgate.worker.passes.phases import host_times
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
 from torchgate.worker.passes.phases.stages import Stages
+from torchgate.worker.passes.phases.stretch import Line, Stretch
 from torchgate.worker.passes.phases.thresholds import Threshold
-from torchgate.worker.passes.phases.tracer import Line, Stretch, Tracer
-from torchgate.worker.passes.phases.triggers import Remainder, Trigger
+from torchgate.worker.passes.phases.tracer import Tracer
+from torchgate.worker.passes.phases.triggers import Epoch, Remainder, Trigger
 from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.probes.input.phase_work import PhaseWork
+from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.xla.xla_counters import CounterSource
 from torchgate.worker.torch_api import patches
 
@@ -62,6 +66,7 @@ class Search:
             workload.phase_budget,
             loop_ended,
             self._compiles,
+            observer.find(PhaseWork),
         )
         self.frames_compiled = self.ran_for = 0
         patches.RECOMPILE_LIMIT.wrap(self.tracer.cleanup, self._compiling)
@@ -102,6 +107,7 @@ class Search:
 
     def take_over(self, python_calls: Number) -> None:
         self.triggers.is_active, self.python_calls = True, python_calls
+        self._follow_loaders(self.tracer.thresholds.has_one_in_a_loader)
         if self.workload.chip and self.workload.chip.tpu:
             patches.XLA_DOWNLOAD_ALL.wrap(self.tracer.cleanup, self.tracer.downloading)
             # No meter can stop its other ways to save.
@@ -170,10 +176,25 @@ class Search:
                 length=self.stages.length(),
                 unseen=when(waiting[0]) if waiting else unseen,
             )
+        phases = replace(phases, host=self._host_times(phases.length))
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
         self.trace.phases = [*(each.runs for each in found), *([each.run] for each in samples)]
         return phases, tuple(busy)
+
+    def _host_times(self, length: int) -> tuple[HostTime, ...]:
+        """A phase that falls in the steady steps has been measured with those."""
+        if not (host := self.tracer.host):
+            return ()
+        steady, found = range(self.trace.steady.start, self.trace.steady.stop), []
+        for stretch in (each for each in self.tracer.stretches.values() if each.spent):
+            period = self._period(stretch)
+            if period >= MIN_PERIOD and not any(self._is_due(stretch, period, n) for n in steady):
+                found.append(host_times.of_phase(host, stretch, period, _location(stretch.start)))
+        found += host_times.of_stages(host, self.stages.host if self.stages else {}, length)
+        return tuple(
+            each for each in found if host_times.matters(each.cpu + each.sleep, each.share)
+        )
 
     def _one_step(self) -> Generator[bool, None, set[Line]]:
         yield True
@@ -184,11 +205,17 @@ class Search:
         while self.tracer.step < self.workload.warmup - 1:
             yield from self._one_step()
         self.tracer.start_learning()
+        self._follow_loaders(True)
         steps = range(self.tracer.step, self.tracer.step + LEARNING_STEPS)
         for step in steps:
             self.learnt[step] = yield from self._one_step()
         ordinary = self.learnt[steps[-2]] & self.learnt[steps[-1]]
         self.stack = self.tracer.finish_learning(ordinary, steps)
+        self._follow_loaders(False)
+
+    def _follow_loaders(self, is_followed: bool) -> None:
+        if own := self.observer.find(WithoutWorkers):
+            own.is_followed = is_followed
 
     def _fire(self) -> Iterator[bool]:
         """Run a step with the armed triggers, and further steps while a phase may still begin."""
@@ -205,7 +232,7 @@ class Search:
         self.triggers.disarm()
 
     def _fire_again(self) -> Iterator[bool]:
-        """Only later runs of a phase show whether it compiles each time."""
+        """Only later runs of a phase show whether it compiles each time, or takes the host long."""
         for stretch in list(self.tracer.stretches.values()):
             trigger = self._trigger(stretch)
             for _ in range(COMPILING_RUNS - 1 if isinstance(trigger, Remainder) else 0):
@@ -216,9 +243,17 @@ class Search:
                 if trigger and is_cheap and 0 < len(runs) < COMPILING_RUNS and runs[-1]:
                     self.triggers.arm({trigger})
                     yield from self._fire()
+            has_room = self.tracer.thresholds.nest.epochs > self.triggers.epochs + 3
+            may_fire = isinstance(trigger, Remainder) and not trigger.parent
+            may_fire |= has_room and isinstance(trigger, Remainder | Epoch)
+            if trigger and may_fire and host_times.needs_second_run(stretch, trigger.period):
+                self.triggers.arm({trigger})
+                yield from self._fire()
 
     def _compiling(self, check: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         self.frames_compiled += 1
+        if self.tracer.host:  # A compile has its price.
+            self.tracer.host.interrupt()
         return check(*arguments, **keywords)
 
     def _compiles(self) -> int:
@@ -281,7 +316,10 @@ class Search:
         own = stretch.trigger
         if not (isinstance(own, Threshold) and own.period == math.inf and self.stages):
             return False
-        starts_a_stage = any(each.threshold is own for each in self.stages.found)
+        starts_a_stage = any(
+            each.start == self.tracer.thresholds.when(own) or each.threshold is own
+            for each in self.stages.found
+        )
         return own in self.stages.crossed and not starts_a_stage and len(set(stretch.steps)) == 1
 
     def _is_due(self, stretch: Stretch, period: float, step: int) -> bool:

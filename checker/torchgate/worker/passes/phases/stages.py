@@ -21,6 +21,7 @@ from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.phases.meter import Pace
 from torchgate.worker.passes.phases.thresholds import CLOCK, NEVER, Threshold
 from torchgate.worker.passes.phases.tracer import Tracer
+from torchgate.worker.probes.input.phase_work import CPU, Spent, total
 
 # The last steps are left alone, since the program may wrap up in them.
 MARGIN = 5
@@ -53,6 +54,9 @@ class Stages:
         self.triggers, self.thresholds = tracer.triggers, tracer.thresholds
         self.steady, self.found = steady, list[Sample]()
         self.crossed: set[Threshold] = set()
+        # The host's own work in each step that it has run, and from each sample's start on.
+        self.spent: list[Spent] = []
+        self.host: dict[int, Spent] = {}
         # The step of the latest sample, and whether the run's end has had one.
         self.reached, self.is_done = 0, False
 
@@ -61,7 +65,8 @@ class Stages:
         nest, epoch, when = self.thresholds.nest, self.triggers.epoch, self.thresholds.when
         own = [each for each in self.thresholds.known.values() if each.due < NEVER]
         ends = [each for each in own if self._ends_run(each) and each.period == math.inf]
-        in_epoch = [nest.steps or (epoch.period if epoch else 0)]
+        is_bound = epoch and nest.ends_with_loader(self.triggers.taken_at.get(epoch.length, ()))
+        in_epoch = [nest.steps or (epoch.period if epoch and is_bound else 0)]
         in_epoch += [when(each) for each in ends if each.restarts and not each.on_epochs]
         steps = min(filter(None, in_epoch), default=0) * nest.epochs
         limits = [when(each) for each in ends if not each.restarts]
@@ -100,6 +105,17 @@ class Stages:
         # A stage may have begun in the steady steps.
         first_start = min(map(self.thresholds.when, self.waiting()), default=math.inf)
         self.steady = {n: cost for n, cost in self.steady.items() if n < first_start} or self.steady
+        yield from self._cross_thresholds()
+        if self.left > 0:
+            yield from self._sample_the_end()
+        # A counter of epochs may have shown only in the epoch that this has ended.
+        self.crossed |= {each for each in self.waiting() if each.fired}
+        yield from self._cross_thresholds()
+        self.found.sort(key=lambda each: each.start)
+        self.thresholds.step = self.thresholds.epoch = None
+        self.tracer.is_ahead = self.triggers.is_holding = False
+
+    def _cross_thresholds(self) -> Iterator[bool]:
         while (waiting := self.waiting()) and self.left > 0:
             self.crossed.add(first := waiting[0])
             start = self.thresholds.when(first)
@@ -107,10 +123,6 @@ class Stages:
                 steady_clock.advance(max(first.due - steady_clock.now(), 0))
             yield from self._sample(start, start, first, first.on_epochs)
             self.crossed |= {each for each in waiting if each.fired}
-        if self.left > 0:
-            yield from self._sample_the_end()
-        self.thresholds.step = self.thresholds.epoch = None
-        self.tracer.is_ahead = self.triggers.is_holding = False
 
     def _sample_the_end(self) -> Iterator[bool]:
         """A cost may also follow a counter through arithmetic, as a length that grows does."""
@@ -154,6 +166,8 @@ class Stages:
             samples.append(Sample(start, *meter.finish(), threshold))
             self.left -= 2 * self.pace.uncounted(samples[-1].cost)
         self.reached = max(self.reached, start)
+        if self.spent:
+            self.host[start] = min(self.spent[-2:], key=lambda each: total(each, CPU))
         if all(map(self._differs, samples)):
             self.found.append(min(samples, key=lambda each: (each.cost["flops"], each.cost["ops"])))
 
@@ -170,7 +184,11 @@ class Stages:
         triggers.ends_epoch = False
 
     def _advance(self) -> Iterator[bool]:
+        host = self.tracer.host
+        since = host.open() if host else Counter()
         yield from self.one_step()
+        if host:
+            self.spent.append(host.close(since))
         if self.thresholds.step is not None:
             self.thresholds.step += 1
 

@@ -20,10 +20,12 @@ from torchgate.worker.lines.operands import Operand, Scope
 from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.phases.nest import Loop, Nest
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
+from torchgate.worker.torch_api import loaders
 
 NEVER = 1 << 40
 # In place of a counter's number among the operands.
 CLOCK = -1
+HOUR = 3600
 
 
 class Counter(NamedTuple):
@@ -82,6 +84,7 @@ class Thresholds:
         # While it learns, by step: the values that each comparison, and each loop's counter, had.
         self.seen: dict[Comparison, dict[int, list[tuple[Values, float]]]] = defaultdict(dict)
         self.counted: dict[tuple[Loop, Operand], dict[int, int]] = defaultdict(dict)
+        self.in_loaders: set[Comparison] = set()
         # Each comparison's values in the first epoch that tested it, with that epoch.
         self.first: dict[Comparison, tuple[Values, int]] = {}
         self.known: dict[Comparison, Threshold] = {}
@@ -107,6 +110,10 @@ class Thresholds:
                 found.due = found.first_due(steps[-1])
                 if found.due < NEVER:
                     self.known[comparison] = found
+
+    @property
+    def has_one_in_a_loader(self) -> bool:
+        return not self.in_loaders.isdisjoint(self.known)
 
     def when(self, threshold: Threshold) -> int:
         """The step in which it is due."""
@@ -180,6 +187,8 @@ class Thresholds:
         triggers, step = self.triggers, self.triggers.step
         if triggers.is_learning:
             self.seen[comparison].setdefault(step, []).append((values, _now(values)))
+            if loaders.is_preparing() and frames.is_user(comparison.file):
+                self.in_loaders.add(comparison)
         if (own := self.known.get(comparison) or self._on_epochs(comparison, values)) is None:
             return False
         seen = triggers.epochs if own.on_epochs else step
@@ -280,5 +289,7 @@ def _counting(
     ):
         return None
     found = Threshold(comparison, CLOCK, Counter(0, 1), last)
-    found.slope = (comparison.margin(last) - comparison.margin(first)) / (ended - began)
+    # The steps are too short to give the slope as exactly as a jump of minutes needs it.
+    later = tuple(each + HOUR * (n == number) for n, each in enumerate(last))
+    found.slope = (comparison.margin(later) - comparison.margin(last)) / HOUR
     return found if found.slope else None

@@ -6,7 +6,7 @@ import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -18,13 +18,14 @@ from torchgate.worker.lines.comparisons import comparisons_in
 from torchgate.worker.lines.following import Listener
 from torchgate.worker.lines.remainders import conditions_in
 from torchgate.worker.passes.phases.meter import Meter, Pace
-from torchgate.worker.passes.phases.nest import Nest, empty_next_range
+from torchgate.worker.passes.phases.nest import Nest
+from torchgate.worker.passes.phases.stretch import Line, Stretch
 from torchgate.worker.passes.phases.thresholds import Thresholds
-from torchgate.worker.passes.phases.triggers import Trigger, Triggers
+from torchgate.worker.passes.phases.triggers import Triggers
+from torchgate.worker.probes.input.phase_work import PhaseWork, Spent
 from torchgate.worker.simulate.gpu import native
 from torchgate.worker.torch_api import patches, tensors
 
-Line = tuple[str, int]
 # A stretch that lasts for more steps is another way into the loop.
 MAX_SPAN = 2
 _PEAKS = "device_memory", CERTAIN_MEMORY
@@ -36,34 +37,14 @@ class Stop(BaseException):
     """Ends the search, past the program's `except Exception`."""
 
 
-@dataclass(eq=False)
-class Stretch:
-    start: Frame
-    # The trigger that first fired just before this stretch first ran, if any.
-    trigger: Trigger | None
-    # The step in which it began, for each time that it ran.
-    steps: list[int] = field(default_factory=list)
-    lines: set[Line] = field(default_factory=set)
-    # Of all its runs in the first step that has any: their positions in the trace, their cost, and
-    # the part of that which the trace cannot give.
-    runs: list[range] = field(default_factory=list)
-    cost: Counter[str] = field(default_factory=Counter)
-    live: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0
-    partial: str = ""
-    is_over_budget: bool = False
-    # For each step in which it ran: how many graphs it compiled.
-    compiles: Counter[int] = field(default_factory=Counter)
-    # Whether it first ran while the program saw a later step than its own.
-    is_ahead: bool = False
-
-
 @dataclass
 class _Running:
     stretch: Stretch
     frame: int
     meter: Meter | None
     compiled: int
+    # What the host had spent when it began, and has since in inner stretches.
+    spent: Spent | None
 
 
 class Tracer:
@@ -75,8 +56,9 @@ class Tracer:
         budget: float,
         loop_ended: Callable[[], None],
         compiles: Callable[[], int],
+        host: PhaseWork | None,
     ) -> None:
-        self.compiles = compiles
+        self.compiles, self.host = compiles, host
         self.meter, self.budget, self.loop_ended = meter, budget, loop_ended
         self.cleanup = cleanup = ExitStack()
         self.step = 0
@@ -87,6 +69,7 @@ class Tracer:
         self.sample: Meter | None = None
         # The line to jump to in order to end an epoch that has no loader, and whether one is on.
         self.way_out, self.in_epoch = 0, True
+        self.refill = cleanup.enter_context(ExitStack())
         # By file, the user's lines that have run since the start.
         self.ran: dict[str, set[int]] = defaultdict(set)
         self.follows_libraries = False
@@ -154,6 +137,8 @@ class Tracer:
             raise RuntimeError("the program has a trace function of its own")
         self.step = self.triggers.step = self.step + 1
         self.raised.clear()
+        if self.host:
+            self.host.interrupt()
         if self.running and self.step - self.running[0].stretch.steps[-1] > MAX_SPAN:
             for each in self.running:
                 self.ordinary |= each.stretch.lines
@@ -171,7 +156,7 @@ class Tracer:
         while self.running:
             if (last := self.running[-1]).meter:
                 last.stretch.partial = last.stretch.partial or partial
-            self._close()
+            self._close(is_whole=not (partial or self.is_over))
 
     def end(self, partial: str = "") -> None:
         self.is_over = True
@@ -256,19 +241,23 @@ class Tracer:
         if line == nest.inner.node.lineno and is_inside and triggers.ends_epoch:
             triggers.ends_epoch = self.in_epoch = False
             self.thresholds.restore(frame, line=line)
+            is_restarted = self.way_out == line and nest.inner.frame != nest.outer[-1].frame
             try:
+                if is_restarted:
+                    nest.inner.empty(frame, self.refill)
                 frame.f_lineno = self.way_out  # type: ignore[misc]
-            except ValueError:
+            except (ValueError, AttributeError, TypeError):
+                self.refill.close()
                 self.in_epoch = True
                 return False
             triggers.fire(triggers.epoch)
-            if self.way_out == line and nest.inner.frame != nest.outer[-1].frame:
-                empty_next_range(frame)
-            elif self.way_out == nest.outer[-1].body.start:
+            if not is_restarted and self.way_out == nest.outer[-1].body.start:
                 self.thresholds.next_epoch(frame)
             return True
         if line != nest.inner.node.lineno:
             self.in_epoch = line in nest.inner.body
+            if not nest.inner.node.lineno < line < nest.inner.body.start:
+                self.refill.close()
         if is_inside and not self.in_epoch:
             triggers.fire(triggers.epoch)
         return False
@@ -326,6 +315,8 @@ class Tracer:
         self.triggers.restore(frame)
         self.thresholds.restore(frame)
         inner, epoch = self.thresholds.nest.inner, self.triggers.epoch
+        if inner and frame.f_code is inner.code:
+            self.refill.close()
         if self.way_out and self.in_epoch and inner and epoch and frame.f_code is inner.code:
             self.in_epoch = False
             self.triggers.fire(epoch)
@@ -348,10 +339,17 @@ class Tracer:
             self._stop("")
         stretch.steps.append(self.step)
         meter = self.meter(self.budget - stretch.seconds) if is_counted else None
-        self.running.append(_Running(stretch, id(frame), meter, self.compiles()))
+        spent = self.host.open() if self.host and self.triggers.is_active else None
+        self.running.append(_Running(stretch, id(frame), meter, self.compiles(), spent))
 
-    def _close(self) -> None:
+    def _close(self, is_whole: bool = True) -> None:
         ended = self.running.pop()
+        if self.host and ended.spent is not None:
+            spent = self.host.close(ended.spent)
+            for outer in (each.spent for each in self.running if each.spent is not None):
+                outer.update(spent)
+            if is_whole and ended.stretch.steps:
+                ended.stretch.spent.setdefault(ended.stretch.steps[-1], Counter()).update(spent)
         if not self.running:
             ended.stretch.compiles[ended.stretch.steps[-1] if ended.stretch.steps else 0] += (
                 self.compiles() - ended.compiled

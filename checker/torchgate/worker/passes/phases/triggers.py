@@ -6,6 +6,7 @@ Each is made to fire once, so that the loop need not run for thousands of steps.
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,6 +17,8 @@ from types import FrameType
 from typing import Any
 
 from torchgate.model.phases import MIN_PERIOD
+from torchgate.trace.stacks import Stack
+from torchgate.worker.lines import frames
 from torchgate.worker.lines.operands import Operand, Scope
 from torchgate.worker.lines.remainders import Condition
 from torchgate.worker.torch_api import names, patches
@@ -131,6 +134,8 @@ class Triggers:
         # While it learns, by step: each condition's values, and each loader's length and position.
         self.values: dict[Condition, dict[int, list[Values]]] = defaultdict(dict)
         self.batches: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+        # By a loader's length: the user's lines that take its batches.
+        self.taken_at: dict[int, Stack] = {}
         self.on_device: dict[int, int] = defaultdict(int)
         self.remainders: dict[Condition, Remainder | None] = {}
         # Every condition that has a counter of steps, whatever its period.
@@ -355,6 +360,7 @@ class Triggers:
                 length = length_of(iterator)
         if length and self.is_learning:
             self.batches[id(iterator), length][self.step] = taken(iterator) + 1
+            self.taken_at[length] = frames.user_stack(sys._getframe())
         epoch = self.epoch if self.epoch and self.epoch.length == length > 0 else None
         try:
             if epoch and self.ends_epoch:

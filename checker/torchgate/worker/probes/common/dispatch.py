@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, ClassVar
 
@@ -114,8 +114,8 @@ class Dispatch(Ops):
         return batch
 
     def _is_part_of_step(self, op: Op) -> bool:
-        """Not so what another thread does on the host, such as pinning a batch."""
-        if op.in_other_thread and not op.touches(self.observer.device):
+        """Not so what a loader or another thread does on the host, such as pinning a batch."""
+        if (op.in_other_thread or loaders.is_preparing()) and not op.touches(self.observer.device):
             return False
         is_fake_op = any(map(is_fake, op.outputs))
         return not (is_fake_op and is_shape_inference(self.observer.hints.shapes_only))
@@ -190,6 +190,19 @@ class Mode:
                 return probe.dispatch(self, func, args, kwargs)
             finally:
                 self.unwatched.pop()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Takes the main thread's mode off, if it is on."""
+    own = Dispatch.current.mode.torch_mode if Dispatch.current else None
+    if is_on := names.ACTIVE_MODES()[-1:] == [own]:
+        names.POP_MODE()
+    try:
+        yield
+    finally:
+        if is_on:
+            names.PUSH_MODE(own)
 
 
 @cache

@@ -36,7 +36,7 @@ class Trend:
         return any(min(series) < max(series) for series in self.series.values())
 
     def wants_step(self) -> bool:
-        self.series = {stack: each for stack, each in self.series.items() if _period(each, 1)}
+        self.series = {stack: self.series[stack] for stack in self._growing(1)}
         self.deadline = self.deadline or time.monotonic() + MAX_SECONDS
         in_time = time.monotonic() < self.deadline or self.steps <= MIN_RISES * MAX_PERIOD
         return bool(self.series) and self.steps < MAX_STEPS and in_time
@@ -44,12 +44,30 @@ class Trend:
     def rates(self, steps: int) -> dict[Stack, float]:
         """What each growing line adds to an average step, in each of the first `steps`."""
         rates = {}
-        for stack, series in self.series.items():
-            if period := _period(series, MIN_RISES):
-                first = series[: max(steps, 2 * period)]
-                added = sum(first[-period:]) - sum(first[:period])
-                rates[stack] = round(added / period / (len(first) - period), 2)
+        for stack, period in self._growing(MIN_RISES).items():
+            first = self.series[stack][: max(steps, 2 * period)]
+            added = sum(first[-period:]) - sum(first[:period])
+            rates[stack] = round(added / period / (len(first) - period), 2)
         return rates
+
+    def _growing(self, least_rises: int) -> dict[Stack, int]:
+        """With their periods. Not a line that only takes over from another of its function's, as
+        the filled part of a progress bar does from the rest."""
+        shed: Counter[object] = Counter()
+        for stack, series in self.series.items():
+            if series == sorted(series, reverse=True):
+                shed[_function(stack)] += series[0] - series[-1]
+        return {
+            stack: period
+            for stack, series in self.series.items()
+            if (period := _period(series, least_rises))
+            and not 0 < series[-1] - series[0] <= shed[_function(stack)]
+        }
+
+
+def _function(stack: Stack) -> object:
+    """The innermost function, and the lines that call it."""
+    return *((file, name) for file, _, name in stack[:1]), *stack[1:]
 
 
 def _period(series: list[int], least_rises: int) -> int:

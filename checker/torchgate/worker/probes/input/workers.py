@@ -19,8 +19,9 @@ from torch.utils.data import get_worker_info
 
 from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
+from torchgate.worker.probes.common.dispatch import unobserved
+from torchgate.worker.process import speed
 from torchgate.worker.process.spawned import WithTorchgate
-from torchgate.worker.process.speed import cpu_reference
 from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import never_compiled
 
@@ -37,8 +38,8 @@ class Timed(NamedTuple):
     worker: int
     cpu: float
     sleep: float
-    reference: float
     lines: list[tuple[Frame, float]]
+    reference: float = 0
 
 
 class BatchTimer:
@@ -50,6 +51,8 @@ class BatchTimer:
         # It stays open, since a thread that waits for the sandbox to open a file seems idle.
         _timer, self.file = self, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         cleanup.callback(os.close, self.file)
+        # A pool's task may end later, when another file has that number.
+        cleanup.callback(setattr, self, "file", -1)
         for patch in patches.FETCHES.values():
             patch.wrap(cleanup, never_compiled(self._fetch), from_dynamo=True)
         patches.QUEUE_PUT.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
@@ -61,42 +64,67 @@ class BatchTimer:
         with open(self.path) as file:
             return [Timed(*json.loads(line)) for line in file if line.endswith("\n")]
 
+    def measure(self, fetch: Callable[[], Any], source: int) -> tuple[Any, Timed]:
+        """Lines are sampled in a process's main thread, unless the program uses the signal."""
+        with ExitStack() as undo:
+            self.local.fetching = True
+            undo.callback(setattr, self.local, "fetching", False)
+            self._restart()
+            is_free = signal.getsignal(signal.SIGPROF) in (signal.SIG_DFL, self._look)
+            if is_free and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGPROF, self._look)
+                signal.siginterrupt(signal.SIGPROF, False)
+                signal.setitimer(signal.ITIMER_PROF, INTERVAL, INTERVAL)
+                undo.callback(signal.setitimer, signal.ITIMER_PROF, 0)
+            batch = fetch()
+        return batch, self._timed(source)
+
+    def timing(self, task: Callable[..., Any], source: int) -> Callable[..., Any]:
+        """For a pool's task. A thread's lines cannot be sampled, so its first line has its time."""
+        code = getattr(task, "__code__", None)
+
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            result, timed = self.measure(partial(task, *arguments, **keywords), source)
+            if code and frames.is_user(code.co_filename):
+                timed.lines.append(
+                    ((code.co_filename, code.co_firstlineno, code.co_name), timed.cpu)
+                )
+            self._write(timed)
+            return result
+
+        return run
+
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
         worker, is_main = get_worker_info(), threading.current_thread() is threading.main_thread()
         if is_main != bool(worker) or vars(self.local).get("fetching"):
             return fetch(fetcher, indices)
-        self._restart()
-        self.local.fetching = True
         if worker:
             sys.setprofile(None)
-            signal.signal(signal.SIGPROF, self._look)
-            signal.setitimer(signal.ITIMER_PROF, INTERVAL, INTERVAL)
-        try:
-            batch = fetch(fetcher, indices)
-        finally:
-            self.local.fetching = False
-            if worker:
-                signal.setitimer(signal.ITIMER_PROF, 0)
-        self._write(worker.seed - worker.id if worker else id(fetcher.dataset))
+        source = worker.seed - worker.id if worker else id(fetcher.dataset)
+        with unobserved():  # A forked worker has the main thread's dispatch mode.
+            batch, timed = self.measure(partial(fetch, fetcher, indices), source)
+        self._write(timed)
         return batch
 
     def _put(self, put: Callable[..., None], queue: Any, item: Any) -> None:
         """An item has taken all of its thread's time since the one before."""
         if threading.current_thread() is not threading.main_thread() and not get_worker_info():
             if "cpu" in vars(self.local) and not vars(self.local).get("fetching"):
-                self._charge(sys._getframe(), time.thread_time() - self.local.cpu)
-                self._write(id(queue))
+                self._charge(sys._getframe(), speed.program_time() - self.local.cpu)
+                self._write(self._timed(id(queue)))
             self._restart()
         put(queue, item)
 
     def _restart(self) -> None:
         own = self.local
         own.lines, own.sleep = Counter(), 0.0
-        own.cpu = own.looked = time.thread_time()
+        own.cpu = own.looked = speed.program_time()
 
     def _look(self, _: int, frame: FrameType | None) -> None:
         """Python runs it as soon as a native call has returned, and so at that call's line."""
-        before, self.local.looked = self.local.looked, time.thread_time()
+        if not self.local.fetching:  # The signal came late.
+            return
+        before, self.local.looked = self.local.looked, speed.program_time()
         self._charge(frame, self.local.looked - before)
 
     def _slept(self, seconds: float) -> None:
@@ -106,15 +134,18 @@ class BatchTimer:
 
     def _charge(self, frame: FrameType | None, seconds: float) -> None:
         """A forked worker's stack goes on with the frames that started it."""
-        for line in frames.user_stack(frame, until=patches.LOADER_WORKER.attributes[-1])[:1]:
+        if line := frames.users_line(frame, until=patches.LOADER_WORKER.attributes[-1]):
             self.local.lines[line] += seconds
 
-    def _write(self, source: int) -> None:
-        own, worker = self.local, threading.get_native_id()
-        cpu = time.thread_time() - own.cpu
-        self.written[source, worker] += 1
-        if self.written[source, worker] <= MAX_BATCHES:
-            timed = Timed(source, worker, cpu, own.sleep, cpu_reference(), own.lines.most_common(8))
+    def _timed(self, source: int) -> Timed:
+        own, cpu = self.local, speed.program_time() - self.local.cpu
+        worker, lines = threading.get_native_id(), own.lines.most_common(8)
+        return Timed(source, worker, cpu, own.sleep, lines)
+
+    def _write(self, timed: Timed) -> None:
+        self.written[timed.source, timed.worker] += 1
+        if self.written[timed.source, timed.worker] <= MAX_BATCHES:
+            timed = timed._replace(reference=speed.cpu_reference())
             with suppress(OSError):
                 os.write(self.file, f"{json.dumps(timed)}\n".encode())
 
