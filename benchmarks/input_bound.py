@@ -1,11 +1,19 @@
-"""How often a check of an input-bound script fails, unchanged and with a step 25% slower."""
+"""How often a check of an input-bound script fails, unchanged and with a step 25% slower.
+
+Each of five baselines has 20 unchanged checks and 4 slower ones. A loaded machine has two busy
+processes, and a baseline from the quiet one. On an unsteady machine each core is interrupted 20,000
+times a second or so for half of the time, in bursts of about a second, which adds half to a
+program's CPU time as a neighbour on that core would. Its baselines are made in that state.
+"""
 
 import argparse
-import json
+import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from common import ENVIRON, project, row
 
@@ -47,36 +55,60 @@ for x in torch.utils.data.DataLoader(Data(), 4, num_workers=2 if kind in ("pil",
 """
 KINDS = ("pil", "python", "numpy", "torch")
 BUSY = "import numpy\nx = numpy.ones(1 << 23)\nwhile True: x += 1; sorted(map(str, range(20000)))"
+BURSTS = """
+import ctypes, os, random, time
+os.sched_setaffinity(0, [{core}])
+ctypes.CDLL(None).prctl(29, 1)  # PR_SET_TIMERSLACK
+while True:
+    time.sleep(random.expovariate(1))
+    end = time.monotonic() + random.expovariate(1)
+    while time.monotonic() < end:
+        time.sleep(30e-6)
+"""
+LOADS = {
+    "quiet": [],
+    "loaded": [BUSY, BUSY],
+    "unsteady": [BURSTS.format(core=core) for core in os.sched_getaffinity(0)],
+}
 
 
-def outcomes(scratch, python: str, checks: int, times: int) -> Counter[str]:
-    """Each run of the command checks all four scripts."""
-    found: Counter[str] = Counter()
+@contextmanager
+def beside(programs: list[str]) -> Iterator[None]:
+    with ExitStack() as cleanup:
+        for program in programs:
+            cleanup.callback(subprocess.Popen([sys.executable, "-c", program]).kill)
+        yield
+
+
+def outcomes(scratch, python: str, times: int) -> Iterator[str]:
+    """One for each of the four scripts."""
     ENVIRON["TIMES"] = str(times)
-    for _ in range(checks // len(KINDS)):
-        report = json.loads(scratch.torchgate("check", "--format", "json", "--python", python))
-        for kind in KINDS:
-            own = {each["status"] for each in report["findings"] if each["workload"] == kind}
-            found[next((e for e in ("regression", "inconclusive") if e in own), "pass")] += 1
-    return found
+    findings = scratch.findings("--python", python)
+    del ENVIRON["TIMES"]
+    for kind in KINDS:
+        own = {each["status"] for each in findings if each["workload"] == kind}
+        yield next((e for e in ("regression", "inconclusive") if e in own), "pass")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", required=True, help="has a CUDA build of torch, and Pillow")
-    parser.add_argument("--unchanged", type=int, default=100)
-    parser.add_argument("--slower", type=int, default=20)
+    parser.add_argument("--machines", nargs="+", choices=LOADS, default=LOADS)
+    parser.add_argument("--baselines", type=int, default=5)
     given = parser.parse_args()
-    with project() as scratch, ExitStack() as cleanup:
+    with project() as scratch:
         scratch.write("train.py", SCRIPT)
         declared = (f"script('train.py {e}', name='{e}', virtual='h100')" for e in KINDS)
         scratch.write("workloads/all.py", "\n".join(["from torchgate import script", *declared]))
-        scratch.torchgate("update", "--python", given.python)
-        for machine in ("quiet", "loaded"):
-            for _ in range(2 * (machine == "loaded")):
-                cleanup.callback(subprocess.Popen([sys.executable, "-c", BUSY]).kill)
-            for label, checks, times in (
-                ("unchanged", given.unchanged, 4),
-                ("slower", given.slower, 5),
-            ):
-                row(f"{machine}, {label}", dict(outcomes(scratch, given.python, checks, times)))
+        for machine in given.machines:
+            unchanged, slower = Counter[str](), Counter[str]()
+            for _ in range(given.baselines):
+                shutil.rmtree(scratch.root / "baselines", ignore_errors=True)
+                with beside(LOADS[machine] * (machine == "unsteady")):
+                    scratch.torchgate("update", "--python", given.python)
+                with beside(LOADS[machine]):
+                    for _ in range(5):
+                        unchanged.update(outcomes(scratch, given.python, 4))
+                    slower.update(outcomes(scratch, given.python, 5))
+            row(f"{machine}, unchanged", dict(unchanged))
+            row(f"{machine}, slower", dict(slower))
