@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import pytest
 from builders import baseline_of, judge, result, snapshot, told
 from harness import CUDA_TORCH, sources
 from paired_scripts import ON_A_GPU, Checked
 
+from torchgate.analysis.host_work import with_parts, with_round
 from torchgate.estimate import waiting
 from torchgate.formats import baseline as baseline_format
 from torchgate.judge.merge import merge
 from torchgate.judge.profile import profile
 from torchgate.model.baseline import InputCost
-from torchgate.model.policy import Policy
-from torchgate.model.snapshot import Base, Input
+from torchgate.model.policy import Policy, Settings
+from torchgate.model.snapshot import Base, CpuTime, Input
+from torchgate.rules.input_times import wants_round
 
 LOADED = """
 class Rows(Dataset):
@@ -177,6 +180,12 @@ class TestOnAVirtualGpu:
         assert cost.get("input_time", 0) < cost["host_time"] / 2
         assert not checked.failing("many_tensors")
 
+    @pytest.mark.parametrize("name", ["fewer_workers", "no_workers"])
+    def test_each_batch_is_timed_apart(self, checked, name):
+        parts = [p for n, p in checked.after[name]["input"]["parts"].items() if n != "calls"]
+        assert len(parts) >= 8 and all(each["reference"] for each in parts)
+        assert sum(each["share"] for each in parts) == pytest.approx(1)
+
     def test_a_baseline_keeps_the_input_apart(self, checked):
         stored = checked.project.baseline("cuda-virtual.h100", "fewer_workers")
         assert "input_time" not in stored["cost"]
@@ -195,7 +204,7 @@ class TestOnAVirtualGpu:
         declared = "script('train.py', virtual='h100', step='torch.optim:SGD.step', phase_budget=0)"
         project.workloads(f"from torchgate import script\n{declared}")
         project.torchgate("run", "-o", "snapshot.json", "--python", CUDA_TORCH, expect=0)
-        own = project.measured()["train"]["input"]["rounds"][0]
+        own = project.measured()["train"]["input"]["cost"]
         assert own["loading_sleep"] == pytest.approx(0.06)
 
 
@@ -218,18 +227,18 @@ def job(loading, reference=1e-4, workers=4, rounds=3, machine="Test CPU", step=0
     cost = InputCost(
         loading=loading, workers=workers, batches=1, cores=8, reference=reference, machine=machine
     )
-    own = Input((replace(cost, **more),) * rounds)
+    own = Input(replace(cost, **more), rounds)
     return result(target="cuda-virtual.h100", cost={"step_time": step, "samples": 64}, input=own)
 
 
 def batch(samples, step, host):
-    own = Input((InputCost(host=host),) * 3)
+    own = Input(InputCost(host=host), 3)
     cost = {"step_time": step, "samples": samples}
     return result(target="cuda-virtual.h100", cost=cost, input=own)
 
 
 def stored(old):
-    return replace(baseline_of(old), input=old.input.rounds[0])
+    return replace(baseline_of(old), input=old.input.cost)
 
 
 def test_the_finding_says_how_many_workers_keep_up():
@@ -258,6 +267,44 @@ def test_the_finding_says_how_many_workers_keep_up():
 )
 def test_cpu_time_gets_the_care_of_a_timing(new, outcome):
     assert told(judge(stored(job(0.4)), new)) == outcome
+
+
+@pytest.mark.parametrize(("old", "new", "fails"), [(2.8, 3.5, True), (1.6, 2.0, False)])
+def test_a_short_step_fails_from_half_a_millisecond_on(old, new, fails):
+    old, new = (job(each / 1000, workers=1, step=1e-4) for each in (old, new))
+    assert told(judge(stored(old), new)) == [("regression", "input-bound")] * fails
+
+
+def measured(*rounds):
+    """Each round has each batch's seconds, with the reference loop's beside it."""
+    own, inputs = job(0), []
+    for batches in rounds:
+        parts = {str(n): CpuTime(*each, 1 / len(batches), True) for n, each in enumerate(batches)}
+        inputs.append(Input(with_parts(own.input.cost, parts.values()), 1, parts))
+    return reduce(with_round, inputs[1:], replace(own, input=inputs[0]))
+
+
+def test_each_batch_keeps_its_least_time_with_the_machines_speed_at_that_time():
+    own = measured([(0.3, 1.7e-4), (0.6, 1e-4)], [(0.2, 1e-4), (0.9, 1.7e-4)], [(0.3, 1.7e-4)])
+    assert (own.input.cost.loading, own.input.cost.reference) == pytest.approx((0.4, 1e-4))
+    assert (own.input.rounds, own.cost["input_time"]) == (3, 0.1)
+
+
+def test_a_slowdown_fails_though_the_machine_was_slow_in_most_rounds():
+    own = measured([(0.7, 1.7e-4)], [(0.5, 1e-4)], [(0.7, 1.7e-4)])
+    assert told(judge(stored(job(0.4)), own)) == [("regression", "input-bound")]
+
+
+@pytest.mark.parametrize(("reference", "rounds"), [(1e-4, 5), (1.7e-4, 8)])
+def test_a_baseline_gets_more_rounds_while_a_batch_has_only_met_a_slow_machine(reference, rounds):
+    so_far = (measured(*[[(0.4, 1e-4), (0.4, reference)]] * n) for n in range(1, 20))
+    enough = next(each for each in so_far if not wants_round(each, None, Settings(), store=True))
+    assert enough.input.rounds == rounds
+
+
+def test_a_batch_that_always_met_a_slow_machine_does_not_fail():
+    own = measured(*[[(0.4, 1e-4), (0.4, 1e-4), (0.68, 1.7e-4)]] * 5)
+    assert told(judge(stored(job(0.4)), own)) == [("inconclusive", "input-bound")]
 
 
 @pytest.mark.parametrize(

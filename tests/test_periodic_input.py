@@ -103,7 +103,7 @@ class TestOnAVirtualGpu:
         [("sleeps", 0.3 / 100), ("evaluations_loader", 0.4 / 200), ("later", 0.02 * 0.8)],
     )
     def test_it_is_spread_over_the_steps(self, checked, name, seconds):
-        own = checked.after[name]["input"]["rounds"][0]
+        own = checked.after[name]["input"]["cost"]
         assert own["periodic_sleep"] == pytest.approx(seconds, rel=0.01)
         assert not checked.after[name]["phases"].get("host")
 
@@ -112,7 +112,7 @@ class TestOnAVirtualGpu:
 
 
 def job(searched=True, step=0.05, **cost):
-    own = Input((InputCost(**cost),) * 3)
+    own = Input(InputCost(**cost), 3)
     figures = {"step_time": step, "samples": 64}
     phases = Phases(steps=256) if searched else None
     return result(target="cuda-virtual.h100", cost=figures, input=own, phases=phases)
@@ -142,7 +142,7 @@ def job(searched=True, step=0.05, **cost):
     ],
 )
 def test_cpu_time_there_must_double(old, new, fails):
-    stored = replace(baseline_of(old), input=old.input.rounds[0])
+    stored = replace(baseline_of(old), input=old.input.cost)
     assert (("regression", "input-bound") in told(judge(stored, new))) == fails
 
 
@@ -150,5 +150,5 @@ def test_cpu_time_there_must_double(old, new, fails):
 def test_a_phase_may_come_after_as_many_steps_or_as_many_samples(sleep, outcome):
     old, new = job(periodic_sleep=0.04), job(periodic_sleep=sleep)
     new = replace(new, cost={"step_time": 0.0125, "samples": 16})
-    found = told(judge(replace(baseline_of(old), input=old.input.rounds[0]), new))
+    found = told(judge(replace(baseline_of(old), input=old.input.cost), new))
     assert [status for status, rule in found if rule == "input-bound"] == outcome

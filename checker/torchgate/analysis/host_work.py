@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from torchgate.analysis import gpu_time
@@ -14,10 +16,9 @@ from torchgate.model.sizes import (
     INPUT_TIME,
     LEAST_INPUT,
     LEAST_START,
-    PERIODIC_INPUT,
     SAMPLES,
 )
-from torchgate.model.snapshot import HostTime, Input, Location, Phases, Result
+from torchgate.model.snapshot import CpuTime, HostTime, Input, Location, Phases, Result
 from torchgate.model.summary import line_digest
 from torchgate.model.units import rounded
 from torchgate.model.workload import Workload
@@ -31,7 +32,7 @@ MIN_GROWTH = 3
 def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
     if not (result.input and (step := result.cost.get("step_time"))):
         return replace(result, input=None)
-    (cost,) = result.input.rounds
+    cost = result.input.cost
     slack = max(step - result.cost.get("host_time", 0), 0)
     if workload.device == "xla":
         # A read waits for the program, so that the host's next work leaves the chip idle.
@@ -41,9 +42,9 @@ def with_slack(result: Result, segment: Segment, workload: Workload) -> Result:
     compiles = sum(result.warmup.counts.get("compiles", ())) * host.COMPILE
     start = round(cost.start + compiles) * (cost.start + compiles > LEAST_START)
     if waiting.input_time(cost) <= LEAST_INPUT:  # So that the snapshot is the same in each run.
-        return _with_input(result, Input((InputCost(start=start),)))
+        return _with_input(result, Input(InputCost(start=start)))
     own = replace(cost, slack=slack, machine=result.environment.machine, start=start)
-    return _with_input(result, replace(result.input, rounds=(own,)))
+    return _with_input(result, replace(result.input, cost=own))
 
 
 def with_periodic(result: Result) -> Result:
@@ -54,7 +55,7 @@ def with_periodic(result: Result) -> Result:
     result = replace(result, phases=phases)
     if not result.input:
         return result
-    (cost,) = result.input.rounds
+    cost = result.input.cost
     cpu = sleep = slack = 0.0
     lines: dict[Location, float] = {}
     for each in found:
@@ -76,7 +77,7 @@ def with_periodic(result: Result) -> Result:
         lines=cost.lines | {line_digest(at) + IN_PHASES: seconds for at, seconds in lines.items()},
     )
     longest = tuple(sorted(lines, key=lambda at: -lines[at]))
-    return _with_input(result, replace(result.input, rounds=(own,), periodic_lines=longest))
+    return _with_input(result, replace(result.input, cost=own, periodic_lines=longest))
 
 
 def _hidden(work: HostTime, result: Result, phases: Phases, cost: InputCost) -> float | None:
@@ -96,17 +97,42 @@ def _hidden(work: HostTime, result: Result, phases: Phases, cost: InputCost) -> 
     return max(stage.get("time", step), ordinary) if has_grown else None
 
 
-def with_round(result: Result, cost: InputCost) -> Result:
-    """A later process measures only the CPU times of the ordinary step."""
+def with_round(result: Result, later: Input) -> Result:
+    """A later process measures only the ordinary step. Interference only ever adds time.
+
+    The machine's speed may change within a round, so each part keeps its own least time.
+    """
     assert result.input
-    first = result.input.rounds[0]
-    kept = "slack", "machine", "start", "periodic_reference", *PERIODIC_INPUT
-    own = replace(cost, lines=first.lines | cost.lines, **{n: getattr(first, n) for n in kept})
-    return _with_input(result, replace(result.input, rounds=(*result.input.rounds, own)))
+    old, parts = result.input, {}
+    # An input that is too short to count has no parts.
+    for name, part in old.parts.items() if later.parts else ():
+        least = min(part, later.parts.get(name, part), key=lambda each: each.seconds)
+        parts[name] = replace(least, share=part.share)
+    lines = {line: min(n, later.cost.lines.get(line, n)) for line, n in old.cost.lines.items()}
+    # A loop that polls sleeps more often while others are slow.
+    sleeps = {
+        n: min(getattr(e.cost, n) for e in (old, later)) for n in ("host_sleep", "loading_sleep")
+    }
+    cost = with_parts(replace(old.cost, lines=lines, **sleeps), parts.values())
+    return _with_input(result, replace(old, cost=cost, rounds=old.rounds + 1, parts=parts))
+
+
+def with_parts(cost: InputCost, parts: Collection[CpuTime]) -> InputCost:
+    """Sums their CPU time. The reference is that of the workers or the main thread, the slower."""
+    own, theirs = ([e for e in parts if e.in_workers == side] for side in (False, True))
+    cost = replace(cost, host=sum(_seconds(own)), loading=sum(_seconds(theirs)))
+    slower = theirs if waiting.loading_time(cost) > cost.host else own
+    if not any(weights := _seconds(slower)):
+        return cost
+    return replace(cost, reference=statistics.fmean([e.reference for e in slower], weights))
+
+
+def _seconds(parts: list[CpuTime]) -> list[float]:
+    return [each.share * each.seconds for each in parts]
 
 
 def _with_input(result: Result, found: Input) -> Result:
-    seconds = min(map(waiting.input_time, found.rounds))
+    seconds = waiting.input_time(found.cost)
     own = {INPUT_TIME: rounded(INPUT_TIME, seconds)} if seconds > LEAST_INPUT else {}
     cost = {name: n for name, n in result.cost.items() if name != INPUT_TIME} | own
     return replace(result, input=found, cost=dict(sorted(cost.items())))

@@ -57,8 +57,8 @@ def enough_workers(result: Result) -> int:
     """With one to spare, and at most one for each of the host's cores."""
     if not (side := side_of(result)):
         return 0
-    cores = int(side.best.cores)
-    return min((waiting.enough_workers(side.step, side.best) or cores) + 1, cores)
+    cores = int(side.cost.cores)
+    return min((waiting.enough_workers(side.step, side.cost) or cores) + 1, cores)
 
 
 def with_tried(found: Profile, before: Result, tried: Sequence[Tried]) -> Profile:

@@ -127,7 +127,7 @@ def _breakdown(result: Result) -> Breakdown:
         result.phases.stages if result.phases else (),
         throughput(result),
         result.cost.get(INPUT_TIME, 0) if result.input else None,
-        round(result.input.rounds[0].start, 1) if result.input else None,
+        round(result.input.cost.start, 1) if result.input else None,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 from torchgate.judge.workload import base_can_excuse
 from torchgate.measure.base.base_suite import BaseSuite, failed
@@ -110,19 +111,18 @@ class Scheduler:
         self._instructions({key: each for key, each in workloads.items() if each.instructions})
 
     def _confirm_input(self, workloads: Mapping[Key, Workload]) -> None:
-        """One workload at a time, and the two sides in turns."""
+        """The workloads and their two sides take turns, so that a slow spell spoils few rounds."""
         again = partial(passes.with_another_input, options=self.options, scratch=self.scratch)
-        for key, workload in workloads.items():
-            for _ in range(input_times.MAX_ROUNDS):
-                if not self._wants(input_times.wants_round, key, self.to_store):
-                    break
-                with self.progress.doing(f"{key[1]} ({key[0]})", "measuring the input again"):
-                    result = again(self.head, workload, self.results[key])
-                    base = result.base
-                    if self.base and base and base.result and base.result.input:
-                        other = again(self.base.launcher, self.counterparts[key], base.result)
-                        result = replace(result, base=replace(base, result=other))
-                self.results[key] = result
+        for _, (key, workload) in product(range(input_times.MAX_ROUNDS), workloads.items()):
+            if not self._wants(input_times.wants_round, key, self.to_store):
+                continue
+            with self.progress.doing(f"{key[1]} ({key[0]})", "measuring the input again"):
+                result = again(self.head, workload, self.results[key])
+                base = result.base
+                if self.base and base and base.result and base.result.input:
+                    other = again(self.base.launcher, self.counterparts[key], base.result)
+                    result = replace(result, base=replace(base, result=other))
+            self.results[key] = result
 
     def _is_stored(self, key: Key) -> bool:
         """Otherwise pairs time it, and there is no stored figure to compare with or to write."""

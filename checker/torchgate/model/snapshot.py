@@ -224,10 +224,24 @@ class Phases:
 
 
 @dataclass(frozen=True)
+class CpuTime:
+    """A part of the host's work that each round repeats, such as a loader's fifth batch."""
+
+    seconds: Amount
+    reference: Annotated[Amount, doc("CPU time of the reference loop right after it.")]
+    share: Annotated[Amount, doc("How many such parts a step has.")] = 1
+    in_workers: bool = False
+
+
+@dataclass(frozen=True)
 class Input:
     """The host's own work beside a virtual chip."""
 
-    rounds: Annotated[tuple[InputCost, ...], doc("One for each process."), limits(minItems=1)]
+    cost: InputCost
+    rounds: Annotated[PositiveCount, doc("How many processes have measured it.")] = 1
+    parts: Annotated[dict[str, CpuTime], doc("The least time of each in those.")] = field(
+        default_factory=dict
+    )
     host_lines: Annotated[tuple[Location, ...], doc("Those that take longest first.")] = ()
     loading_lines: tuple[Location, ...] = ()
     loader: Annotated[Location | None, doc("Where the slowest loader was made.")] = None

@@ -55,7 +55,7 @@ class InputBound(ResultRule):
         paired = input_times.paired(result, case.settings)
         if paired and paired.state == "slower":
             new = builds.accept(new, result, self.id, paired.new.total / paired.old.total)
-        old, now = new.input, _to_store(side.best)
+        old, now = new.input, _to_store(side.cost)
         outcome = input_times.stored(result, new, case.settings)
         if old and outcome and outcome.state == "same" and not always:
             # Creeping work is stored before the chip has to wait for it.
@@ -75,7 +75,7 @@ class InputBound(ResultRule):
             )
             yield Finding(
                 *(result.name, result.target, self.id, "regression", message, INPUT_TIME),
-                current=waiting.input_time(side.best),
+                current=waiting.input_time(side.cost),
                 advice=self._advice(side),
                 locations=_lines(result, side, None),
                 details=(sentence(side),),
@@ -93,8 +93,8 @@ class InputBound(ResultRule):
             Finding,
             *(result.name, result.target, self.id, times.STATUSES[outcome.state]),
             metric=INPUT_TIME,
-            baseline=waiting.input_time(old.best),
-            current=waiting.input_time(new.best),
+            baseline=waiting.input_time(old.cost),
+            current=waiting.input_time(new.cost),
             seconds=new.total - new.step - (old.total - old.step),
         )
         if outcome.state == "faster":
@@ -103,16 +103,16 @@ class InputBound(ResultRule):
         details = [f"The chip {now} for its input. {sentence(new)}"]
         if outcome.state == "unclear":
             message = f"the input may be slower: {message}"
-            other = old.best.machine not in ("", new.best.machine)
+            other = old.cost.machine not in ("", new.cost.machine)
             details.append(
                 f"This {'is another kind of machine, and it' if other else 'machine'} ran at "
                 f"×{outcome.machine:.2f}. Use --against to measure both sides on one."
             )
-        places = _lines(result, new, old.best)
+        places = _lines(result, new, old.cost)
         return finding(message, advice=self._advice(new), locations=places, details=tuple(details))
 
     def _advice(self, side: Side) -> str:
-        cost, enough = side.best, waiting.enough_workers(side.step, side.best)
+        cost, enough = side.cost, waiting.enough_workers(side.step, side.cost)
         if side.waits_in_phases:
             return "Do less there or do it less often. If it is a loader's work, use more workers."
         is_loader = side.is_held_by_workers or side.lacks_workers
@@ -137,10 +137,10 @@ class Start(ResultRule):
 
     def judge(self, case: Case) -> Iterator[Judgement]:
         result, base = case.result, case.base.input if case.base else None
-        old = base.rounds[0] if base else case.baseline.input if case.baseline else None
+        old = base.cost if base else case.baseline.input if case.baseline else None
         if not (old and result.input) or case.settings.severity(self.id) == "ignore":
             return
-        if (new := result.input.rounds[0].start) > self.GROWTH * max(old.start, LEAST_START):
+        if (new := result.input.cost.start) > self.GROWTH * max(old.start, LEAST_START):
             before = duration(old.start, digits=2) if old.start else f"under {LEAST_START:g} s"
             message = f"the start takes longer, {before} → {duration(new, digits=2)} with compiles"
             own = result.name, result.target, self.id
@@ -148,7 +148,7 @@ class Start(ResultRule):
 
 
 def sentence(side: Side) -> str:
-    cost, step = side.best, duration(side.step)
+    cost, step = side.cost, duration(side.step)
     if side.waits_in_phases:
         wait = duration(waiting.periodic_wait(cost))
         return (
@@ -180,7 +180,7 @@ def _is_accepted(case: Case, paired: Outcome, stored: Outcome | None) -> bool:
 def _lines(result: Result, side: Side, old: InputCost | None) -> tuple[Location, ...]:
     """Those whose time has grown most, with the loader first if it has lost workers."""
     assert result.input
-    cost, before = side.best, old.lines if old else {}
+    cost, before = side.cost, old.lines if old else {}
     is_loader = side.is_held_by_workers
     own = result.input.loading_lines if is_loader else result.input.host_lines
     keys = [(at, line_digest(at)) for at in own]

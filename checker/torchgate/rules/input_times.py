@@ -1,18 +1,17 @@
 """Compares a step with its input on two sides, and says when to measure the input again.
 
 input-bound fails if the chip's wait adds over 5% and 0.5 ms to a step. The base is used if there is
-one, and a rise in doubt is measured up to five times, with both sides in turns. CPU time may rise
-by 10% first, or double on another machine class than the baseline's. The rise must also show beside
-the reference loop. Otherwise it is inconclusive. In phases, CPU time may double. While the chip
-waits as long as before, a shorter step is no improvement. A step that takes work over from the host
-may grow, if the job gets faster.
+one. A rise is measured up to five times, or eight while it is in doubt, with both sides in turns,
+and each batch keeps its least time. CPU time may rise by 10% first, or double on another machine
+class than the baseline's. The rise must also show beside the reference loop. Otherwise it is
+inconclusive. In phases, CPU time may double. While the chip waits as long as before, a shorter step
+is no improvement. A step that takes work over from the host may grow, if the job gets faster.
 """
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -37,22 +36,19 @@ TOLERANCE = Tolerance(0.05, LEAST_INPUT / 2)
 NOISE, UNCONFIRMED_NOISE, OTHER_MACHINE = 1.1, 1.5, 2.0
 # The same in phases and later stages, which no further round measures.
 PERIODIC_NOISE = 2.0
-ROUNDS_TO_STORE, MAX_ROUNDS = 3, 5
+# A baseline and a failure have equally many, since more rounds find a shorter time.
+ROUNDS, MAX_ROUNDS = 5, 8
 
 
 @dataclass(frozen=True)
 class Side:
     step: float
-    rounds: Sequence[InputCost]
-
-    @property
-    def best(self) -> InputCost:
-        """Interference only ever adds time."""
-        return min(self.rounds, key=lambda each: (step_with_input(self.step, each), each.loading))
+    cost: InputCost
+    rounds: int = 1
 
     @property
     def total(self) -> float:
-        return step_with_input(self.step, self.best)
+        return step_with_input(self.step, self.cost)
 
     @property
     def waits(self) -> bool:
@@ -60,33 +56,30 @@ class Side:
 
     @property
     def is_held_by_workers(self) -> bool:
-        return loading_time(self.best) > self.step + host_wait(self.best)
+        return loading_time(self.cost) > self.step + host_wait(self.cost)
 
     @property
     def waits_in_phases(self) -> bool:
         """Whether those, and later stages, have most of the wait."""
-        return periodic_wait(self.best) > (self.total - self.step) / 2
+        return periodic_wait(self.cost) > (self.total - self.step) / 2
 
     @property
     def lacks_workers(self) -> bool:
         """Whether a loader without any has most of the main thread's work."""
-        return bool(self.best.batches and not self.best.workers)
+        return bool(self.cost.batches and not self.cost.workers)
 
     def without_phases(self) -> Side:
-        return Side(self.step, [replace(e, periodic=0, periodic_sleep=0) for e in self.rounds])
+        return replace(self, cost=replace(self.cost, periodic=0, periodic_sleep=0))
 
     def times(self, ratio: float, later: Side) -> Side:
         """For so many times the samples."""
         names = "host", "host_sleep", "slack", "loading", "loading_sleep"
         # A phase comes after as many steps as before, or after as many samples.
-        seen = periodic_wait(later.best) / (periodic_wait(self.best) or math.inf)
+        seen = periodic_wait(later.cost) / (periodic_wait(self.cost) or math.inf)
         periodic = statistics.median((1, seen, ratio))
         factors = dict.fromkeys(names, ratio) | dict.fromkeys(PERIODIC_INPUT, periodic)
-        rounds = [
-            replace(e, **{name: getattr(e, name) * n for name, n in factors.items()})
-            for e in self.rounds
-        ]
-        return Side(self.step * ratio, rounds)
+        scaled = {name: getattr(self.cost, name) * n for name, n in factors.items()}
+        return Side(self.step * ratio, replace(self.cost, **scaled))
 
 
 @dataclass(frozen=True)
@@ -112,14 +105,16 @@ class Outcome:
         if self.state in ("slower", "faster"):
             wait = (old.total - old.step) * has_waited
             return old_step + wait, new.total if new.waits else new.step
-        if new.waits or (has_waited and not input_time(new.best)):
-            cost = new.best if new.waits else old.best
+        if new.waits or (has_waited and not input_time(new.cost)):
+            cost = new.cost if new.waits else old.cost
             return step_with_input(old_step, cost), step_with_input(new.step, cost)
         return old_step, new.step
 
 
 def side_of(result: Result | None) -> Side | None:
-    return Side(result.cost[STEP_TIME], result.input.rounds) if result and result.input else None
+    if not (result and result.input):
+        return None
+    return Side(result.cost[STEP_TIME], result.input.cost, result.input.rounds)
 
 
 def paired(result: Result, settings: Settings) -> Outcome | None:
@@ -136,7 +131,7 @@ def stored(result: Result, baseline: Baseline | None, settings: Settings) -> Out
     new = side_of(result)
     if not (new and baseline and baseline.input and STEP_TIME in baseline.cost):
         return None
-    old = Side(baseline.cost[STEP_TIME], [baseline.input])
+    old = Side(baseline.cost[STEP_TIME], baseline.input)
     if not (baseline.phases and result.phases):
         old, new = old.without_phases(), new.without_phases()
     return compare(old, new, samples_ratio(baseline.cost, result.cost), settings)
@@ -152,10 +147,10 @@ def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome
     old, tolerance = old.times(samples, new), settings.tolerance(RULE) or TOLERANCE
     # An earlier input of 0 may have been just too short to count.
     longer = partial(_waits_longer, tolerance=tolerance, unseen=LEAST_INPUT * max(samples, 1))
-    references = [statistics.median(each.reference for each in s.rounds) for s in (old, new)]
+    references = old.cost.reference, new.cost.reference
     machine = references[1] / references[0] if all(references) else 1.0
-    noise = NOISE if new.rounds[1:] else UNCONFIRMED_NOISE
-    if old.best.machine not in ("", new.best.machine):
+    noise = NOISE if new.rounds > 1 else UNCONFIRMED_NOISE
+    if old.cost.machine not in ("", new.cost.machine):
         noise = OTHER_MACHINE
     if longer(old, new, noise * max(machine, 1)):
         return Outcome("slower", old, new, machine)
@@ -168,17 +163,23 @@ def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome
 
 
 def _cpu(side: Side) -> float:
-    return side.best.host + side.best.loading
+    return side.cost.host + side.cost.loading
 
 
 def _waits_longer(
     old: Side, new: Side, noise: float, tolerance: Tolerance, unseen: float = LEAST_INPUT
 ) -> bool:
-    """Even if `noise` is all that has raised its CPU time. Workers and sleeps are exact."""
-    before, after = old.best, new.best
-    if not ordinary_input_time(before):
-        before = replace(before, host=min(unseen, ordinary_input_time(after)), slack=after.slack)
-        old = Side(old.step, [before])
+    """The absolute tolerance is for the noise of short inputs, so `NOISE` is not added to it."""
+    if not ordinary_input_time(old.cost):
+        host = min(unseen, ordinary_input_time(new.cost))
+        old = Side(old.step, replace(old.cost, host=host, slack=new.cost.slack))
+    is_long = _rise(old, new, noise / NOISE) > tolerance.allowance(old.total)
+    return is_long and _rise(old, new, noise) > tolerance.relative * old.total
+
+
+def _rise(old: Side, new: Side, noise: float) -> float:
+    """Of the wait, if `noise` is all that has raised its CPU time. Workers and sleeps are exact."""
+    before, after = old.cost, new.cost
     least = replace(
         after,
         host=max(after.host / noise, min(after.host, before.host)),
@@ -189,8 +190,8 @@ def _waits_longer(
             after.periodic / _periodic_noise(before, after), min(after.periodic, before.periodic)
         ),
     )
-    total, allowance = step_with_input(new.step, least), tolerance.allowance(old.total)
-    return min(total - old.total, total - new.step - (old.total - old.step)) > allowance
+    total = step_with_input(new.step, least)
+    return min(total - old.total, total - new.step - (old.total - old.step))
 
 
 def _periodic_noise(before: InputCost, after: InputCost) -> float:
@@ -204,15 +205,15 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     new = side_of(result)
     if new is None or settings.severity(RULE) == "ignore":
         return False
-    rounds, outcome = len(new.rounds), deciding(result, baseline, settings)
-    if (
-        store
-        and new.without_phases().waits
-        and rounds < ROUNDS_TO_STORE
-        and not (outcome and outcome.state == "same")
-    ):
-        return True
+    rounds, outcome = new.rounds, deciding(result, baseline, settings)
+    has_noise = new.without_phases().waits and _cpu(new) > TOLERANCE.allowance(new.total)
+    if store and has_noise and not (outcome and outcome.state == "same"):
+        assert result.input
+        fastest = min((each.reference for each in result.input.parts.values()), default=math.inf)
+        # A baseline from a slow spell would hide a slowdown.
+        if rounds < (MAX_ROUNDS if new.cost.reference > NOISE * fastest else ROUNDS):
+            return True
     if outcome is None or outcome.state in ("same", "faster"):
         return False
     is_plain = _waits_longer(outcome.old, new, OTHER_MACHINE * max(outcome.machine, 1), TOLERANCE)
-    return rounds < (2 if is_plain else MAX_ROUNDS)
+    return rounds < (2 if is_plain else ROUNDS if outcome.state == "slower" else MAX_ROUNDS)

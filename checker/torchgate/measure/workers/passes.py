@@ -171,7 +171,7 @@ def with_another_input(
     starts = _Starts(launcher, result.target, options, scratch, Listener())
     with suppress(_Ended):
         if found := starts.start(steady, Pass.COUNT, Hints(counted=True), "no")[0].result.input:
-            return host_work.with_round(result, found.rounds[0])
+            return host_work.with_round(result, found)
     return result
 
 

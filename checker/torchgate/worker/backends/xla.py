@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -18,6 +17,7 @@ from torchgate.virtual.xla import settings
 from torchgate.worker.backends.backend import Backend
 from torchgate.worker.backends.rank import Rank
 from torchgate.worker.errors import UserError
+from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.common.batches import Batches
 from torchgate.worker.probes.common.compile_calls import CompileCalls
 from torchgate.worker.probes.common.debug_switches import DebugSwitches
@@ -88,8 +88,7 @@ class Xla(Backend):
             if runtime.process_count() > 1:
                 return Rank(runtime.process_index(), runtime.process_count())
         elif (count := names.XLA_REPLICAS()) > 1:
-            on_thread = threading.current_thread() is not threading.main_thread()
-            threads = runtime.addressable_runtime_device_count() if on_thread else 1
+            threads = 1 if is_main_thread() else runtime.addressable_runtime_device_count()
             # runtime.global_ordinal() caches one value for all of a process's threads.
             return Rank(names.XLA_ORDINAL(), count, threads)
         return super().rank()

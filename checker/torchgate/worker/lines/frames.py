@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -190,3 +191,7 @@ def locate(frame: Frame) -> Location:
 
 def locations(stack: Stack, most: int = MAX_DEPTH) -> tuple[Location, ...]:
     return stacks.locations(stack, most, locate)
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

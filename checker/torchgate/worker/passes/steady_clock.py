@@ -16,6 +16,7 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from torchgate.worker.lines import following, frames, sleeps
+from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.passes import turns
 from torchgate.worker.process import speed
 from torchgate.worker.torch_api import loaders, patches
@@ -60,7 +61,7 @@ class _Run:
         self.seconds, self.steps = 0.0, 0
 
     def elapsed(self) -> float:
-        if self.steps and threading.current_thread() is threading.main_thread():
+        if self.steps and is_main_thread():
             steps, self.steps = self.steps, 0
             with following.Unwatched(), speed.not_the_programs():
                 self.seconds += steps * self.estimate()

@@ -7,7 +7,6 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
-from threading import current_thread, main_thread
 from types import FrameType
 from typing import Any
 
@@ -65,7 +64,7 @@ class NativeTrace:
         if place not in self.place_numbers:
             self.known_places.append(place)
             self.place_numbers[place] = len(self.known_places) - 1
-        is_borrowed = current_thread() is not main_thread() and not frames.user_stack(frame)
+        is_borrowed = not frames.is_main_thread() and not frames.user_stack(frame)
         # An interpreter runs all of a graph's nodes from the same frames.
         return 2 * self.place_numbers[place] + (is_borrowed or place.in_captured_graph)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -11,9 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from torchgate.analysis.base import Measured
+from torchgate.analysis.host_work import with_parts
 from torchgate.estimate import host, waiting
 from torchgate.model.baseline import InputCost
-from torchgate.model.snapshot import Input, Location
+from torchgate.model.snapshot import CpuTime, Input, Location
 from torchgate.model.summary import line_digest
 from torchgate.trace.entries import HOST_WORK, Tally
 from torchgate.trace.stacks import Frame, Stack, details
@@ -58,30 +58,36 @@ class HostWork(Probe):
             reference=statistics.median(calls.references),
             start=self.started + calls.slept_before,
         )
+        parts = {"calls": CpuTime(cost.host, cost.reference)}
         taken = {source: count / steps for source, count in self.loading.steady.items() if count}
-        cost, source = self._with_own_loaders(cost, by_line, taken)
+        cost, source = self._with_own_loaders(cost, by_line, parts, taken)
         loaded, in_workers = self.loading.slowest(taken, by_dataset=True), dict[Frame, float]()
-        is_limit = bool(loaded and waiting.loading_time(loaded.cost) > cost.host)
-        if loaded and (is_limit or not source):
-            source, theirs, in_workers = loaded
-            fields = ("loading", "loading_sleep", "workers", "batches", *["reference"] * is_limit)
+        if loaded and (not source or waiting.loading_time(loaded.cost) > cost.host):
+            source, theirs, in_workers, batches = loaded
+            parts |= {name: replace(each, in_workers=True) for name, each in batches.items()}
+            fields = "loading_sleep", "workers", "batches"
             cost = replace(cost, **{name: getattr(theirs, name) for name in fields})
         own, others = longest(by_line), longest(in_workers)
         lines = {line_digest(at): seconds for at, seconds in (own | others).items()}
-        made = frames.locations(self.made.get(source, ()), 1)
-        rounds = (replace(cost, lines=lines),)
-        return Measured(input=Input(rounds, tuple(own), tuple(others), next(iter(made), None)))
+        cost = with_parts(replace(cost, lines=lines), parts.values())
+        made = next(iter(frames.locations(self.made.get(source, ()), 1)), None)
+        return Measured(input=Input(cost, 1, parts, tuple(own), tuple(others), made))
 
     def _tally(self, stack: Stack, seconds: float) -> None:
         self.observer.probe(Recorder).add(Tally(stack, HOST_WORK, round(seconds * 1e9)))
 
     def _with_own_loaders(
-        self, cost: InputCost, by_line: dict[Frame, float], taken: Mapping[int, float]
+        self,
+        cost: InputCost,
+        by_line: dict[Frame, float],
+        parts: dict[str, CpuTime],
+        taken: Mapping[int, float],
     ) -> tuple[InputCost, int]:
         """Adds the loaders without workers. Also returns one that has most of the work, or 0."""
         own, seconds = self.observer.probe(WithoutWorkers), dict[int, float]()
         for source, timed in own.timed.items():
-            _, theirs, lines = self.loading.cost(source, timed, taken.get(source, 0))
+            _, theirs, lines, batches = self.loading.cost(source, timed, taken.get(source, 0))
+            parts |= batches
             seconds[source] = theirs.loading + theirs.loading_sleep
             self._tally(own.taken_at[source], seconds[source])
             for line in lines:
@@ -98,8 +104,7 @@ class HostWork(Probe):
         try:
             return compile(*arguments, **keywords)
         finally:
-            is_main = threading.current_thread() is threading.main_thread()
-            self.start_time += host.COMPILE - (time.thread_time() - began) * is_main
+            self.start_time += host.COMPILE - (time.thread_time() - began) * frames.is_main_thread()
 
 
 def _usual(steps: list[Counter[Stack]]) -> dict[Stack, float]:

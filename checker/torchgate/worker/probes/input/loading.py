@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import statistics
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,9 @@ from weakref import WeakKeyDictionary
 
 from torchgate.estimate import waiting
 from torchgate.model.baseline import InputCost
+from torchgate.model.snapshot import CpuTime
 from torchgate.trace.stacks import Frame
+from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.input.workers import BatchTimer, Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
@@ -24,6 +25,7 @@ class Loaded(NamedTuple):
     source: int
     cost: InputCost
     lines: dict[Frame, float]
+    parts: dict[str, CpuTime]
 
 
 class Loading(Probe):
@@ -79,7 +81,7 @@ class Loading(Probe):
             cores=virtual.chip().host_cores,
             reference=statistics.median(each.reference for each in timed),
         )
-        return Loaded(source, cost, lines)
+        return Loaded(source, cost, lines, _parts(timed, batches))
 
     def _take(self, source: int) -> None:
         self.taken[source] += 1
@@ -104,7 +106,7 @@ class Loading(Probe):
         return batch
 
     def _get(self, get: Callable[[Any], Any], queue: Any) -> Any:
-        if _is_main() and not loaders.is_waiting():
+        if is_main_thread() and not loaders.is_waiting():
             self._take(id(queue))
         return get(queue)
 
@@ -118,7 +120,7 @@ class Loading(Probe):
 
     def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:
         """No more of a pool's threads work than it has been given tasks."""
-        if _is_main() and future in self.pools:
+        if is_main_thread() and future in self.pools:
             pool, threads = self.pools.pop(future)
             most = self.workers.get(pool, 0) if self.steady[pool] else 0
             self.workers[pool] = max(most, min(threads, self.in_flight[pool]))
@@ -127,8 +129,18 @@ class Loading(Probe):
         return result(future, *rest, **keywords)
 
 
-def _is_main() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:
+    named = defaultdict(list)
+    for each in timed:
+        named[each.name].append(each)
+    return {
+        name: CpuTime(
+            statistics.fmean(each.cpu for each in own),
+            statistics.fmean(each.reference for each in own),
+            batches * len(own) / len(timed),
+        )
+        for name, own in named.items()
+    }
 
 
 def _after_the_first(timed: Iterable[Timed]) -> list[Timed]:

@@ -7,7 +7,6 @@ change its kind with `num_workers`.
 from __future__ import annotations
 
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -23,6 +22,7 @@ from torchgate.worker.probes.input.device_work import DeviceWork
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.workers import Timed
 from torchgate.worker.probes.probe import Probe
+from torchgate.worker.process.speed import cpu_reference
 from torchgate.worker.simulate import virtual
 from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import never_compiled
@@ -55,8 +55,7 @@ class WithoutWorkers(Probe):
         self.is_warm = True
 
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or get_worker_info() or loaders.is_preparing():
+        if not frames.is_main_thread() or get_worker_info() or loaders.is_preparing():
             return fetch(fetcher, indices)
         stack = frames.user_stack(sys._getframe())
         lines, before = tuple(iter(stack)), self.device.work()
@@ -80,6 +79,7 @@ class WithoutWorkers(Probe):
             # A collection would also visit all that has been recorded.
             undo.enter_context(collecting_paused())
             batch, timed = self.observer.probe(Loading).timer.measure(fetch, source)
-            self.timed[source].append(timed)
+            name = str(sum(map(len, self.timed.values())))
+            self.timed[source].append(timed._replace(reference=cpu_reference(), name=name))
             self.taken_at[source] = stack
             return batch

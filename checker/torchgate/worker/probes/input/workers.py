@@ -19,6 +19,7 @@ from torch.utils.data import get_worker_info
 
 from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
+from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.common.dispatch import unobserved
 from torchgate.worker.process import speed
 from torchgate.worker.process.spawned import WithTorchgate
@@ -40,6 +41,8 @@ class Timed(NamedTuple):
     sleep: float
     lines: list[tuple[Frame, float]]
     reference: float = 0
+    # The same batch has the same name in each round. It is empty where threads decide the order.
+    name: str = ""
 
 
 class BatchTimer:
@@ -71,7 +74,7 @@ class BatchTimer:
             undo.callback(setattr, self.local, "fetching", False)
             self._restart()
             is_free = signal.getsignal(signal.SIGPROF) in (signal.SIG_DFL, self._look)
-            if is_free and threading.current_thread() is threading.main_thread():
+            if is_free and is_main_thread():
                 signal.signal(signal.SIGPROF, self._look)
                 signal.siginterrupt(signal.SIGPROF, False)
                 signal.setitimer(signal.ITIMER_PROF, INTERVAL, INTERVAL)
@@ -95,20 +98,21 @@ class BatchTimer:
         return run
 
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
-        worker, is_main = get_worker_info(), threading.current_thread() is threading.main_thread()
-        if is_main != bool(worker) or vars(self.local).get("fetching"):
+        worker = get_worker_info()
+        if is_main_thread() != bool(worker) or vars(self.local).get("fetching"):
             return fetch(fetcher, indices)
         if worker:
             sys.setprofile(None)
         source = worker.seed - worker.id if worker else id(fetcher.dataset)
         with unobserved():  # A forked worker has the main thread's dispatch mode.
             batch, timed = self.measure(partial(fetch, fetcher, indices), source)
-        self._write(timed)
+        number = self.written[source, timed.worker]
+        self._write(timed._replace(name=f"{worker.id}.{number}" if worker else ""))
         return batch
 
     def _put(self, put: Callable[..., None], queue: Any, item: Any) -> None:
         """An item has taken all of its thread's time since the one before."""
-        if threading.current_thread() is not threading.main_thread() and not get_worker_info():
+        if not is_main_thread() and not get_worker_info():
             if "cpu" in vars(self.local) and not vars(self.local).get("fetching"):
                 self._charge(sys._getframe(), speed.program_time() - self.local.cpu)
                 self._write(self._timed(id(queue)))
