@@ -3,14 +3,18 @@
 import json
 import math
 import random
+import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from torchgate.cli import combinations
 from torchgate.judge.sweep import ranked
 from torchgate.measure.largest import Search, Seen
+from torchgate.measure.workers import parallel
+from torchgate.measure.workers.process import pause
 from torchgate.model.sweep import SWEEP_VERSION, Combination, Sweep, SweepRun
 from torchgate.report import html
 from torchgate.report import sweep as layout
@@ -80,6 +84,24 @@ def test_an_interruption_keeps_the_rows_so_far(project):
         found = json.loads(process.communicate()[0])
     assert process.returncode == 130 and not found["complete"]
     assert [each["params"] for each in found["runs"]] == [{"m": "plain"}]
+
+
+def test_an_interruption_that_does_not_wake_the_main_thread_still_ends_the_work():
+    finished = []
+
+    def work(key):
+        pause(0.1)
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        pause(60)
+        finished.append(key)
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(parallel.side_by_side([1], work, 1, id))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert not finished
 
 
 @pytest.mark.parametrize(

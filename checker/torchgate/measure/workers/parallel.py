@@ -55,7 +55,8 @@ def side_by_side(
                 if len(running) < jobs and claim(key) not in map(claim, running.values()):
                     waiting.remove(key)
                     running[pool.submit(work, key)] = key
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            # A signal that comes just before a wait does not interrupt it.
+            for future in wait(running, 0.25, FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
     finally:
         process.cancelled.set()
