@@ -27,6 +27,24 @@ SCRIPTS = {
                 update()
             numpy.linalg.svd(table if NEW else table[:2])
     """,
+    "parses": """
+        import json
+        text = json.dumps([[number] for number in range(2_000_000 if NEW else 2)])
+        for step in range(5000):
+            learn(draw())
+            update()
+            if step % 20 == 19:
+                json.loads(text)
+    """,
+    "reads_and_computes_on_one_line": """
+        import numpy
+        table = numpy.random.rand(2000, 2000)
+        for step in range(5000):
+            learn(x := draw())
+            update()
+            if step % 20 == 19:
+                x[0, 0].item() * ((table @ table)[0, 0] if NEW else 1)
+    """,
     "evaluations_loader": """
         class Rows(Dataset):
             def __len__(self):
@@ -88,6 +106,8 @@ class TestOnAVirtualGpu:
         [
             ("sleeps", "time.sleep"),
             ("metrics", "numpy.linalg.svd"),
+            ("parses", "json.loads"),
+            ("reads_and_computes_on_one_line", "table @ table"),
             ("evaluations_loader", "time.sleep"),
             ("evaluation_loses_its_workers", "time.sleep"),
             ("later", "time.sleep"),

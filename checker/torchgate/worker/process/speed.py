@@ -15,13 +15,17 @@ def program_time() -> float:
     return float(time.thread_time() - vars(_own).get("seconds", 0))
 
 
+def set_program_time(seconds: float) -> None:
+    _own.seconds = time.thread_time() - seconds
+
+
 @contextmanager
 def not_the_programs() -> Iterator[None]:
     before = program_time()
     try:
         yield
     finally:
-        _own.seconds = time.thread_time() - before
+        set_program_time(before)
 
 
 def reference(clock: Callable[[], float] | None = None) -> float:

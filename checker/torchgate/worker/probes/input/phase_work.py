@@ -12,6 +12,8 @@ import statistics
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -26,8 +28,9 @@ from torchgate.worker.probes.input.host_work import longest
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import LINE, LINES
 from torchgate.worker.probes.probe import Probe
-from torchgate.worker.process.speed import cpu_reference
-from torchgate.worker.torch_api import loaders
+from torchgate.worker.process.speed import cpu_reference, program_time, set_program_time
+from torchgate.worker.torch_api import loaders, patches
+from torchgate.worker.torch_api.patching import never_compiled
 
 # A shorter gap may be torch's own Python, which runs slowly while lines are followed.
 SHORTEST = 200e-6
@@ -53,7 +56,7 @@ class PhaseWork(Probe):
         # long gap. None stands for one that is still to be read.
         self.line: Frame | None = None
         self.progress: int | None = None
-        self.timer = Gaps()
+        self.timer, self.undo = Gaps(), self.cleanup.enter_context(ExitStack())
         sleeps.listeners.append(self._slept)
         self.cleanup.callback(sleeps.listeners.remove, self._slept)
         gc.callbacks.append(self._collecting)
@@ -61,16 +64,20 @@ class PhaseWork(Probe):
 
     def open(self) -> Spent:
         """Returns what to give to `close`."""
+        if not self.depth:
+            following.timer = self._before, self._after
+            self.undo.callback(setattr, following, "timer", None)
+            for name in "numpy", "tolist", "item":
+                patches.READING_METHODS[name].wrap(self.undo, never_compiled(self._read), True)
         self.depth += 1
-        following.timer = self._before, self._after
-        self.progress = None
+        self.line, self.progress = frames.users_line(sys._getframe()), None
         self._after()
         return self._so_far()
 
     def close(self, since: Spent) -> Spent:
         self.depth -= 1
         if not self.depth:
-            following.timer = None
+            self.undo.close()
         spent = self._so_far() - since
         if total(spent, CPU) > LEAST_INPUT or not self.references:
             self.references.append(cpu_reference())
@@ -110,17 +117,16 @@ class PhaseWork(Probe):
         """It runs millions of times, so the usual line of a library makes few calls."""
         if threading.get_ident() != self.thread:
             return
-        seconds, code = self.timer.pause(), frame.f_code
+        seconds, is_users = self.timer.pause(), frames.is_user(frame.f_code.co_filename)
         self.lines += 1
-        is_users = frames.is_user(code.co_filename)
         if not (seconds or is_users or event == "call") and self.lines % LINES:
             return
         if seconds < SHORTEST or self._progress() != self.progress:
             seconds = 0 if self.lines % LINES else LINE * LINES
         if seconds and not _is_importing(frame):
-            self.spent[CPU, self.line or frames.users_line(frame)] += seconds  # type: ignore[assignment]
-        is_users &= event != "return"
-        self.line = (code.co_filename, frame.f_lineno, code.co_name) if is_users else None
+            self.spent[CPU, self.line] += seconds  # type: ignore[assignment]
+        if is_users:
+            self.line = frames.users_line(frame.f_back if event == "return" else frame)
         self.progress = None
 
     def _after(self) -> None:
@@ -129,9 +135,21 @@ class PhaseWork(Probe):
                 self.progress = self._progress()
             self.timer.resume()
 
-    def _collecting(self, _: str, about: dict[str, int]) -> None:
-        """A full collection visits all that has been recorded."""
-        self.interruptions += about["generation"] == 2
+    def _read(self, read: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """A native call may follow a tensor's read on one line, as in `x.cpu().numpy() @ y`."""
+        value = read(*arguments, **keywords)
+        if threading.get_ident() == self.thread and self._progress() != self.progress:
+            self.timer.pause()
+            self.progress = None
+            self._after()
+        return value
+
+    def _collecting(self, event: str, about: dict[str, int]) -> None:
+        """A full collection visits all that has been recorded, so its time is left out."""
+        if about["generation"] == 2 and event == "start":
+            self.before_collection = program_time()
+        elif about["generation"] == 2:
+            set_program_time(self.before_collection)
 
     def _slept(self, seconds: float) -> None:
         if self.depth and threading.get_ident() == self.thread and not loaders.is_waiting():
