@@ -45,6 +45,15 @@ SCRIPTS = {
             if step % 20 == 19:
                 x[0, 0].item() * ((table @ table)[0, 0] if NEW else 1)
     """,
+    "computes_and_uploads_on_one_line": """
+        import numpy
+        table = numpy.random.rand(2000, 2000)
+        for step in range(5000):
+            learn(draw())
+            update()
+            if step % 20 == 19:
+                torch.from_numpy((table @ table if NEW else table)[0]).cuda()
+    """,
     "evaluations_loader": """
         class Rows(Dataset):
             def __len__(self):
@@ -108,6 +117,7 @@ class TestOnAVirtualGpu:
             ("metrics", "numpy.linalg.svd"),
             ("parses", "json.loads"),
             ("reads_and_computes_on_one_line", "table @ table"),
+            ("computes_and_uploads_on_one_line", "table @ table"),
             ("evaluations_loader", "time.sleep"),
             ("evaluation_loses_its_workers", "time.sleep"),
             ("later", "time.sleep"),

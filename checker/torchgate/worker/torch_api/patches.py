@@ -44,7 +44,9 @@ MOVING_METHODS = _each("torch:Tensor.", "to", "type_as")
 NEXT_BATCH = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
 DATASET_ITEM = Patch("torch.utils.data:TensorDataset.__getitem__")
 # These convert, and copy to a device, below any dispatch mode.
-CONSTRUCTORS = {name: BuiltinPatch(f"torch:{name}") for name in ("tensor", "as_tensor", "asarray")}
+CONSTRUCTORS = {
+    name: BuiltinPatch(f"torch:{name}") for name in ("tensor", "as_tensor", "asarray", "from_numpy")
+}
 
 # Memory. FSDP frees its parameters by resizing their storage, which dispatches no op.
 RESIZE_STORAGE = Patch("torch:UntypedStorage.resize_")

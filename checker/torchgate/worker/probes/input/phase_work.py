@@ -67,8 +67,10 @@ class PhaseWork(Probe):
         if not self.depth:
             following.timer = self._before, self._after
             self.undo.callback(setattr, following, "timer", None)
+            convert = never_compiled(self._convert)
             for name in "numpy", "tolist", "item":
-                patches.READING_METHODS[name].wrap(self.undo, never_compiled(self._read), True)
+                patches.READING_METHODS[name].wrap(self.undo, convert, True)
+            patches.wrap_constructors(self.undo, convert, *patches.CONSTRUCTORS)
         self.depth += 1
         self.line, self.progress = frames.users_line(sys._getframe()), None
         self._after()
@@ -135,14 +137,16 @@ class PhaseWork(Probe):
                 self.progress = self._progress()
             self.timer.resume()
 
-    def _read(self, read: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        """A native call may follow a tensor's read on one line, as in `x.cpu().numpy() @ y`."""
-        value = read(*arguments, **keywords)
-        if threading.get_ident() == self.thread and self._progress() != self.progress:
-            self.timer.pause()
-            self.progress = None
-            self._after()
+    def _convert(self, convert: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """A line may hold ops and a native call, as in `torch.from_numpy(x.cpu().numpy() @ y)`."""
+        self._end_gap()
+        value = convert(*arguments, **keywords)
+        self._end_gap()
         return value
+
+    def _end_gap(self) -> None:
+        self._before(sys._getframe(), "call")
+        self._after()
 
     def _collecting(self, event: str, about: dict[str, int]) -> None:
         """A full collection visits all that has been recorded, so its time is left out."""
