@@ -311,13 +311,25 @@ def test_a_batch_that_always_met_a_slow_machine_does_not_fail():
     ("new", "fails"),
     [
         (job(0.1, step=0.06), False),
+        (job(0.3, step=0.06), False),
+        (job(0.3, step=0.06, rounds=1), True),
+        (job(0.3, step=0.06, reference=0.75e-4), True),
         (job(0.1, step=0.11), True),
         (job(0.4, step=0.06, workers=8), True),
     ],
-    ids=["faster", "slower in all", "only more workers"],
+    ids=["faster", "a quarter", "unconfirmed", "a faster machine", "slower in all", "more workers"],
 )
 def test_a_step_may_take_work_over_from_the_host(new, fails):
     assert (("regression", "step-time") in told(judge(stored(job(0.4)), new))) == fails
+
+
+@pytest.mark.parametrize(
+    ("loading", "step", "is_wanted"),
+    [(0.3, 0.06, True), (0.3, 0.05, False), (0.4, 0.06, False), (0.1, 0.06, False)],
+)
+def test_a_small_gain_is_measured_again_if_it_would_excuse_the_step(loading, step, is_wanted):
+    new = job(loading, step=step, rounds=1)
+    assert wants_round(new, stored(job(0.4)), Settings(), store=False) == is_wanted
 
 
 def test_input_that_was_too_short_to_count_grows_with_the_batch():

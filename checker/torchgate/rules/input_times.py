@@ -156,10 +156,14 @@ def compare(old: Side, new: Side, samples: float, settings: Settings) -> Outcome
         return Outcome("slower", old, new, machine)
     if longer(old, new, NOISE * min(machine, 1) ** 0.5):
         return Outcome("unclear", old, new, machine)
-    noise = max(noise, UNCONFIRMED_NOISE) / min(machine, 1)
-    is_faster = _waits_longer(new, old, noise, tolerance)
-    is_moved = is_faster and new.step - old.step < _cpu(old) / noise - _cpu(new)
+    is_faster = _waits_longer(new, old, max(noise, UNCONFIRMED_NOISE) / min(machine, 1), tolerance)
+    is_moved = _is_moved(old, new, noise / min(machine, 1), tolerance)
     return Outcome("faster" if is_faster else "same", old, new, machine, is_moved)
+
+
+def _is_moved(old: Side, new: Side, noise: float, tolerance: Tolerance) -> bool:
+    is_repaid = new.step - old.step < _cpu(old) / noise - _cpu(new)
+    return is_repaid and _waits_longer(new, old, noise, tolerance)
 
 
 def _cpu(side: Side) -> float:
@@ -213,7 +217,10 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
         # A baseline from a slow spell would hide a slowdown.
         if rounds < (MAX_ROUNDS if new.cost.reference > NOISE * fastest else ROUNDS):
             return True
-    if outcome is None or outcome.state in ("same", "faster"):
+    if outcome is None or outcome.is_moved_to_chip:
         return False
+    if outcome.state in ("same", "faster"):
+        has_grown = new.step > outcome.old.step
+        return has_grown and rounds < 2 and _is_moved(outcome.old, new, 1, TOLERANCE)
     is_plain = _waits_longer(outcome.old, new, OTHER_MACHINE * max(outcome.machine, 1), TOLERANCE)
     return rounds < (2 if is_plain else ROUNDS if outcome.state == "slower" else MAX_ROUNDS)
