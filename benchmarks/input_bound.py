@@ -1,9 +1,11 @@
 """How often a check of an input-bound script fails, unchanged and with a step 25% slower.
 
-Each of five baselines has 20 unchanged checks and 4 slower ones. A loaded machine has two busy
-processes, and a baseline from the quiet one. On an unsteady machine each core is interrupted 20,000
-times a second or so for half of the time, in bursts of about a second, which adds half to a
-program's CPU time as a neighbour on that core would. Its baselines are made in that state.
+Each of five baselines has 20 unchanged checks, and 4 with a quarter more work for each sample. A
+loaded machine has two busy processes, and a baseline from the quiet one.
+
+On an unsteady machine each core is interrupted 20,000 times a second or so for half of the time, in
+bursts of about a second, which adds half to a program's CPU time as a neighbour on that core would.
+Its baselines are made in that state.
 """
 
 import argparse

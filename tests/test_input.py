@@ -60,6 +60,20 @@ SCRIPTS = {
     "fewer_workers": LOADED.format(seconds=0.03, workers="1 if NEW else 3"),
     "slower_items": LOADED.format(seconds="0.04 if NEW else 0.001", workers=2),
     "hidden": LOADED.format(seconds="0.01 if NEW else 0.001", workers=2),
+    "whole_batches": """
+        class Rows(Dataset):
+            def __len__(self):
+                return 1000
+
+            def __getitems__(self, numbers):
+                assert type(numbers) is list
+                time.sleep(0.01)
+                return [number for number in numbers]
+
+        for rows in DataLoader(Rows(), 8, num_workers=2):
+            learn(draw())
+            update()
+    """,
     "sleeps": """
         for step in range(40):
             learn(draw(1 << 16))
@@ -180,11 +194,17 @@ class TestOnAVirtualGpu:
         assert cost.get("input_time", 0) < cost["host_time"] / 2
         assert not checked.failing("many_tensors")
 
-    @pytest.mark.parametrize("name", ["fewer_workers", "no_workers"])
-    def test_each_batch_is_timed_apart(self, checked, name):
+    @pytest.mark.parametrize(
+        ("name", "laps"), [("fewer_workers", 2), ("no_workers", 2), ("more_python", 16)]
+    )
+    def test_a_batch_is_timed_by_its_samples(self, checked, name, laps):
         parts = [p for n, p in checked.after[name]["input"]["parts"].items() if n != "calls"]
         assert len(parts) >= 8 and all(each["reference"] for each in parts)
-        assert sum(each["share"] for each in parts) == pytest.approx(1)
+        assert sum(each["share"] for each in parts) == pytest.approx(laps)
+
+    def test_a_dataset_that_takes_whole_batches_gets_a_plain_list(self, checked):
+        parts = checked.after["whole_batches"]["input"]["parts"]
+        assert sum(parts[name]["share"] for name in parts if name != "calls") == pytest.approx(1)
 
     def test_a_baseline_keeps_the_input_apart(self, checked):
         stored = checked.project.baseline("cuda-virtual.h100", "fewer_workers")
@@ -295,10 +315,12 @@ def test_a_slowdown_fails_though_the_machine_was_slow_in_most_rounds():
     assert told(judge(stored(job(0.4)), own)) == [("regression", "input-bound")]
 
 
-@pytest.mark.parametrize(("reference", "rounds"), [(1e-4, 5), (1.7e-4, 8)])
-def test_a_baseline_gets_more_rounds_while_a_batch_has_only_met_a_slow_machine(reference, rounds):
+@pytest.mark.parametrize(("reference", "rounds"), [(1e-4, 5), (1.7e-4, 12)])
+@pytest.mark.parametrize("old", [None, job(0.22)], ids=["a baseline", "a failure"])
+def test_rounds_go_on_while_a_batch_has_only_met_a_slow_machine(old, reference, rounds):
     so_far = (measured(*[[(0.4, 1e-4), (0.4, reference)]] * n) for n in range(1, 20))
-    enough = next(each for each in so_far if not wants_round(each, None, Settings(), store=True))
+    baseline = old and stored(old)
+    enough = next(e for e in so_far if not wants_round(e, baseline, Settings(), store=not old))
     assert enough.input.rounds == rounds
 
 

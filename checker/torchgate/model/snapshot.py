@@ -225,10 +225,10 @@ class Phases:
 
 @dataclass(frozen=True)
 class CpuTime:
-    """A part of the host's work that each round repeats, such as a loader's fifth batch."""
+    """A part of the host's work that each round repeats, such as a batch's fifth sample."""
 
     seconds: Amount
-    reference: Annotated[Amount, doc("CPU time of the reference loop right after it.")]
+    reference: Annotated[Amount, doc("CPU time of the reference loop around it.")]
     share: Annotated[Amount, doc("How many such parts a step has.")] = 1
     in_workers: bool = False
 

@@ -39,4 +39,5 @@ def reference(clock: Callable[[], float] | None = None) -> float:
 
 def cpu_reference() -> float:
     """The first pass refills the caches that other work has emptied."""
-    return min(reference(time.thread_time), reference(time.thread_time))
+    reference()
+    return reference(time.thread_time)

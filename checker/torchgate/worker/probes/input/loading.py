@@ -79,7 +79,7 @@ class Loading(Probe):
             workers=self.workers.get(source) or len({each.worker for each in timed}),
             batches=batches,
             cores=virtual.chip().host_cores,
-            reference=statistics.median(each.reference for each in timed),
+            reference=statistics.median(loop for each in timed for _, loop in each.laps),
         )
         return Loaded(source, cost, lines, _parts(timed, batches))
 
@@ -132,11 +132,12 @@ class Loading(Probe):
 def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:
     named = defaultdict(list)
     for each in timed:
-        named[each.name].append(each)
+        for number, lap in enumerate(each.laps):
+            named[each.name and f"{each.name}.{number}"].append(lap)
     return {
         name: CpuTime(
-            statistics.fmean(each.cpu for each in own),
-            statistics.fmean(each.reference for each in own),
+            statistics.fmean(seconds for seconds, _ in own),
+            statistics.fmean(reference for _, reference in own),
             batches * len(own) / len(timed),
         )
         for name, own in named.items()

@@ -22,7 +22,6 @@ from torchgate.worker.probes.input.device_work import DeviceWork
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.workers import Timed
 from torchgate.worker.probes.probe import Probe
-from torchgate.worker.process.speed import cpu_reference
 from torchgate.worker.simulate import virtual
 from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import never_compiled
@@ -60,26 +59,30 @@ class WithoutWorkers(Probe):
         stack = frames.user_stack(sys._getframe())
         lines, before = tuple(iter(stack)), self.device.work()
         if self.is_warm and lines not in self.on_device:
-            batch = self._prepare(partial(fetch, fetcher, indices), id(fetcher.dataset), stack)
+            batch = self._prepare(partial(fetch, fetcher), fetcher, indices, stack)
         else:
             batch = fetch(fetcher, indices)
         if self.device.work() - before > MOST_DEVICE_WORK:
             self.on_device.add(lines)
         return batch
 
-    def _prepare(self, fetch: Callable[[], Any], source: int, stack: Stack) -> Any:
-        step = self.observer.step
+    def _prepare(
+        self, fetch: Callable[[Any], Any], fetcher: Any, indices: Any, stack: Stack
+    ) -> Any:
+        step, source = self.observer.step, id(fetcher.dataset)
         # With few steps, the search is still learning in the last.
         is_followed = self.is_followed and step.steady_index < virtual.workload().steps - 1
         with following.Unwatched(keeps_lines=is_followed), ExitStack() as undo:
             undo.enter_context(loaders.preparing())
             undo.enter_context(self.device.without_host_ops())
             if is_followed or not step.steady:
-                return fetch()
+                return fetch(indices)
             # A collection would also visit all that has been recorded.
             undo.enter_context(collecting_paused())
-            batch, timed = self.observer.probe(Loading).timer.measure(fetch, source)
+            timer = self.observer.probe(Loading).timer
+            indices = timer.watch.with_laps(fetcher, indices)
+            batch, timed = timer.measure(partial(fetch, indices), source)
             name = str(sum(map(len, self.timed.values())))
-            self.timed[source].append(timed._replace(reference=cpu_reference(), name=name))
+            self.timed[source].append(timed._replace(name=name))
             self.taken_at[source] = stack
             return batch

@@ -21,6 +21,7 @@ from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
 from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.common.dispatch import unobserved
+from torchgate.worker.probes.input.laps import Stopwatch
 from torchgate.worker.process import speed
 from torchgate.worker.process.spawned import WithTorchgate
 from torchgate.worker.torch_api import patches
@@ -37,12 +38,15 @@ class Timed(NamedTuple):
     # A DataLoader's seed, or the id of a dataset or a queue in the main process.
     source: int
     worker: int
-    cpu: float
+    laps: list[tuple[float, float]]
     sleep: float
     lines: list[tuple[Frame, float]]
-    reference: float = 0
     # The same batch has the same name in each round. It is empty where threads decide the order.
     name: str = ""
+
+    @property
+    def cpu(self) -> float:
+        return sum(seconds for seconds, _ in self.laps)
 
 
 class BatchTimer:
@@ -51,6 +55,7 @@ class BatchTimer:
     def __init__(self, path: str, cleanup: ExitStack) -> None:
         global _timer
         self.path, self.local, self.written = path, threading.local(), Counter[object]()
+        self.watch = Stopwatch()
         # It stays open, since a thread that waits for the sandbox to open a file seems idle.
         _timer, self.file = self, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         cleanup.callback(os.close, self.file)
@@ -105,6 +110,7 @@ class BatchTimer:
             sys.setprofile(None)
         source = worker.seed - worker.id if worker else id(fetcher.dataset)
         with unobserved():  # A forked worker has the main thread's dispatch mode.
+            indices = self.watch.with_laps(fetcher, indices)
             batch, timed = self.measure(partial(fetch, fetcher, indices), source)
         number = self.written[source, timed.worker]
         self._write(timed._replace(name=f"{worker.id}.{number}" if worker else ""))
@@ -113,8 +119,8 @@ class BatchTimer:
     def _put(self, put: Callable[..., None], queue: Any, item: Any) -> None:
         """An item has taken all of its thread's time since the one before."""
         if not is_main_thread() and not get_worker_info():
-            if "cpu" in vars(self.local) and not vars(self.local).get("fetching"):
-                self._charge(sys._getframe(), speed.program_time() - self.local.cpu)
+            if "lines" in vars(self.local) and not vars(self.local).get("fetching"):
+                self._charge(sys._getframe(), speed.program_time() - self.watch.began)
                 self._write(self._timed(id(queue)))
             self._restart()
         put(queue, item)
@@ -122,7 +128,8 @@ class BatchTimer:
     def _restart(self) -> None:
         own = self.local
         own.lines, own.sleep = Counter(), 0.0
-        own.cpu = own.looked = speed.program_time()
+        self.watch.start()
+        own.looked = self.watch.began
 
     def _look(self, _: int, frame: FrameType | None) -> None:
         """Python runs it as soon as a native call has returned, and so at that call's line."""
@@ -132,7 +139,7 @@ class BatchTimer:
         self._charge(frame, self.local.looked - before)
 
     def _slept(self, seconds: float) -> None:
-        if "cpu" in vars(self.local):
+        if "lines" in vars(self.local):
             self.local.sleep += seconds
             self._charge(sys._getframe(), seconds)
 
@@ -142,14 +149,13 @@ class BatchTimer:
             self.local.lines[line] += seconds
 
     def _timed(self, source: int) -> Timed:
-        own, cpu = self.local, speed.program_time() - self.local.cpu
-        worker, lines = threading.get_native_id(), own.lines.most_common(8)
-        return Timed(source, worker, cpu, own.sleep, lines)
+        self.watch.lap()
+        worker, lines = threading.get_native_id(), self.local.lines.most_common(8)
+        return Timed(source, worker, self.watch.laps, self.local.sleep, lines)
 
     def _write(self, timed: Timed) -> None:
         self.written[timed.source, timed.worker] += 1
         if self.written[timed.source, timed.worker] <= MAX_BATCHES:
-            timed = timed._replace(reference=speed.cpu_reference())
             with suppress(OSError):
                 os.write(self.file, f"{json.dumps(timed)}\n".encode())
 
