@@ -119,6 +119,33 @@ SCRIPTS = {
             learn(draw(1 << 16))
             update()
     """,
+    "new_pools": """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def load(number):
+            time.sleep(0.03 * NEW)
+
+        pools = []
+        for step in range(12):
+            pools.append(ThreadPoolExecutor(4))
+            list(pools[-1].map(load, range(8)))
+            learn(draw(1 << 16))
+            update()
+    """,
+    "producer_in_a_pool": """
+        from concurrent.futures import ThreadPoolExecutor
+        ready = queue.Queue()
+
+        def fill():
+            for _ in range(20):
+                time.sleep(0.06 if NEW else 0.001)
+                ready.put(1 << 16)
+
+        ThreadPoolExecutor(1).submit(fill)
+        for step in range(20):
+            learn(draw(ready.get()))
+            update()
+    """,
     "own_thread": """
         ready = queue.Queue(2)
 
@@ -152,6 +179,8 @@ class TestOnAVirtualGpu:
             ("slower_items", "time.sleep"),
             ("sleeps_after_a_sync", "time.sleep"),
             ("in_numpy", "numpy.sin"),
+            ("new_pools", "time.sleep"),
+            ("producer_in_a_pool", "time.sleep"),
             ("own_thread", "time.sleep"),
             ("pool", "time.sleep"),
         ],

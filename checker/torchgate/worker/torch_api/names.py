@@ -33,6 +33,8 @@ kernel_caller_of = attrgetter("_op_dk")
 unregister = methodcaller("_destroy")
 
 # Tensors.
+# The functions that follow a default device. The first call's answer is kept.
+DEVICE_CONSTRUCTORS = Name("torch.utils._device:_device_constructors")
 HAS_STORAGE = Name("torch:_C._has_storage")
 # Tensor.tolist, without the patch that counts it as a sync.
 UNCOUNTED_TOLIST = Name("torch:_C.TensorBase.tolist")
@@ -88,8 +90,7 @@ XLA_NATIVE = "_XLAC"
 xla_batches = methodcaller("per_device_samples")
 workers_of = attrgetter("_num_workers")
 threads_of = attrgetter("_max_workers")
-# Each worker's seed is this plus its number.
-seed_of = attrgetter("_base_seed")
+processes_of = attrgetter("_workers")
 
 # torch.compile.
 DYNAMO = Name("torch._dynamo")

@@ -8,6 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+from torchgate.worker.torch_api.names import DEVICE_CONSTRUCTORS
 from torchgate.worker.torch_api.patching import (
     BuiltinPatch,
     CompositePatch,
@@ -254,8 +255,11 @@ def wrap_constructors(cleanup: ExitStack, around: Callable[..., Any], *names: st
 
     wrapped = cleanup.enter_context(ExitStack())
     COMPILE_FRAME.wrap(cleanup, compile_without)
+    DEVICE_CONSTRUCTORS()
     for name in () if FRAMES_COMPILED.get() else names:
         CONSTRUCTORS[name].wrap(wrapped, around)
+        wrapper = CONSTRUCTORS[name].get()  # A spawned worker may get it as a transform.
+        wrapper.__module__, wrapper.__qualname__ = "torch", name
 
 
 def allow_swapping(cleanup: ExitStack) -> None:

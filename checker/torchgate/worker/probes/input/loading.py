@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import statistics
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from torchgate.estimate import waiting
 from torchgate.model.baseline import InputCost
 from torchgate.model.snapshot import CpuTime
 from torchgate.trace.stacks import Frame
-from torchgate.worker.lines.frames import is_main_thread
+from torchgate.worker.lines.frames import is_main_thread, users_line
 from torchgate.worker.probes.input.workers import BatchTimer, Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
@@ -29,7 +30,7 @@ class Loaded(NamedTuple):
 
 
 class Loading(Probe):
-    """A source is the seed of a loader with workers, or the id of a dataset, a queue or a pool."""
+    """A source is a loader's first worker, the id of a dataset or a queue, or a pool's line."""
 
     name = "input"
     serves_phases = True
@@ -40,8 +41,11 @@ class Loading(Probe):
         self.taken: Counter[int] = Counter()
         self.steady: Counter[int] = Counter()
         self.workers: dict[int, int] = {}
-        # The id of each seed's dataset.
+        # The source of each worker's process, and the id of each source's dataset.
+        self.processes: dict[int, int] = {}
         self.datasets: dict[int, int] = {}
+        # By the line that first gives it a task, since a program may make a pool in each step.
+        self.sources: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         # Each future's pool with that pool's threads, and the futures that each has outstanding.
         self.pools: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
         self.in_flight: Counter[int] = Counter()
@@ -59,7 +63,8 @@ class Loading(Probe):
         timed: dict[int, list[Timed]] = defaultdict(list)
         batches: dict[int, float] = defaultdict(float)
         for each in self.timer.read():
-            timed[same.get(each.source, each.source)].append(each)
+            source = self.processes.get(each.source, each.source)
+            timed[same.get(source, source)].append(each)
         for source, count in taken.items():
             batches[same.get(source, source)] += count
         found = (
@@ -90,7 +95,9 @@ class Loading(Probe):
     def _next_batch(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         source = dataset = id(names.dataset_of(iterator))
         if workers := names.workers_of(iterator):
-            source, self.awaited = names.seed_of(iterator), self.awaited + 1
+            ids = [each.pid for each in names.processes_of(iterator)]
+            source, self.awaited = ids[0], self.awaited + 1
+            self.processes |= dict.fromkeys(ids, source)
         batch = take(iterator)
         self.datasets[source] = dataset
         self.workers[source] = self.workers[dataset] = workers
@@ -113,9 +120,10 @@ class Loading(Probe):
     def _submit(
         self, submit: Callable[..., Any], pool: Any, task: Any, /, *arguments: Any, **keywords: Any
     ) -> Any:
-        future = submit(pool, self.timer.timing(task, id(pool)), *arguments, **keywords)
-        self.pools[future] = id(pool), names.threads_of(pool)
-        self.in_flight[id(pool)] += 1
+        source = self.sources.setdefault(pool, hash(users_line(sys._getframe())))
+        future = submit(pool, self.timer.timing(task, source), *arguments, **keywords)
+        self.pools[future] = source, names.threads_of(pool)
+        self.in_flight[source] += 1
         return future
 
     def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:

@@ -35,7 +35,7 @@ _timer: BatchTimer | None = None
 
 
 class Timed(NamedTuple):
-    # A DataLoader's seed, or the id of a dataset or a queue in the main process.
+    # A worker's process id, or in the main process one of `Loading`'s sources.
     source: int
     worker: int
     laps: list[tuple[float, float]]
@@ -108,7 +108,7 @@ class BatchTimer:
             return fetch(fetcher, indices)
         if worker:
             sys.setprofile(None)
-        source = worker.seed - worker.id if worker else id(fetcher.dataset)
+        source = os.getpid() if worker else id(fetcher.dataset)
         with unobserved():  # A forked worker has the main thread's dispatch mode.
             indices = self.watch.with_laps(fetcher, indices)
             batch, timed = self.measure(partial(fetch, fetcher, indices), source)
@@ -119,7 +119,7 @@ class BatchTimer:
     def _put(self, put: Callable[..., None], queue: Any, item: Any) -> None:
         """An item has taken all of its thread's time since the one before."""
         if not is_main_thread() and not get_worker_info():
-            if "lines" in vars(self.local) and not vars(self.local).get("fetching"):
+            if "lines" in vars(self.local):
                 self._charge(sys._getframe(), speed.program_time() - self.watch.began)
                 self._write(self._timed(id(queue)))
             self._restart()
