@@ -86,6 +86,61 @@ SCRIPTS = {
             for _ in DataLoader(Rows(), 4, num_workers=0 if NEW else 2):
                 evaluate(1)
     """,
+    "evaluation_computes_without_workers": """
+        import numpy
+        table = numpy.random.rand(700, 700)
+
+        class Rows(Dataset):
+            def __len__(self):
+                return 40
+
+            def __getitem__(self, number):
+                return (numpy.matmul(table, table) if NEW else table)[0, :8]
+
+        for epoch in range(10):
+            for _ in DataLoader(range(20)):
+                learn(draw())
+                update()
+            for _ in DataLoader(Rows(), 4):
+                evaluate(1)
+    """,
+    "equal_seeds": """
+        class Rows(Dataset):
+            def __len__(self):
+                return 40
+
+            def __getitem__(self, number):
+                time.sleep(0.02 * NEW)
+                return number
+
+        def load(rows, size):
+            return DataLoader(rows, size, num_workers=2, generator=torch.Generator().manual_seed(0))
+
+        for epoch in range(10):
+            for _ in load(range(200), 1):
+                learn(draw())
+                update()
+            for _ in load(Rows(), 4):
+                evaluate(1)
+    """,
+    "constructors": """
+        import pickle
+        for step in range(5000):
+            learn(draw())
+            update()
+            if step % 100 == 99:
+                with torch.device("cuda"):
+                    draw(1)[0, :2] * torch.tensor([1.0, 2.0])
+                pickle.dumps(torch.from_numpy)
+                evaluate(1)
+    """,
+    "raises": """
+        for step in range(5000):
+            learn(draw())
+            update()
+            if step % 100 == 99 and NEW:
+                open("missing.json")
+    """,
     "later": """
         for step in range(5000):
             learn(draw())
@@ -120,6 +175,7 @@ class TestOnAVirtualGpu:
             ("computes_and_uploads_on_one_line", "table @ table"),
             ("evaluations_loader", "time.sleep"),
             ("evaluation_loses_its_workers", "time.sleep"),
+            ("evaluation_computes_without_workers", "numpy.matmul"),
             ("later", "time.sleep"),
         ],
     )
@@ -130,12 +186,27 @@ class TestOnAVirtualGpu:
 
     @pytest.mark.parametrize(
         ("name", "seconds"),
-        [("sleeps", 0.3 / 100), ("evaluations_loader", 0.4 / 200), ("later", 0.02 * 0.8)],
+        [
+            ("sleeps", 0.3 / 100),
+            ("evaluations_loader", 0.4 / 200),
+            ("equal_seeds", 0.4 / 200),
+            ("evaluation_loses_its_workers", 0.4 / 200),
+            ("later", 0.02 * 0.8),
+        ],
     )
     def test_it_is_spread_over_the_steps(self, checked, name, seconds):
         own = checked.after[name]["input"]["cost"]
         assert own["periodic_sleep"] == pytest.approx(seconds, rel=0.01)
         assert not checked.after[name]["phases"].get("host")
+
+    def test_torchs_constructors_work_there_as_elsewhere(self, checked):
+        (phase,) = checked.after["constructors"]["phases"]["found"]
+        assert not phase.get("partial")
+
+    def test_a_phase_that_raises_before_any_work_gets_a_note(self, checked):
+        notes = [each["message"] for each in checked.done.findings("raises", "note")]
+        assert any("it raised FileNotFoundError" in each for each in notes)
+        assert not checked.failing("raises")
 
     def test_what_only_a_first_run_does_is_left_out(self, checked):
         assert not checked.failing("imports")

@@ -146,7 +146,7 @@ class Search:
         tracer.end("the loop ended in it")
         for stretch, error in tracer.raised.items():
             stretch.partial = stretch.partial or f"it raised {error.splitlines()[0][:200]}"
-        costly = filter(_is_notable, tracer.stretches.values())
+        costly = (e for e in tracer.stretches.values() if _is_notable(e) or e in tracer.raised)
         periods = {each: self._period(each) for each in costly}
         periodic = [each for each, period in periods.items() if period >= MIN_PERIOD]
         found = sorted(periodic, key=lambda each: -each.seconds / periods[each])[:MAX_PHASES]

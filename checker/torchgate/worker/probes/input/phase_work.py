@@ -27,6 +27,8 @@ from torchgate.worker.probes.input.gaps import Gaps
 from torchgate.worker.probes.input.host_work import longest
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import LINE, LINES
+from torchgate.worker.probes.input.without_workers import WithoutWorkers
+from torchgate.worker.probes.input.workers import Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.process.speed import cpu_reference, program_time, set_program_time
 from torchgate.worker.torch_api import loaders, patches
@@ -34,8 +36,8 @@ from torchgate.worker.torch_api.patching import never_compiled
 
 # A shorter gap may be torch's own Python, which runs slowly while lines are followed.
 SHORTEST = 200e-6
-CPU, SLEEP, BATCHES = "cpu", "sleep", "batches"
-# By one of those kinds, with a line or a source of batches.
+CPU, SLEEP, BATCHES, LOADING = "cpu", "sleep", "batches", "loading"
+# By one of those kinds, with a line or a source of batches. LOADING only says where time went.
 Spent = Counter[tuple[str, Any]]
 _forks = [0]
 os.register_at_fork(before=lambda: _forks.append(_forks.pop() + 1))
@@ -43,7 +45,7 @@ os.register_at_fork(before=lambda: _forks.append(_forks.pop() + 1))
 
 class PhaseWork(Probe):
     name = "input"
-    needs = (Recorder, DeviceWork, Loading)
+    needs = (Recorder, DeviceWork, Loading, WithoutWorkers)
     serves_phases = True
 
     def start(self) -> None:
@@ -67,6 +69,9 @@ class PhaseWork(Probe):
         if not self.depth:
             following.timer = self._before, self._after
             self.undo.callback(setattr, following, "timer", None)
+            own = self.observer.probe(WithoutWorkers)
+            own.listener = self._prepared
+            self.undo.callback(setattr, own, "listener", None)
             convert = never_compiled(self._convert)
             for name in "numpy", "tolist", "item":
                 patches.READING_METHODS[name].wrap(self.undo, convert, True)
@@ -145,8 +150,14 @@ class PhaseWork(Probe):
         return value
 
     def _end_gap(self) -> None:
-        self._before(sys._getframe(), "call")
-        self._after()
+        if not loaders.is_preparing():
+            self._before(sys._getframe(), "call")
+            self._after()
+
+    def _prepared(self, batch: Timed) -> None:
+        self.spent.update({(CPU, None): batch.cpu, (SLEEP, None): batch.sleep})
+        self.spent.update({(LOADING, line): seconds for line, seconds in batch.lines})
+        self.interrupt()
 
     def _collecting(self, event: str, about: dict[str, int]) -> None:
         """A full collection visits all that has been recorded, so its time is left out."""
@@ -156,7 +167,8 @@ class PhaseWork(Probe):
             set_program_time(self.before_collection)
 
     def _slept(self, seconds: float) -> None:
-        if self.depth and threading.get_ident() == self.thread and not loaders.is_waiting():
+        is_loaders = loaders.is_waiting() or loaders.is_preparing()
+        if self.depth and threading.get_ident() == self.thread and not is_loaders:
             self.spent[SLEEP, frames.users_line(sys._getframe())] += seconds  # type: ignore[assignment]
 
 

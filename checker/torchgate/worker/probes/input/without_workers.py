@@ -47,6 +47,8 @@ class WithoutWorkers(Probe):
         # The steady steps' batches by their dataset's id, and where those are taken.
         self.timed: dict[int, list[Timed]] = defaultdict(list)
         self.taken_at: dict[int, Stack] = {}
+        # It gets each later batch while a phase is timed.
+        self.listener: Callable[[Timed], None] | None = None
         for patch in patches.FETCHES.values():
             patch.wrap(self.cleanup, never_compiled(self._fetch), from_dynamo=True)
 
@@ -59,30 +61,31 @@ class WithoutWorkers(Probe):
         stack = frames.user_stack(sys._getframe())
         lines, before = tuple(iter(stack)), self.device.work()
         if self.is_warm and lines not in self.on_device:
-            batch = self._prepare(partial(fetch, fetcher), fetcher, indices, stack)
+            batch = self._prepare(fetch, fetcher, indices, stack)
         else:
             batch = fetch(fetcher, indices)
         if self.device.work() - before > MOST_DEVICE_WORK:
             self.on_device.add(lines)
         return batch
 
-    def _prepare(
-        self, fetch: Callable[[Any], Any], fetcher: Any, indices: Any, stack: Stack
-    ) -> Any:
+    def _prepare(self, fetch: Callable[..., Any], fetcher: Any, indices: Any, stack: Stack) -> Any:
         step, source = self.observer.step, id(fetcher.dataset)
         # With few steps, the search is still learning in the last.
         is_followed = self.is_followed and step.steady_index < virtual.workload().steps - 1
         with following.Unwatched(keeps_lines=is_followed), ExitStack() as undo:
             undo.enter_context(loaders.preparing())
             undo.enter_context(self.device.without_host_ops())
-            if is_followed or not step.steady:
-                return fetch(indices)
+            if is_followed or not (step.steady or self.listener):
+                return fetch(fetcher, indices)
             # A collection would also visit all that has been recorded.
             undo.enter_context(collecting_paused())
             timer = self.observer.probe(Loading).timer
             indices = timer.watch.with_laps(fetcher, indices)
-            batch, timed = timer.measure(partial(fetch, indices), source)
-            name = str(sum(map(len, self.timed.values())))
-            self.timed[source].append(timed._replace(name=name))
-            self.taken_at[source] = stack
+            batch, timed = timer.measure(partial(fetch, fetcher, indices), source)
+            if self.listener:
+                self.listener(timed)
+            if step.steady:
+                name = str(sum(map(len, self.timed.values())))
+                self.timed[source].append(timed._replace(name=name))
+                self.taken_at[source] = stack
             return batch
