@@ -19,6 +19,7 @@ from torchgate.worker.probes.input.host_work import HostWork
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.phase_work import PhaseWork
+from torchgate.worker.probes.input.pools import Pools
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.simulate.gpu import session
 
@@ -49,5 +50,5 @@ class VirtualGpu(Eager):
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        loading, shared = (GpuWork, Loading, WithoutWorkers), super().probes(purpose, hints)
+        loading, shared = (GpuWork, Loading, Pools, WithoutWorkers), super().probes(purpose, hints)
         return [*loading, *shared, MadeUpValues, GpuClock, *[PhaseWork] * (purpose is Pass.TRACE)]

@@ -48,6 +48,11 @@ def set_project(root: str, *folders: str) -> None:
     _role.cache_clear()
 
 
+def project() -> tuple[str, ...]:
+    """What `set_project` needs in another process."""
+    return _root, *_tops[1:]
+
+
 def set_original(original: str, copy: str) -> None:
     """Some of a private copy's folders are links into the original, whose code is the user's."""
     global _original, _copy

@@ -41,11 +41,11 @@ def resume() -> None:
 class WithTorchgate:
     """A function of torchgate's that a spawned process can unpickle, whatever its main file is."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
 
-    def __call__(self, *arguments: object) -> None:
-        self.function(*arguments)
+    def __call__(self, *arguments: object, **keywords: object) -> object:
+        return self.function(*arguments, **keywords)
 
     def __reduce__(self) -> tuple[object, ...]:
         return operator.getitem, ((_Boot(), self.function), 1)

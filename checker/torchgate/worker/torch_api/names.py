@@ -89,7 +89,6 @@ dataset_of = attrgetter("_dataset")
 XLA_NATIVE = "_XLAC"
 xla_batches = methodcaller("per_device_samples")
 workers_of = attrgetter("_num_workers")
-threads_of = attrgetter("_max_workers")
 processes_of = attrgetter("_workers")
 
 # torch.compile.

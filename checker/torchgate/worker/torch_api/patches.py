@@ -92,10 +92,19 @@ LOADER_WORKER = Patch("torch.utils.data._utils.worker:_worker_loop")
 # A DataLoader's constructor ends with this. Lightning reads the constructor's own signature.
 LOADER_MADE = Patch("torch.utils.data:DataLoader.check_worker_number_rationality")
 EVENT_CALLS = _each("torch.cuda:Event.", "record", "elapsed_time")
-QUEUE_PUT, QUEUE_GET = Patch("queue:Queue._put"), Patch("queue:Queue._get")
-POOL_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
-POOL_RESULT = Patch("concurrent.futures:Future.result")
 NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
+
+# The program's own threads and processes, which prepare its input.
+PROCESS_START = Patch("multiprocessing.process:BaseProcess.start")
+_QUEUES = "queue:Queue._", "multiprocessing.queues:Queue.", "multiprocessing.queues:SimpleQueue."
+PUTS, GETS = (tuple(Patch(each + verb) for each in _QUEUES) for verb in ("put", "get"))
+THREADS_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
+PROCESSES_SUBMIT = Patch("concurrent.futures.process:ProcessPoolExecutor.submit")
+RESULTS = Patch("concurrent.futures:Future.result"), Patch("multiprocessing.pool:ApplyResult.get")
+POOL_FUTURES = _each("multiprocessing.pool:", "ApplyResult.__init__", "IMapIterator.__init__")
+POOL_NEXT = _each("multiprocessing.pool:IMapIterator.", "next", "__next__")
+# A `ThreadPool` has queues that are written in C, whose methods cannot be replaced.
+THREAD_POOL_QUEUES = Patch("multiprocessing.pool:queue")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
 COMPILE = Patch("torch:compile")

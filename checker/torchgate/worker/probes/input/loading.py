@@ -1,24 +1,22 @@
-"""Counts the batches that the main thread takes from loaders, queues and pools of threads."""
+"""Counts the batches that the main thread takes from loaders and queues."""
 
 from __future__ import annotations
 
 import os
 import statistics
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from torchgate.estimate import waiting
 from torchgate.model.baseline import InputCost
 from torchgate.model.snapshot import CpuTime
 from torchgate.trace.stacks import Frame
-from torchgate.worker.lines.frames import is_main_thread, users_line
+from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.input.workers import BatchTimer, Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
-from torchgate.worker.torch_api import loaders, names, patches, xla_loaders
+from torchgate.worker.torch_api import loaders, names, patches, pools, xla_loaders
 from torchgate.worker.torch_api.patching import never_compiled
 
 
@@ -41,21 +39,15 @@ class Loading(Probe):
         self.taken: Counter[int] = Counter()
         self.steady: Counter[int] = Counter()
         self.workers: dict[int, int] = {}
-        # The source of each worker's process, and the id of each source's dataset.
-        self.processes: dict[int, int] = {}
+        # The source of each worker's process and pool's queue, and each source's dataset's id.
+        self.parts_of: dict[int, int] = {}
         self.datasets: dict[int, int] = {}
-        # By the line that first gives it a task, since a program may make a pool in each step.
-        self.sources: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        # Each future's pool with that pool's threads, and the futures that each has outstanding.
-        self.pools: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
-        self.in_flight: Counter[int] = Counter()
         # How many batches the main thread has awaited from other processes.
         self.read_ahead = self.awaited = 0
         patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
-        patches.QUEUE_GET.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
-        patches.POOL_SUBMIT.wrap(self.cleanup, never_compiled(self._submit), from_dynamo=True)
-        patches.POOL_RESULT.wrap(self.cleanup, never_compiled(self._result), from_dynamo=True)
+        for patch in patches.GETS:
+            patch.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
 
     def slowest(self, taken: Mapping[int, float], by_dataset: bool = False) -> Loaded | None:
         """Of the sources that workers prepare. With `by_dataset`, a loader's epochs are one."""
@@ -63,7 +55,7 @@ class Loading(Probe):
         timed: dict[int, list[Timed]] = defaultdict(list)
         batches: dict[int, float] = defaultdict(float)
         for each in self.timer.read():
-            source = self.processes.get(each.source, each.source)
+            source = self.parts_of.get(each.source, each.source)
             timed[same.get(source, source)].append(each)
         for source, count in taken.items():
             batches[same.get(source, source)] += count
@@ -88,53 +80,35 @@ class Loading(Probe):
         )
         return Loaded(source, cost, lines, _parts(timed, batches))
 
-    def _take(self, source: int) -> None:
-        self.taken[source] += 1
-        self.steady[source] += self.observer.step.steady
+    def take(self, source: int, batches: int = 1) -> None:
+        self.taken[source] += batches
+        self.steady[source] += batches * self.observer.step.steady
 
     def _next_batch(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         source = dataset = id(names.dataset_of(iterator))
         if workers := names.workers_of(iterator):
             ids = [each.pid for each in names.processes_of(iterator)]
             source, self.awaited = ids[0], self.awaited + 1
-            self.processes |= dict.fromkeys(ids, source)
+            self.parts_of |= dict.fromkeys(ids, source)
         batch = take(iterator)
         self.datasets[source] = dataset
         self.workers[source] = self.workers[dataset] = workers
         if xla_loaders.is_reading_ahead():
             self.read_ahead = source
         else:
-            self._take(source)
+            self.take(source)
         return batch
 
     def _next_on_device(self, take: Callable[..., Any], *arguments: Any) -> Any:
         if (batch := take(*arguments)) is not None:
-            self._take(self.read_ahead)
+            self.take(self.read_ahead)
         return batch
 
-    def _get(self, get: Callable[[Any], Any], queue: Any) -> Any:
+    def _get(self, get: Callable[..., Any], queue: Any, *arguments: Any, **keywords: Any) -> Any:
+        item = get(queue, *arguments, **keywords)
         if is_main_thread() and not loaders.is_waiting():
-            self._take(id(queue))
-        return get(queue)
-
-    def _submit(
-        self, submit: Callable[..., Any], pool: Any, task: Any, /, *arguments: Any, **keywords: Any
-    ) -> Any:
-        source = self.sources.setdefault(pool, hash(users_line(sys._getframe())))
-        future = submit(pool, self.timer.timing(task, source), *arguments, **keywords)
-        self.pools[future] = source, names.threads_of(pool)
-        self.in_flight[source] += 1
-        return future
-
-    def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:
-        """No more of a pool's threads work than it has been given tasks."""
-        if is_main_thread() and future in self.pools:
-            pool, threads = self.pools.pop(future)
-            most = self.workers.get(pool, 0) if self.steady[pool] else 0
-            self.workers[pool] = max(most, min(threads, self.in_flight[pool]))
-            self.in_flight[pool] -= 1
-            self._take(pool)
-        return result(future, *rest, **keywords)
+            self.take(pools.queue_id(queue))
+        return item
 
 
 def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:

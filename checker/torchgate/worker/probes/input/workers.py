@@ -1,4 +1,4 @@
-"""Times each batch that a loader's worker, or a thread of the program's own, prepares."""
+"""Times each batch that a loader's worker, or the program's own thread or process, prepares."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from torchgate.worker.probes.common.dispatch import unobserved
 from torchgate.worker.probes.input.laps import Stopwatch
 from torchgate.worker.process import speed
 from torchgate.worker.process.spawned import WithTorchgate
-from torchgate.worker.torch_api import patches
+from torchgate.worker.torch_api import patches, pools
 from torchgate.worker.torch_api.patching import never_compiled
 
 # Seconds of CPU time between two looks at the line that a worker runs.
@@ -55,7 +55,7 @@ class BatchTimer:
     def __init__(self, path: str, cleanup: ExitStack) -> None:
         global _timer
         self.path, self.local, self.written = path, threading.local(), Counter[object]()
-        self.watch = Stopwatch()
+        self.watch, self.is_child = Stopwatch(), False
         # It stays open, since a thread that waits for the sandbox to open a file seems idle.
         _timer, self.file = self, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         cleanup.callback(os.close, self.file)
@@ -63,8 +63,9 @@ class BatchTimer:
         cleanup.callback(setattr, self, "file", -1)
         for patch in patches.FETCHES.values():
             patch.wrap(cleanup, never_compiled(self._fetch), from_dynamo=True)
-        patches.QUEUE_PUT.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
-        patches.LOADER_WORKER.replace(cleanup, WithTorchgate(partial(_work, path)))
+        for patch in patches.PUTS:
+            patch.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
+        patches.PROCESS_START.wrap(cleanup, never_compiled(self._start), from_dynamo=True)
         sleeps.listeners.append(self._slept)
         cleanup.callback(sleeps.listeners.remove, self._slept)
 
@@ -106,24 +107,29 @@ class BatchTimer:
         worker = get_worker_info()
         if is_main_thread() != bool(worker) or vars(self.local).get("fetching"):
             return fetch(fetcher, indices)
-        if worker:
-            sys.setprofile(None)
         source = os.getpid() if worker else id(fetcher.dataset)
-        with unobserved():  # A forked worker has the main thread's dispatch mode.
-            indices = self.watch.with_laps(fetcher, indices)
-            batch, timed = self.measure(partial(fetch, fetcher, indices), source)
+        indices = self.watch.with_laps(fetcher, indices)
+        batch, timed = self.measure(partial(fetch, fetcher, indices), source)
         number = self.written[source, timed.worker]
         self._write(timed._replace(name=f"{worker.id}.{number}" if worker else ""))
         return batch
 
-    def _put(self, put: Callable[..., None], queue: Any, item: Any) -> None:
+    def _start(self, start: Callable[[Any], None], process: Any) -> None:
+        run = partial(_in_child, self.path, frames.project(), process)
+        setattr(process, pools.BOOTSTRAP, WithTorchgate(run))
+        try:
+            start(process)
+        finally:
+            delattr(process, pools.BOOTSTRAP)
+
+    def _put(self, put: Callable[..., None], queue: Any, *arguments: Any, **keywords: Any) -> None:
         """An item has taken all of its thread's time since the one before."""
-        if not is_main_thread() and not get_worker_info():
+        if (self.is_child or not is_main_thread()) and not get_worker_info():
             if "lines" in vars(self.local):
-                self._charge(sys._getframe(), speed.program_time() - self.watch.began)
-                self._write(self._timed(id(queue)))
+                self._charge(sys._getframe(), speed.program_time() - self.local.looked)
+                self._write(self._timed(pools.queue_id(queue)))
             self._restart()
-        put(queue, item)
+        put(queue, *arguments, **keywords)
 
     def _restart(self) -> None:
         own = self.local
@@ -145,7 +151,7 @@ class BatchTimer:
 
     def _charge(self, frame: FrameType | None, seconds: float) -> None:
         """A forked worker's stack goes on with the frames that started it."""
-        if line := frames.users_line(frame, until=patches.LOADER_WORKER.attributes[-1]):
+        if line := frames.users_line(frame, until=pools.BOOTSTRAP):
             self.local.lines[line] += seconds
 
     def _timed(self, source: int) -> Timed:
@@ -160,12 +166,19 @@ class BatchTimer:
                 os.write(self.file, f"{json.dumps(timed)}\n".encode())
 
 
-def _work(path: str, *arguments: Any) -> None:
-    """A worker that was spawned, and not forked, has no timer yet."""
-    if _timer is None:
-        BatchTimer(path, ExitStack())
+def _in_child(
+    path: str, project: tuple[str, ...], process: Any, *arguments: Any, **keywords: Any
+) -> Any:
+    """A process that was spawned, and not forked, has no timer yet."""
+    if (timer := _timer) is None:
+        frames.set_project(*project)
+        timer = BatchTimer(path, ExitStack())
         patches.SLEEP.replace_imported_too(ExitStack(), staticmethod(_sleep))
-    _LOOP(*arguments)
+    timer.is_child = True
+    sys.setprofile(None)
+    run = partial(getattr(type(process), pools.BOOTSTRAP), process, *arguments, **keywords)
+    with unobserved():  # A forked one has the main thread's dispatch mode.
+        return run() if pools.target(process) is _LOOP else timer.measure(run, 0)[0]
 
 
 def _sleep(seconds: float, sleep: Callable[[float], None] = time.sleep) -> None:

@@ -1,0 +1,36 @@
+"""Reads the private attributes of Python's processes, pools, futures and queues."""
+
+from __future__ import annotations
+
+import math
+import os
+from multiprocessing.pool import Pool
+from typing import Any
+
+# The method of a process that its child runs, whether it is forked or spawned.
+BOOTSTRAP = "_bootstrap"
+
+
+def target(process: Any) -> Any:
+    return vars(process).get("_target")
+
+
+def size(pool: Any) -> int:
+    return int(vars(pool)["_processes" if isinstance(pool, Pool) else "_max_workers"])
+
+
+def result_queue(pool: Any) -> Any:
+    """None for a `ThreadPoolExecutor`."""
+    return vars(pool).get("_outqueue" if isinstance(pool, Pool) else "_result_queue")
+
+
+def tasks(future: Any) -> int:
+    """`Pool.map` makes one of each chunk. An error takes the place of its results."""
+    results, chunk = vars(future).get("_value"), int(vars(future).get("_chunksize", 0))
+    return math.ceil(len(results) / chunk) if chunk and isinstance(results, list) else 1
+
+
+def queue_id(queue: Any) -> int:
+    """For a queue between processes it is the same in each, which may have closed either end."""
+    ends = (vars(queue).get(name) for name in ("_reader", "_writer"))
+    return next((os.fstat(e.fileno()).st_ino for e in ends if e and not e.closed), id(queue))
