@@ -48,6 +48,14 @@ for rows in DataLoader(Rows(), 64, num_workers={workers}, collate_fn={collate}):
     learn(draw(1 << 14))
     update()
 """
+COLLECTS = """
+import gc
+{}
+for step in range(40):
+    learn(draw(1 << 14))
+    update()
+    gc.collect(generation=2 if NEW else 0)
+"""
 IN_MAIN = {"calls": 0, "device": None, "workers": 0, "collate": None}
 UPLOADING = "lambda rows: torch.stack(rows).cuda()"
 SCRIPTS = {
@@ -87,6 +95,8 @@ SCRIPTS = {
             time.sleep(0.01 if NEW else 0)
             update()
     """,
+    "collects": COLLECTS.format(""),
+    "collects_after_freezing": COLLECTS.format("gc.freeze()"),
     "in_numpy": """
         import numpy
         table = numpy.random.rand(700, 700)
@@ -178,6 +188,7 @@ class TestOnAVirtualGpu:
             ("more_python", "torch.ones(2)"),
             ("slower_items", "time.sleep"),
             ("sleeps_after_a_sync", "time.sleep"),
+            ("collects", "gc.collect"),
             ("in_numpy", "numpy.sin"),
             ("new_pools", "time.sleep"),
             ("producer_in_a_pool", "time.sleep"),
@@ -194,6 +205,9 @@ class TestOnAVirtualGpu:
     def test_work_that_the_step_hides_passes(self, checked, name):
         assert checked.after[name]["cost"]["input_time"] >= 0.01
         assert not checked.failing(name)
+
+    def test_a_collection_skips_what_the_program_has_frozen(self, checked):
+        assert not checked.failing("collects_after_freezing")
 
     @pytest.mark.parametrize("name", ["no_workers", "more_python"])
     def test_a_loader_without_workers_is_input_and_no_part_of_the_estimate(self, checked, name):

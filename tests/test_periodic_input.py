@@ -18,6 +18,14 @@ SCRIPTS = {
             if step % 100 == 99:
                 time.sleep(0.3 * NEW)
     """,
+    "collects": """
+        import gc
+        for step in range(5000):
+            learn(draw())
+            update()
+            if step % 10 == 9:
+                gc.collect(2 if NEW else 0)
+    """,
     "metrics": """
         import numpy
         table = numpy.random.rand(900, 900)
@@ -169,6 +177,7 @@ class TestOnAVirtualGpu:
         ("name", "line"),
         [
             ("sleeps", "time.sleep"),
+            ("collects", "gc.collect"),
             ("metrics", "numpy.linalg.svd"),
             ("parses", "json.loads"),
             ("reads_and_computes_on_one_line", "table @ table"),

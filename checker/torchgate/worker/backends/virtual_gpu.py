@@ -15,6 +15,7 @@ from torchgate.worker.probes.cuda.step_clock import GpuClock
 from torchgate.worker.probes.eager.host_reads import ListReads
 from torchgate.worker.probes.eager.inductor import VirtualInductor
 from torchgate.worker.probes.input.device_work import GpuWork
+from torchgate.worker.probes.input.full_collections import FullCollections
 from torchgate.worker.probes.input.host_work import HostWork
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
@@ -50,5 +51,6 @@ class VirtualGpu(Eager):
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        loading, shared = (GpuWork, Loading, Pools, WithoutWorkers), super().probes(purpose, hints)
+        loading = GpuWork, Loading, Pools, WithoutWorkers, FullCollections
+        shared = super().probes(purpose, hints)
         return [*loading, *shared, MadeUpValues, GpuClock, *[PhaseWork] * (purpose is Pass.TRACE)]

@@ -9,6 +9,7 @@ from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
 from torchgate.worker.probes.input.device_work import TpuWork
+from torchgate.worker.probes.input.full_collections import FullCollections
 from torchgate.worker.probes.input.host_work import HostWork
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
@@ -41,7 +42,7 @@ class VirtualTpu(Xla):
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
-        shared += [TpuWork, Loading, Pools, WithoutWorkers]
+        shared += [TpuWork, Loading, Pools, WithoutWorkers, FullCollections]
         if purpose is Pass.COUNT:
             return [
                 *shared,

@@ -76,6 +76,8 @@ CLOCKS = _each(
 )
 DATE = NativeClassPatch("datetime:datetime.now")
 SLEEP = Patch("time:sleep")
+# A full collection has a price, for each object that the program has not frozen.
+COLLECT, FREEZE = Patch("gc:collect"), Patch("gc:freeze")
 # In the sandbox, a run is logged to a folder instead of a server.
 MLFLOW_STORE = Patch("mlflow.tracking._tracking_service.utils:_tracking_store_registry.get_store")
 # Each of these would seed a generator from the system's entropy.

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial, reduce, wraps
+from types import FrameType
 from typing import Any, TypeVar, cast
 
 from torchgate.worker.torch_api import names, versions
@@ -45,6 +46,13 @@ def calls_the_program(function: F) -> F:
     """Marks one of torchgate's functions as such, so that the Python calls under it are counted."""
     PASSING_ON.add((function.__code__.co_filename, function.__code__.co_name))
     return function
+
+
+def caller(frame: FrameType) -> str:
+    """The file that has called a patched function, given the frame of what is around that."""
+    while frame.f_back and (frame := frame.f_back).f_code.co_filename == __file__:
+        pass
+    return frame.f_code.co_filename
 
 
 def define_op(schema: str, kernel: Callable[..., Any]) -> object:
