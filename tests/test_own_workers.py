@@ -15,6 +15,10 @@ def load(number=0):
 def fill(ready):
     while True:
         ready.put(load())
+
+def answer(pipe):
+    while True:
+        pipe.send(load(pipe.recv()))
 """
 LOOP = """
 if __name__ == "__main__":
@@ -38,6 +42,12 @@ SLOWER = {
     "spawned": (
         PRODUCER.format(SPAWNED, "SimpleQueue()", f"{SPAWNED}.Process"),
         "ready.get()",
+        0.06,
+    ),
+    "pipe": (
+        "ours, theirs = multiprocessing.Pipe(); "
+        "multiprocessing.Process(target=answer, args=[theirs], daemon=True).start()",
+        "ours.send(step); ours.recv()",
         0.06,
     ),
     "executor": (

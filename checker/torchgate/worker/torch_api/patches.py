@@ -98,8 +98,11 @@ NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_inde
 
 # The program's own threads and processes, which prepare its input.
 PROCESS_START = Patch("multiprocessing.process:BaseProcess.start")
+_PIPES = "multiprocessing.connection:"
 _QUEUES = "queue:Queue._", "multiprocessing.queues:Queue.", "multiprocessing.queues:SimpleQueue."
-PUTS, GETS = (tuple(Patch(each + verb) for each in _QUEUES) for verb in ("put", "get"))
+PUTS = *(Patch(f"{each}put") for each in _QUEUES), Patch(f"{_PIPES}Connection.send")
+GETS = *(Patch(f"{each}get") for each in _QUEUES), Patch(f"{_PIPES}Connection.recv")
+NEW_PIPE = Patch(f"{_PIPES}Pipe")
 THREADS_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
 PROCESSES_SUBMIT = Patch("concurrent.futures.process:ProcessPoolExecutor.submit")
 RESULTS = Patch("concurrent.futures:Future.result"), Patch("multiprocessing.pool:ApplyResult.get")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from multiprocessing.connection import Connection
 from multiprocessing.pool import Pool
 from typing import Any
 
@@ -31,6 +32,7 @@ def tasks(future: Any) -> int:
 
 
 def queue_id(queue: Any) -> int:
-    """For a queue between processes it is the same in each, which may have closed either end."""
-    ends = (vars(queue).get(name) for name in ("_reader", "_writer"))
+    """For a queue between processes, or a pipe's end, it is the same in each process."""
+    own = queue if isinstance(queue, Connection) else None
+    ends = own, vars(queue).get("_reader"), vars(queue).get("_writer")
     return next((os.fstat(e.fileno()).st_ino for e in ends if e and not e.closed), id(queue))

@@ -1,4 +1,4 @@
-"""Counts the batches that the main thread takes from loaders and queues."""
+"""Counts the batches that the main thread takes from loaders, queues and pipes."""
 
 from __future__ import annotations
 
@@ -39,13 +39,14 @@ class Loading(Probe):
         self.taken: Counter[int] = Counter()
         self.steady: Counter[int] = Counter()
         self.workers: dict[int, int] = {}
-        # The source of each worker's process and pool's queue, and each source's dataset's id.
+        # The source of each worker's process, pool's queue and pipe's end, and each dataset's id.
         self.parts_of: dict[int, int] = {}
         self.datasets: dict[int, int] = {}
         # How many batches the main thread has awaited from other processes.
         self.read_ahead = self.awaited = 0
         patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
+        patches.NEW_PIPE.wrap(self.cleanup, never_compiled(self._pipe), from_dynamo=True)
         for patch in patches.GETS:
             patch.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
 
@@ -107,8 +108,14 @@ class Loading(Probe):
     def _get(self, get: Callable[..., Any], queue: Any, *arguments: Any, **keywords: Any) -> Any:
         item = get(queue, *arguments, **keywords)
         if is_main_thread() and not loaders.is_waiting():
-            self.take(pools.queue_id(queue))
+            own = pools.queue_id(queue)
+            self.take(self.parts_of.get(own, own))
         return item
+
+    def _pipe(self, pipe: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        ends = pipe(*arguments, **keywords)
+        self.parts_of |= dict.fromkeys(map(pools.queue_id, ends), pools.queue_id(ends[0]))
+        return ends
 
 
 def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:
