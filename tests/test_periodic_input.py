@@ -10,6 +10,22 @@ from paired_scripts import Checked
 from torchgate.model.baseline import InputCost
 from torchgate.model.snapshot import Input, Phases
 
+EARLY = """
+class Rows(Dataset):
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, number):
+        time.sleep(0.06 * NEW)
+        return number
+
+for step in range(5000):
+    if step % {period} == 4:
+        for _ in DataLoader(Rows(), num_workers=2):
+            model(draw(64))
+    learn(draw())
+    update()
+"""
 SCRIPTS = {
     "sleeps": """
         for step in range(5000):
@@ -18,6 +34,8 @@ SCRIPTS = {
             if step % 100 == 99:
                 time.sleep(0.3 * NEW)
     """,
+    "in_the_steady_steps": EARLY.format(period=8),
+    "in_the_steady_steps_and_then_rarely": EARLY.format(period=300),
     "collects": """
         import gc
         for step in range(5000):
@@ -178,6 +196,8 @@ class TestOnAVirtualGpu:
         [
             ("sleeps", "time.sleep"),
             ("collects", "gc.collect"),
+            ("in_the_steady_steps", "time.sleep"),
+            ("in_the_steady_steps_and_then_rarely", "time.sleep"),
             ("metrics", "numpy.linalg.svd"),
             ("parses", "json.loads"),
             ("reads_and_computes_on_one_line", "table @ table"),
@@ -198,6 +218,8 @@ class TestOnAVirtualGpu:
         [
             ("sleeps", 0.3 / 100),
             ("evaluations_loader", 0.4 / 200),
+            ("in_the_steady_steps", 0.6 / 8),
+            ("in_the_steady_steps_and_then_rarely", 0.6 / 300),
             ("equal_seeds", 0.4 / 200),
             ("evaluation_loses_its_workers", 0.4 / 200),
             ("later", 0.02 * 0.8),

@@ -39,7 +39,7 @@ from torchgate.model.chips import PRICES
 from torchgate.model.messages import TRACE_FILE, Hints, Pass, Record, Recording
 from torchgate.model.passes import combined, narrowed
 from torchgate.model.phases import SEARCH, SEARCH_REVISION, with_ordinary_steps
-from torchgate.model.snapshot import Failure, Location, Phases, Result
+from torchgate.model.snapshot import Failure, Input, Location, Phases, Result
 from torchgate.model.targets import TPU_DEVICES, is_host, runs_on_the_cpu
 from torchgate.model.workload import (
     LAUNCH,
@@ -169,10 +169,7 @@ def with_another_input(
     steady = with_steps_of(result, workload)
     steady = replace(steady, unlimited_memory=True, rank=result.slowest_rank)
     starts = _Starts(launcher, result.target, options, scratch, Listener())
-    with suppress(_Ended):
-        if found := starts.start(steady, Pass.COUNT, Hints(counted=True), "no")[0].result.input:
-            return host_work.with_round(result, found)
-    return result
+    return host_work.with_round(result, found) if (found := starts.input(steady)) else result
 
 
 @dataclass
@@ -214,11 +211,19 @@ class _Starts:
         if ordinary == workload:
             return result, trace
         if workload.device not in TPU_DEVICES and steady.stop <= trace.steady.stop:
+            if result.phases and any(each.phase for each in result.phases.host):
+                # The input of all the steps holds the phase's too.
+                result = replace(result, input=self.input(ordinary) or result.input)
             return narrowed(result, steady), replace(trace, steady=steady)
         again, own = self._steps(ordinary, in_place=False)
         return replace(
             again.result, phases=results.with_phases(result, trace, workload).phases
         ), own
+
+    def input(self, workload: Workload) -> Input | None:
+        with suppress(_Ended):
+            return self.start(workload, Pass.COUNT, Hints(counted=True), "no")[0].result.input
+        return None
 
     def _steps(self, workload: Workload, in_place: bool) -> tuple[Recording, Trace]:
         """With `in_place`, the pass that traces also searches for phases."""

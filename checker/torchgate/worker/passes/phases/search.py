@@ -15,7 +15,13 @@ from typing import Any
 
 from torchgate.analysis import phases as analysis
 from torchgate.model.fields import Number
-from torchgate.model.phases import FEW_BYTES, FEW_OPS, MIN_PERIOD, assumed_length
+from torchgate.model.phases import (
+    FEW_BYTES,
+    FEW_OPS,
+    MIN_PERIOD,
+    assumed_length,
+    with_ordinary_steps,
+)
 from torchgate.model.snapshot import HostTime, Location, Phase, Phases, Stage
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
@@ -176,17 +182,18 @@ class Search:
                 length=self.stages.length(),
                 unseen=when(waiting[0]) if waiting else unseen,
             )
-        phases = replace(phases, host=self._host_times(phases.length))
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
         busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
+        phases = replace(phases, host=self._host_times(phases.length, busy))
         self.trace.phases = [*(each.runs for each in found), *([each.run] for each in samples)]
         return phases, tuple(busy)
 
-    def _host_times(self, length: int) -> tuple[HostTime, ...]:
-        """A phase that falls in the steady steps has been measured with those."""
+    def _host_times(self, length: int, busy: list[int]) -> tuple[HostTime, ...]:
+        """A phase without ops may fall in the steady steps, and is then measured with those."""
         if not (host := self.tracer.host):
             return ()
-        steady, found = range(self.trace.steady.start, self.trace.steady.stop), []
+        ordinary, found = with_ordinary_steps(self.workload, busy), []
+        steady = range(ordinary.warmup, ordinary.warmup + ordinary.steps)
         for stretch in (each for each in self.tracer.stretches.values() if each.spent):
             period = self._period(stretch)
             if period >= MIN_PERIOD and not any(self._is_due(stretch, period, n) for n in steady):
@@ -246,9 +253,12 @@ class Search:
             has_room = self.tracer.thresholds.nest.epochs > self.triggers.epochs + 3
             may_fire = isinstance(trigger, Remainder) and not trigger.parent
             may_fire |= has_room and isinstance(trigger, Remainder | Epoch)
-            if trigger and may_fire and host_times.needs_second_run(stretch, trigger.period):
-                self.triggers.arm({trigger})
-                yield from self._fire()
+            for _ in range(2 if self.tracer.host and may_fire else 0):
+                # A phase that has run only in the watched steps has no host time yet.
+                is_untimed = not stretch.spent and self.pace.uncounted(stretch.cost) < self.left
+                if trigger and (is_untimed or host_times.needs_second_run(stretch, trigger.period)):
+                    self.triggers.arm({trigger})
+                    yield from self._fire()
 
     def _compiling(self, check: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         self.frames_compiled += 1
