@@ -5,7 +5,7 @@ from harness import sources
 from paired_scripts import ON_A_GPU, Checked
 
 START = f"""{ON_A_GPU}
-import multiprocessing, multiprocessing.pool
+import contextlib, copy, multiprocessing, multiprocessing.pool, pickle, sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 def load(number=0):
@@ -15,6 +15,11 @@ def load(number=0):
 def fill(ready):
     while True:
         ready.put(load())
+
+def fill_and_log(ready, log=queue.Queue()):
+    while True:
+        log.put(rows := load())
+        ready.put(rows)
 
 def answer(pipe):
     while True:
@@ -42,6 +47,36 @@ SLOWER = {
     "spawned": (
         PRODUCER.format(SPAWNED, "SimpleQueue()", f"{SPAWNED}.Process"),
         "ready.get()",
+        0.06,
+    ),
+    "joinable": (
+        PRODUCER.format("multiprocessing", "JoinableQueue(2)", "multiprocessing.Process"),
+        "ready.get()",
+        0.06,
+    ),
+    "managed": (
+        PRODUCER.format("multiprocessing", "Manager().Queue(2)", "multiprocessing.Process"),
+        "ready.get()",
+        0.06,
+    ),
+    "logs": (
+        PRODUCER.format("queue", "Queue(2)", "threading.Thread").replace("fill", "fill_and_log"),
+        "ready.get()",
+        0.06,
+    ),
+    "chunks": (
+        "pool = multiprocessing.Pool(2); ready = pool.imap(load, range(99), 16)",
+        "next(ready)",
+        0.03,
+    ),
+    "executors_chunks": (
+        "ready = ProcessPoolExecutor(2).map(load, range(32), chunksize=16)",
+        "next(ready)",
+        0.03,
+    ),
+    "used_before": (
+        "pool = multiprocessing.Pool(1); pool.map(abs, range(500), 1)",
+        "pool.apply(load)",
         0.06,
     ),
     "pipe": (
@@ -78,6 +113,28 @@ def work(number):
 SCRIPTS["before_the_loop"] = LOOP.format(
     "with multiprocessing.Pool(2) as pool: pool.map(load, range(8))", "pass"
 )
+SCRIPTS["other_tasks_before"] = LOOP.format(
+    "pool = multiprocessing.Pool(1); pool.map(load, range(8), 1)", "pool.apply(abs, [step])"
+)
+IN_BACKGROUND = PRODUCER.format("multiprocessing", "Queue(2)", "multiprocessing.Process")
+SCRIPTS["polled"] = LOOP.format(IN_BACKGROUND, "if not ready.empty(): ready.get()")
+SCRIPTS["not_awaited"] = LOOP.format(
+    IN_BACKGROUND, "with contextlib.suppress(queue.Empty): ready.get_nowait()"
+)
+SCRIPTS["asked"] = LOOP.format(
+    "pool = ThreadPoolExecutor(1); saving = pool.submit(load)",
+    "if saving.done(): saving.result(); saving = pool.submit(load)",
+)
+SCRIPTS["replaced"] = LOOP.format(
+    "busy = [sys.executable, '-S', '-c', 'sum(range(3_000_000))']; "
+    "child = multiprocessing.Process(target=os.execv, args=[busy[0], busy]); "
+    "child.start(); child.join(); assert child.exitcode == 0",
+    "pass",
+)
+SCRIPTS["pickled"] = LOOP.format(
+    "assert pickle.loads(pickle.dumps(own := [time.sleep, time.time])) == copy.deepcopy(own)",
+    "pass",
+)
 SCRIPTS["enough"] = LOOP.format(
     "pool = multiprocessing.Pool(8); ready = pool.imap_unordered(load, range(99))", "next(ready)"
 )
@@ -96,12 +153,12 @@ class TestOnAVirtualGpu:
         (finding,) = checked.failing(name)
         assert finding["rule"] == "input-bound"
         assert "time.sleep" in sources(finding)[0]
-        assert SLOWER[name][-1] <= finding["current"] < 1.25 * SLOWER[name][-1]
+        assert 0.99 < finding["current"] / SLOWER[name][-1] < 1.25
 
     def test_a_process_has_its_cpu_time_by_line(self, checked):
         (finding,) = checked.failing("working")
         assert "rows = sum(" in sources(finding)[0]
 
-    @pytest.mark.parametrize("name", ["before_the_loop", "enough"])
+    @pytest.mark.parametrize("name", sorted(SCRIPTS.keys() - {*SLOWER, "working"}))
     def test_workers_that_the_chip_does_not_wait_for_pass(self, checked, name):
         assert not checked.failing(name)

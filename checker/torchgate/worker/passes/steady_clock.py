@@ -20,6 +20,7 @@ from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.passes import turns
 from torchgate.worker.process import speed
 from torchgate.worker.torch_api import loaders, patches
+from torchgate.worker.torch_api.patching import LikeBuiltin
 
 # Each reading takes this long.
 TICK = 1e-4
@@ -150,8 +151,7 @@ def make_steady(cleanup: ExitStack, shows_date: bool) -> None:
         own.mark()
 
     loaders.follow(cleanup, lambda: clock().mark())  # Slow workers must not move the clock.
-    # As a class's attribute, a builtin does not become a method.
-    patches.SLEEP.replace_imported_too(cleanup, staticmethod(sleep))
+    patches.SLEEP.replace_imported_too(cleanup, LikeBuiltin(sleep, patches.SLEEP))
     patches.DATE.replace(cleanup, classmethod(date))
     for name, each in patches.CLOCKS.items():
-        each.replace_imported_too(cleanup, staticmethod(steady(each.get(), name)))
+        each.replace_imported_too(cleanup, LikeBuiltin(steady(each.get(), name), each))

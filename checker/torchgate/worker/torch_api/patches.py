@@ -98,14 +98,23 @@ NEXT_INDICES = Patch("torch.utils.data.dataloader:_BaseDataLoaderIter._next_inde
 
 # The program's own threads and processes, which prepare its input.
 PROCESS_START = Patch("multiprocessing.process:BaseProcess.start")
-_PIPES = "multiprocessing.connection:"
-_QUEUES = "queue:Queue._", "multiprocessing.queues:Queue.", "multiprocessing.queues:SimpleQueue."
-PUTS = *(Patch(f"{each}put") for each in _QUEUES), Patch(f"{_PIPES}Connection.send")
-GETS = *(Patch(f"{each}get") for each in _QUEUES), Patch(f"{_PIPES}Connection.recv")
-NEW_PIPE = Patch(f"{_PIPES}Pipe")
+_QUEUES = "queue:Queue.", "multiprocessing.queues:Queue.", "multiprocessing.queues:SimpleQueue."
+PUTS, GETS, POLLS = ([Patch(e + verb) for e in _QUEUES] for verb in ("put", "get", "empty"))
+_PIPE = _each("multiprocessing.connection:Connection.", "send", "recv", "poll")
+PUTS += _PIPE["send"], Patch("multiprocessing.queues:JoinableQueue.put")
+GETS.append(_PIPE["recv"])
+POLLS.append(_PIPE["poll"])
+NEW_PIPE = Patch("multiprocessing.connection:Pipe")
+MANAGER_CALL = Patch("multiprocessing.managers:BaseProxy._callmethod")
 THREADS_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
 PROCESSES_SUBMIT = Patch("concurrent.futures.process:ProcessPoolExecutor.submit")
 RESULTS = Patch("concurrent.futures:Future.result"), Patch("multiprocessing.pool:ApplyResult.get")
+ASKS_IF_DONE = (
+    Patch("concurrent.futures:Future.done"),
+    Patch("multiprocessing.pool:ApplyResult.ready"),
+)
+POOL_MAPS = _each("multiprocessing.pool:Pool.", "imap", "imap_unordered")
+PROCESSES_MAP = Patch("concurrent.futures.process:ProcessPoolExecutor.map")
 POOL_FUTURES = _each("multiprocessing.pool:", "ApplyResult.__init__", "IMapIterator.__init__")
 POOL_NEXT = _each("multiprocessing.pool:IMapIterator.", "next", "__next__")
 # A `ThreadPool` has queues that are written in C, whose methods cannot be replaced.

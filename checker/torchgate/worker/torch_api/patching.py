@@ -151,6 +151,22 @@ class Patch(Name):
         return reduce(getattr, self.attributes[:-1], Name(self.module).get())
 
 
+def wrap_uncompiled(cleanup: ExitStack, around: Around, *patches: Patch) -> None:
+    for patch in patches:
+        patch.wrap(cleanup, never_compiled(around), from_dynamo=True)
+
+
+class LikeBuiltin(staticmethod):  # type: ignore[type-arg]
+    """As a class's attribute it does not become a method, and it is pickled and copied by name."""
+
+    def __init__(self, function: Callable[..., Any], patch: Patch) -> None:
+        super().__init__(function)
+        self.__module__, self.name = patch.module, patch.attributes[-1]
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
 class NativeClassPatch(Patch):
     """For a method of a class that is written in C, and refuses `setattr`."""
 

@@ -31,8 +31,15 @@ def tasks(future: Any) -> int:
     return math.ceil(len(results) / chunk) if chunk and isinstance(results, list) else 1
 
 
+def is_sentinel(item: object) -> bool:
+    """A pool's threads end with None, and an executor's worker with its process id."""
+    return item is None or (type(item) is int and item == os.getpid())
+
+
 def queue_id(queue: Any) -> int:
     """For a queue between processes, or a pipe's end, it is the same in each process."""
+    if token := vars(queue).get("_token"):  # Not the id of the queue that its manager holds.
+        return -int(token.id, 16)
     own = queue if isinstance(queue, Connection) else None
     ends = own, vars(queue).get("_reader"), vars(queue).get("_writer")
     return next((os.fstat(e.fileno()).st_ino for e in ends if e and not e.closed), id(queue))

@@ -15,7 +15,7 @@ from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.process import speed
 from torchgate.worker.torch_api import patches
-from torchgate.worker.torch_api.patching import caller, never_compiled
+from torchgate.worker.torch_api.patching import caller, wrap_uncompiled
 
 FULL = 2
 
@@ -27,8 +27,8 @@ class FullCollections(Probe):
     def start(self) -> None:
         # The objects at the start of the steady steps, and those that the program has frozen.
         self.objects = self.frozen = 0
-        patches.COLLECT.wrap(self.cleanup, never_compiled(self._collect), from_dynamo=True)
-        patches.FREEZE.wrap(self.cleanup, never_compiled(self._freeze), from_dynamo=True)
+        wrap_uncompiled(self.cleanup, self._collect, patches.COLLECT)
+        wrap_uncompiled(self.cleanup, self._freeze, patches.FREEZE)
 
     def start_steady(self) -> None:
         self.objects = _objects()

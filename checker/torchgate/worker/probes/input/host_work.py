@@ -21,7 +21,6 @@ from torchgate.worker.lines import frames, made_loaders
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
-from torchgate.worker.probes.input.pools import Pools
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
@@ -32,7 +31,7 @@ MAX_LINES = 5
 
 class HostWork(Probe):
     name = "input"
-    needs = (Recorder, NativeCalls, Loading, Pools, WithoutWorkers)
+    needs = (Recorder, NativeCalls, Loading, WithoutWorkers)
 
     def start(self) -> None:
         self.loading = self.observer.probe(Loading)

@@ -1,23 +1,21 @@
-"""Counts the batches that the main thread takes from loaders, queues and pipes."""
+"""Counts the batches that the main thread takes from each source, and gives their cost."""
 
 from __future__ import annotations
 
 import os
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torchgate.estimate import waiting
 from torchgate.model.baseline import InputCost
 from torchgate.model.snapshot import CpuTime
 from torchgate.trace.stacks import Frame
-from torchgate.worker.lines.frames import is_main_thread
-from torchgate.worker.probes.input.workers import BatchTimer, Timed
+from torchgate.worker.probes.input.workers import BatchTimer, Timed, clock
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
-from torchgate.worker.torch_api import loaders, names, patches, pools, xla_loaders
-from torchgate.worker.torch_api.patching import never_compiled
+from torchgate.worker.torch_api import names, patches, xla_loaders
 
 
 class Loaded(NamedTuple):
@@ -36,19 +34,20 @@ class Loading(Probe):
     def start(self) -> None:
         self.timer = BatchTimer(os.path.join(self.observer.scratch, "batches"), self.cleanup)
         # By source: the batches so far, those of the steady steps, and its workers if it says.
-        self.taken: Counter[int] = Counter()
-        self.steady: Counter[int] = Counter()
+        self.taken: dict[int, float] = defaultdict(int)
+        self.steady: dict[int, float] = defaultdict(int)
         self.workers: dict[int, int] = {}
         # The source of each worker's process, pool's queue and pipe's end, and each dataset's id.
         self.parts_of: dict[int, int] = {}
         self.datasets: dict[int, int] = {}
         # How many batches the main thread has awaited from other processes.
         self.read_ahead = self.awaited = 0
+        self.since = 0.0
         patches.XLA_NEXT_BATCH.wrap_on_import(self.cleanup, self._next_on_device)
         patches.NEXT_BATCH.wrap(self.cleanup, self._next_batch, from_dynamo=True)
-        patches.NEW_PIPE.wrap(self.cleanup, never_compiled(self._pipe), from_dynamo=True)
-        for patch in patches.GETS:
-            patch.wrap(self.cleanup, never_compiled(self._get), from_dynamo=True)
+
+    def start_steady(self) -> None:
+        self.since = clock()
 
     def slowest(self, taken: Mapping[int, float], by_dataset: bool = False) -> Loaded | None:
         """Of the sources that workers prepare. With `by_dataset`, a loader's epochs are one."""
@@ -61,7 +60,7 @@ class Loading(Probe):
         for source, count in taken.items():
             batches[same.get(source, source)] += count
         found = (
-            self.cost(source, _after_the_first(timed[source]), count)
+            self.cost(source, _typical(timed[source], self.since), count)
             for source, count in batches.items()
             if timed[source]
         )
@@ -81,7 +80,7 @@ class Loading(Probe):
         )
         return Loaded(source, cost, lines, _parts(timed, batches))
 
-    def take(self, source: int, batches: int = 1) -> None:
+    def take(self, source: int, batches: float = 1) -> None:
         self.taken[source] += batches
         self.steady[source] += batches * self.observer.step.steady
 
@@ -105,18 +104,6 @@ class Loading(Probe):
             self.take(self.read_ahead)
         return batch
 
-    def _get(self, get: Callable[..., Any], queue: Any, *arguments: Any, **keywords: Any) -> Any:
-        item = get(queue, *arguments, **keywords)
-        if is_main_thread() and not loaders.is_waiting():
-            own = pools.queue_id(queue)
-            self.take(self.parts_of.get(own, own))
-        return item
-
-    def _pipe(self, pipe: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        ends = pipe(*arguments, **keywords)
-        self.parts_of |= dict.fromkeys(map(pools.queue_id, ends), pools.queue_id(ends[0]))
-        return ends
-
 
 def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:
     named = defaultdict(list)
@@ -133,8 +120,8 @@ def _parts(timed: list[Timed], batches: float) -> dict[str, CpuTime]:
     }
 
 
-def _after_the_first(timed: Iterable[Timed]) -> list[Timed]:
-    """A worker's first batch also fills its caches, and opens its files."""
-    every = list(timed)
+def _typical(every: list[Timed], since: float) -> list[Timed]:
+    """A worker's first batch also fills its caches. A pool may have done other work before."""
     first = {each.worker: each for each in reversed(every)}
-    return [each for each in every if each is not first[each.worker]] or every
+    later = [each for each in every if each is not first[each.worker]] or every
+    return [each for each in later if each.name or each.ended > since] or later

@@ -27,7 +27,6 @@ from torchgate.worker.probes.input.gaps import Gaps
 from torchgate.worker.probes.input.host_work import longest
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import LINE, LINES
-from torchgate.worker.probes.input.pools import Pools
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.input.workers import Timed
 from torchgate.worker.probes.probe import Probe
@@ -46,7 +45,7 @@ os.register_at_fork(before=lambda: _forks.append(_forks.pop() + 1))
 
 class PhaseWork(Probe):
     name = "input"
-    needs = (Recorder, DeviceWork, Loading, Pools, WithoutWorkers)
+    needs = (Recorder, DeviceWork, Loading, WithoutWorkers)
     serves_phases = True
 
     def start(self) -> None:

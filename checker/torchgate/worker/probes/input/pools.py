@@ -5,7 +5,8 @@ from __future__ import annotations
 import queue
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from multiprocessing.pool import Pool
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +15,7 @@ from torchgate.worker.lines.frames import is_main_thread, users_line
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import patches, pools
-from torchgate.worker.torch_api.patching import Around, Patch, never_compiled
+from torchgate.worker.torch_api.patching import wrap_uncompiled
 
 
 class Pools(Probe):
@@ -30,17 +31,15 @@ class Pools(Probe):
         # Each future's source and its pool's size, and the futures that a source has outstanding.
         self.futures: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
         self.in_flight: Counter[int] = Counter()
-        self._wrap(self._submit_to_threads, patches.THREADS_SUBMIT)
-        self._wrap(self._submit_to_processes, patches.PROCESSES_SUBMIT)
-        self._wrap(self._made, *patches.POOL_FUTURES.values())
-        self._wrap(self._result, *patches.RESULTS)
-        self._wrap(self._next, *patches.POOL_NEXT.values())
+        wrap_uncompiled(self.cleanup, self._submit_to_threads, patches.THREADS_SUBMIT)
+        wrap_uncompiled(self.cleanup, self._submit_to_processes, patches.PROCESSES_SUBMIT)
+        wrap_uncompiled(self.cleanup, self._made, *patches.POOL_FUTURES.values())
+        wrap_uncompiled(self.cleanup, self._result, *patches.RESULTS)
+        wrap_uncompiled(self.cleanup, self._next, *patches.POOL_NEXT.values())
+        wrap_uncompiled(self.cleanup, self._is_done, *patches.ASKS_IF_DONE)
+        wrap_uncompiled(self.cleanup, self._map, patches.PROCESSES_MAP, *patches.POOL_MAPS.values())
         queues = SimpleNamespace(SimpleQueue=queue.Queue, Empty=queue.Empty)
         patches.THREAD_POOL_QUEUES.replace(self.cleanup, queues)
-
-    def _wrap(self, around: Around, *own: Patch) -> None:
-        for patch in own:
-            patch.wrap(self.cleanup, never_compiled(around), from_dynamo=True)
 
     def _source(self, pool: Any) -> int:
         return self.sources.setdefault(pool, hash(users_line(sys._getframe())))
@@ -71,8 +70,7 @@ class Pools(Probe):
     def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:
         """No more of a pool's workers work than it has been given tasks."""
         if is_main_thread() and future in self.futures:
-            (source, size), tasks = self.futures.pop(future), pools.tasks(future)
-            self.in_flight[source] -= 1
+            (source, size), tasks = self._forget(future), pools.tasks(future)
             self._take(source, min(size, self.in_flight[source] + tasks), tasks)
         return result(future, *rest, **keywords)
 
@@ -83,7 +81,34 @@ class Pools(Probe):
             self._take(*self.futures[results], 1)
         return result
 
-    def _take(self, source: int, workers: int, tasks: int) -> None:
+    def _is_done(self, is_done: Callable[[Any], bool], future: Any) -> bool:
+        """A loop that asks goes on without the result."""
+        if is_main_thread() and future in self.futures:
+            self._forget(future)
+        return is_done(future)
+
+    def _map(self, map: Callable[..., Any], pool: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """With chunks it returns a generator, and the steady steps may lie within one chunk."""
+        chunk = arguments[2] if isinstance(pool, Pool) and arguments[2:] else 1
+        if (chunk := keywords.get("chunksize", chunk)) == 1:
+            return map(pool, *arguments, **keywords)
+        others, results = set(self.futures), map(pool, *arguments, **keywords)
+        for future in set(self.futures) - others:
+            self._forget(future)
+        return self._each(results, self._source(pool), pools.size(pool), 1 / chunk)
+
+    def _each(self, results: Iterator[Any], source: int, size: int, share: float) -> Iterator[Any]:
+        for result in results:
+            if is_main_thread():
+                self._take(source, size, share)
+            yield result
+
+    def _forget(self, future: Any) -> tuple[int, int]:
+        source, size = self.futures.pop(future)
+        self.in_flight[source] -= 1
+        return source, size
+
+    def _take(self, source: int, workers: int, tasks: float) -> None:
         most = self.loading.workers.get(source, 0) if self.loading.steady[source] else 0
         self.loading.workers[source] = max(most, workers)
         self.loading.take(source, tasks)

@@ -24,7 +24,7 @@ from torchgate.worker.probes.input.workers import Timed
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
 from torchgate.worker.torch_api import loaders, patches
-from torchgate.worker.torch_api.patching import never_compiled
+from torchgate.worker.torch_api.patching import wrap_uncompiled
 
 # So much work for the device moves a batch there. A loader that gives it more is part of the step.
 MOST_DEVICE_WORK = 32
@@ -49,8 +49,7 @@ class WithoutWorkers(Probe):
         self.taken_at: dict[int, Stack] = {}
         # It gets each later batch while a phase is timed.
         self.listener: Callable[[Timed], None] | None = None
-        for patch in patches.FETCHES.values():
-            patch.wrap(self.cleanup, never_compiled(self._fetch), from_dynamo=True)
+        wrap_uncompiled(self.cleanup, self._fetch, *patches.FETCHES.values())
 
     def start_steady(self) -> None:
         self.is_warm = True

@@ -25,12 +25,15 @@ from torchgate.worker.probes.input.laps import Stopwatch
 from torchgate.worker.process import speed
 from torchgate.worker.process.spawned import WithTorchgate
 from torchgate.worker.torch_api import patches, pools
-from torchgate.worker.torch_api.patching import never_compiled
+from torchgate.worker.torch_api.patching import LikeBuiltin, wrap_uncompiled
 
 # Seconds of CPU time between two looks at the line that a worker runs.
 INTERVAL = 0.002
-# A process records no more batches than this.
-MAX_BATCHES = 64
+# A worker records no more of a loader's batches than this, and no more items of another source.
+MAX_BATCHES, MAX_ITEMS = 64, 10_000
+MAX_LINES = 8
+# It is the same in all processes.
+clock = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 _timer: BatchTimer | None = None
 
 
@@ -43,6 +46,7 @@ class Timed(NamedTuple):
     lines: list[tuple[Frame, float]]
     # The same batch has the same name in each round. It is empty where threads decide the order.
     name: str = ""
+    ended: float = 0
 
     @property
     def cpu(self) -> float:
@@ -61,11 +65,9 @@ class BatchTimer:
         cleanup.callback(os.close, self.file)
         # A pool's task may end later, when another file has that number.
         cleanup.callback(setattr, self, "file", -1)
-        for patch in patches.FETCHES.values():
-            patch.wrap(cleanup, never_compiled(self._fetch), from_dynamo=True)
-        for patch in patches.PUTS:
-            patch.wrap(cleanup, never_compiled(self._put), from_dynamo=True)
-        patches.PROCESS_START.wrap(cleanup, never_compiled(self._start), from_dynamo=True)
+        wrap_uncompiled(cleanup, self._fetch, *patches.FETCHES.values())
+        wrap_uncompiled(cleanup, self._put, *patches.PUTS)
+        wrap_uncompiled(cleanup, self._start, patches.PROCESS_START)
         sleeps.listeners.append(self._slept)
         cleanup.callback(sleeps.listeners.remove, self._slept)
 
@@ -122,18 +124,30 @@ class BatchTimer:
         finally:
             delattr(process, pools.BOOTSTRAP)
 
+    def item_ready(self, queue: Any) -> None:
+        """It has taken all of its thread's time since the one before it in the same queue."""
+        if get_worker_info() or (is_main_thread() and not self.is_child):
+            return
+        if "lines" not in vars(own := self.local):
+            return self._restart()
+        self._charge(sys._getframe(), speed.program_time() - own.looked)
+        self.watch.lap()
+        source, own.looked = pools.queue_id(queue), self.watch.began
+        laps, sleep, lines = own.marks.get(source, (0, 0, Counter()))
+        # The signal's handler may add a line at any moment.
+        own.marks[source] = now = len(self.watch.laps), own.sleep, Counter(dict(own.lines))
+        lap = sum(seconds for seconds, _ in self.watch.laps[laps:]), self.watch.laps[-1][1]
+        longest = (now[2] - lines).most_common(MAX_LINES)
+        self._write(Timed(source, threading.get_native_id(), [lap], own.sleep - sleep, longest))
+
     def _put(self, put: Callable[..., None], queue: Any, *arguments: Any, **keywords: Any) -> None:
-        """An item has taken all of its thread's time since the one before."""
-        if (self.is_child or not is_main_thread()) and not get_worker_info():
-            if "lines" in vars(self.local):
-                self._charge(sys._getframe(), speed.program_time() - self.local.looked)
-                self._write(self._timed(pools.queue_id(queue)))
-            self._restart()
+        if not any(map(pools.is_sentinel, arguments[:1])):
+            self.item_ready(queue)
         put(queue, *arguments, **keywords)
 
     def _restart(self) -> None:
         own = self.local
-        own.lines, own.sleep = Counter(), 0.0
+        own.lines, own.sleep, own.marks = Counter(), 0.0, {}
         self.watch.start()
         own.looked = self.watch.began
 
@@ -156,14 +170,14 @@ class BatchTimer:
 
     def _timed(self, source: int) -> Timed:
         self.watch.lap()
-        worker, lines = threading.get_native_id(), self.local.lines.most_common(8)
+        worker, lines = threading.get_native_id(), self.local.lines.most_common(MAX_LINES)
         return Timed(source, worker, self.watch.laps, self.local.sleep, lines)
 
     def _write(self, timed: Timed) -> None:
         self.written[timed.source, timed.worker] += 1
-        if self.written[timed.source, timed.worker] <= MAX_BATCHES:
+        if self.written[timed.source, timed.worker] <= (MAX_BATCHES if timed.name else MAX_ITEMS):
             with suppress(OSError):
-                os.write(self.file, f"{json.dumps(timed)}\n".encode())
+                os.write(self.file, f"{json.dumps(timed._replace(ended=clock()))}\n".encode())
 
 
 def _in_child(
@@ -173,12 +187,21 @@ def _in_child(
     if (timer := _timer) is None:
         frames.set_project(*project)
         timer = BatchTimer(path, ExitStack())
-        patches.SLEEP.replace_imported_too(ExitStack(), staticmethod(_sleep))
+        patches.SLEEP.replace_imported_too(ExitStack(), LikeBuiltin(_sleep, patches.SLEEP))
     timer.is_child = True
     sys.setprofile(None)
     run = partial(getattr(type(process), pools.BOOTSTRAP), process, *arguments, **keywords)
     with unobserved():  # A forked one has the main thread's dispatch mode.
-        return run() if pools.target(process) is _LOOP else timer.measure(run, 0)[0]
+        if pools.target(process) is _LOOP:
+            return run()
+        sys.addaudithook(_audit)
+        return timer.measure(run, 0)[0]
+
+
+def _audit(event: str, _: object) -> None:
+    """A timer outlives `exec`, but its signal's handler does not."""
+    if event == "os.exec":
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _sleep(seconds: float, sleep: Callable[[float], None] = time.sleep) -> None:
