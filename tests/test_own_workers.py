@@ -110,6 +110,17 @@ def work(number):
     rows = sum(n * n for n in range(3_000_000 if NEW else 10))
     return rows
 """ + LOOP.format("pool = ProcessPoolExecutor(1)", "pool.submit(work, step).result()")
+SCRIPTS["another_worker_loop"] = """
+from torch.utils.data._utils import worker
+
+def own_loop(*arguments, loop=worker._worker_loop):
+    loop(*arguments)
+
+class Rows(Dataset):
+    __len__, __getitem__ = lambda self: 99, lambda self, number: load()
+
+worker._worker_loop = own_loop
+""" + LOOP.format("ready = iter(DataLoader(Rows(), num_workers=1))", "next(ready)")
 SCRIPTS["before_the_loop"] = LOOP.format(
     "with multiprocessing.Pool(2) as pool: pool.map(load, range(8))", "pass"
 )
@@ -155,10 +166,16 @@ class TestOnAVirtualGpu:
         assert "time.sleep" in sources(finding)[0]
         assert 0.99 < finding["current"] / SLOWER[name][-1] < 1.25
 
+    def test_a_loader_may_have_its_own_worker_loop_as_torchdatas_does(self, checked):
+        (finding,) = checked.failing("another_worker_loop")
+        assert finding["current"] == pytest.approx(0.06, rel=0.2)
+
     def test_a_process_has_its_cpu_time_by_line(self, checked):
         (finding,) = checked.failing("working")
         assert "rows = sum(" in sources(finding)[0]
 
-    @pytest.mark.parametrize("name", sorted(SCRIPTS.keys() - {*SLOWER, "working"}))
+    @pytest.mark.parametrize(
+        "name", sorted(SCRIPTS.keys() - {*SLOWER, "working", "another_worker_loop"})
+    )
     def test_workers_that_the_chip_does_not_wait_for_pass(self, checked, name):
         assert not checked.failing(name)

@@ -90,7 +90,6 @@ AWAIT_BATCH = Patch("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.
 FETCHES = _each(
     "torch.utils.data._utils.fetch:", "_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch"
 )
-LOADER_WORKER = Patch("torch.utils.data._utils.worker:_worker_loop")
 # A DataLoader's constructor ends with this. Lightning reads the constructor's own signature.
 LOADER_MADE = Patch("torch.utils.data:DataLoader.check_worker_number_rationality")
 EVENT_CALLS = _each("torch.cuda:Event.", "record", "elapsed_time")

@@ -12,10 +12,6 @@ from typing import Any
 BOOTSTRAP = "_bootstrap"
 
 
-def target(process: Any) -> Any:
-    return vars(process).get("_target")
-
-
 def size(pool: Any) -> int:
     return int(vars(pool)["_processes" if isinstance(pool, Pool) else "_max_workers"])
 

@@ -32,6 +32,8 @@ INTERVAL = 0.002
 # A worker records no more of a loader's batches than this, and no more items of another source.
 MAX_BATCHES, MAX_ITEMS = 64, 10_000
 MAX_LINES = 8
+# The source of a child's run, until it turns out to be a loader's worker.
+WHOLE_PROCESS = 0
 # It is the same in all processes.
 clock = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 _timer: BatchTimer | None = None
@@ -78,8 +80,8 @@ class BatchTimer:
     def measure(self, fetch: Callable[[], Any], source: int) -> tuple[Any, Timed]:
         """Lines are sampled in a process's main thread, unless the program uses the signal."""
         with ExitStack() as undo:
-            self.local.fetching = True
-            undo.callback(setattr, self.local, "fetching", False)
+            self.local.timed = source
+            undo.callback(setattr, self.local, "timed", None)
             self._restart()
             is_free = signal.getsignal(signal.SIGPROF) in (signal.SIG_DFL, self._look)
             if is_free and is_main_thread():
@@ -107,7 +109,9 @@ class BatchTimer:
 
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
         worker = get_worker_info()
-        if is_main_thread() != bool(worker) or vars(self.local).get("fetching"):
+        if worker and vars(self.local).get("timed") == WHOLE_PROCESS:
+            self.local.timed = None
+        if is_main_thread() != bool(worker) or vars(self.local).get("timed") is not None:
             return fetch(fetcher, indices)
         source = os.getpid() if worker else id(fetcher.dataset)
         indices = self.watch.with_laps(fetcher, indices)
@@ -153,7 +157,7 @@ class BatchTimer:
 
     def _look(self, _: int, frame: FrameType | None) -> None:
         """Python runs it as soon as a native call has returned, and so at that call's line."""
-        if not self.local.fetching:  # The signal came late.
+        if self.local.timed is None:  # The signal came late.
             return
         before, self.local.looked = self.local.looked, speed.program_time()
         self._charge(frame, self.local.looked - before)
@@ -190,12 +194,10 @@ def _in_child(
         patches.SLEEP.replace_imported_too(ExitStack(), LikeBuiltin(_sleep, patches.SLEEP))
     timer.is_child = True
     sys.setprofile(None)
+    sys.addaudithook(_audit)
     run = partial(getattr(type(process), pools.BOOTSTRAP), process, *arguments, **keywords)
     with unobserved():  # A forked one has the main thread's dispatch mode.
-        if pools.target(process) is _LOOP:
-            return run()
-        sys.addaudithook(_audit)
-        return timer.measure(run, 0)[0]
+        return timer.measure(run, WHOLE_PROCESS)[0]
 
 
 def _audit(event: str, _: object) -> None:
@@ -207,6 +209,3 @@ def _audit(event: str, _: object) -> None:
 def _sleep(seconds: float, sleep: Callable[[float], None] = time.sleep) -> None:
     sleep(seconds)
     sleeps.asked_for(seconds)
-
-
-_LOOP = patches.LOADER_WORKER.get()
