@@ -30,8 +30,6 @@ TRANSFER = 50e-6
 # Bytes a second that a thread copies, and the FLOPs of the host's own matmuls.
 BANDWIDTH = 10e9
 FLOPS = 500e9
-# A full garbage collection, for each object that the collector tracks.
-COLLECTED_OBJECT = 0.3e-6
 # The least that a compile of a graph is taken to last.
 COMPILE = 1.0
 

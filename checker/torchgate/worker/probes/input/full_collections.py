@@ -10,7 +10,6 @@ import gc
 import sys
 from collections.abc import Callable
 
-from torchgate.estimate import host
 from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.process import speed
@@ -18,6 +17,8 @@ from torchgate.worker.torch_api import patches
 from torchgate.worker.torch_api.patching import caller, wrap_uncompiled
 
 FULL = 2
+# A round figure for one core of a current server: the seconds for each object that is tracked.
+PER_OBJECT = 0.3e-6
 
 
 class FullCollections(Probe):
@@ -39,7 +40,7 @@ class FullCollections(Probe):
         with following.Unwatched(), speed.not_the_programs():
             found = collect(generation)
             visited = max((self.objects or _objects()) - self.frozen, 0)
-        sleeps.asked_for(visited * host.COLLECTED_OBJECT)
+        sleeps.asked_for(visited * PER_OBJECT)
         return found
 
     def _freeze(self, freeze: Callable[[], None]) -> None:
