@@ -5,7 +5,7 @@ from harness import sources
 from paired_scripts import ON_A_GPU, Checked
 
 START = f"""{ON_A_GPU}
-import contextlib, copy, multiprocessing, multiprocessing.pool, pickle, sys
+import contextlib, copy, multiprocessing, multiprocessing.pool, pickle, subprocess, sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 def load(number=0):
@@ -24,6 +24,32 @@ def fill_and_log(ready, log=queue.Queue()):
 def answer(pipe):
     while True:
         pipe.send(load(pipe.recv()))
+
+def relay(earlier, ready):
+    while True:
+        ready.put(earlier.get())
+
+def fill_from(results, ready):
+    for rows in results:
+        ready.put(rows)
+
+def fill_in_place(rows, full, empty):
+    while empty.wait():
+        empty.clear()
+        rows.value = load()
+        full.set()
+
+def try_to_get(ready):
+    with contextlib.suppress(queue.Empty):
+        return ready.get(timeout=0.005)
+
+def beside(target, *arguments):
+    threading.Thread(target=target, args=arguments, daemon=True).start()
+
+COMMAND = [sys.executable, "-S", "-c", f"sum(range({{4_000_000 if NEW else 1}}))"]
+
+class Rows(Dataset):
+    __len__, __getitem__ = lambda self: 99, lambda self, number: load()
 """
 LOOP = """
 if __name__ == "__main__":
@@ -47,6 +73,11 @@ SLOWER = {
     "spawned": (
         PRODUCER.format(SPAWNED, "SimpleQueue()", f"{SPAWNED}.Process"),
         "ready.get()",
+        0.06,
+    ),
+    "tried_again": (
+        PRODUCER.format("queue", "Queue(2)", "threading.Thread"),
+        "while not try_to_get(ready): pass",
         0.06,
     ),
     "joinable": (
@@ -103,21 +134,65 @@ SLOWER = {
     "map": ("pool = multiprocessing.Pool(3)", "pool.map(load, range(4), chunksize=2)", 0.12),
     "thread_pool": ("pool = multiprocessing.pool.ThreadPool(2)", "pool.map(load, range(4))", 0.12),
     "new_pools": ("", "with multiprocessing.Pool(2) as pool: pool.map(load, range(2))", 0.06),
+    "chain": (
+        "first, ready = queue.Queue(2), queue.Queue(2); "
+        "beside(fill, first); beside(relay, first, ready)",
+        "ready.get()",
+        0.06,
+    ),
+    "thread_after_pool": (
+        "pool, ready = multiprocessing.Pool(2), queue.Queue(2); "
+        "beside(fill_from, pool.imap(load, range(99)), ready)",
+        "ready.get()",
+        0.03,
+    ),
+    "thread_after_loader": (
+        "ready = queue.Queue(2); beside(fill_from, DataLoader(Rows(), num_workers=2), ready)",
+        "ready.get()",
+        0.03,
+    ),
+    "joined_thread": ("", "(own := threading.Thread(target=load)).start(); own.join()", 0.06),
+    "joined_process": (
+        "",
+        "(own := multiprocessing.Process(target=load)).start(); own.join()",
+        0.06,
+    ),
+    "shared_memory": (
+        "full, empty = multiprocessing.Event(), multiprocessing.Event(); "
+        "shared = [multiprocessing.Value('i'), full, empty]; "
+        "multiprocessing.Process(target=fill_in_place, args=shared, daemon=True).start()",
+        "empty.set(); full.wait(); full.clear()",
+        0.06,
+    ),
 }
 SCRIPTS = {name: LOOP.format(*parts) for name, (*parts, _) in SLOWER.items()}
+# Each with the start of the line that has its CPU time.
+WORKING = {
+    "working": "rows = sum(",
+    "command": "subprocess.run(",
+    "command_in_dataset": "return len(subprocess.check_output(",
+    "command_in_phase": "if step % 20 == 19: subprocess.run(",
+}
 SCRIPTS["working"] = """
 def work(number):
     rows = sum(n * n for n in range(3_000_000 if NEW else 10))
     return rows
 """ + LOOP.format("pool = ProcessPoolExecutor(1)", "pool.submit(work, step).result()")
+SCRIPTS["command"] = LOOP.format("", "subprocess.run(COMMAND)")
+SCRIPTS["command_in_dataset"] = """
+class Decoded(Rows):
+    def __getitem__(self, number):
+        return len(subprocess.check_output(COMMAND))
+""" + LOOP.format("ready = iter(DataLoader(Decoded(), num_workers=1))", "next(ready)")
+SCRIPTS["command_in_phase"] = LOOP.format(
+    "COMMAND[-1] += f';{COMMAND[-1]}' * 4",
+    "if step % 20 == 19: subprocess.run(COMMAND)",
+).replace("range(14)", "range(99)")
 SCRIPTS["another_worker_loop"] = """
 from torch.utils.data._utils import worker
 
 def own_loop(*arguments, loop=worker._worker_loop):
     loop(*arguments)
-
-class Rows(Dataset):
-    __len__, __getitem__ = lambda self: 99, lambda self, number: load()
 
 worker._worker_loop = own_loop
 """ + LOOP.format("ready = iter(DataLoader(Rows(), num_workers=1))", "next(ready)")
@@ -132,6 +207,26 @@ SCRIPTS["polled"] = LOOP.format(IN_BACKGROUND, "if not ready.empty(): ready.get(
 SCRIPTS["not_awaited"] = LOOP.format(
     IN_BACKGROUND, "with contextlib.suppress(queue.Empty): ready.get_nowait()"
 )
+SCRIPTS["two_polled"] = LOOP.format(
+    f"{IN_BACKGROUND}; other = queue.Queue()",
+    "if not ready.empty() and other.empty(): ready.get()",
+)
+SCRIPTS["short_timeout"] = LOOP.format(
+    "ready = queue.Queue(); beside(fill, ready)",
+    "with contextlib.suppress(queue.Empty): ready.get(timeout=1e-4)",
+)
+SCRIPTS["saved_in_background"] = LOOP.format(
+    "pool = ThreadPoolExecutor(1); saving = pool.submit(abs, 0)",
+    "if step % 20 == 19: saving.result(); saving = pool.submit(lambda: [load() for _ in 'abc'])",
+).replace("range(14)", "range(99)")
+SCRIPTS["saved_by_a_thread"] = LOOP.format(
+    "(saving := threading.Thread()).start()",
+    "if step % 20 == 19: saving.join(); (saving := threading.Thread(target=load)).start()",
+).replace("range(14)", "range(99)")
+SCRIPTS["command_in_background"] = LOOP.format(
+    "upload = subprocess.Popen(COMMAND)",
+    "if step % 20 == 19: upload.wait(); upload = subprocess.Popen(COMMAND)",
+).replace("range(14)", "range(99)")
 SCRIPTS["asked"] = LOOP.format(
     "pool = ThreadPoolExecutor(1); saving = pool.submit(load)",
     "if saving.done(): saving.result(); saving = pool.submit(load)",
@@ -153,7 +248,8 @@ SCRIPTS["enough"] = LOOP.format(
 
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
-    options = {name: {"phase_budget": 0} for name in SCRIPTS if name not in ("process", "imap")}
+    with_phases = ["process", "imap", *(name for name in SCRIPTS if "% 20" in SCRIPTS[name])]
+    options = {name: {"phase_budget": 0} for name in SCRIPTS if name not in with_phases}
     return Checked(tmp_path_factory.mktemp("own"), SCRIPTS, START, options=options)
 
 
@@ -170,12 +266,13 @@ class TestOnAVirtualGpu:
         (finding,) = checked.failing("another_worker_loop")
         assert finding["current"] == pytest.approx(0.06, rel=0.2)
 
-    def test_a_process_has_its_cpu_time_by_line(self, checked):
-        (finding,) = checked.failing("working")
-        assert "rows = sum(" in sources(finding)[0]
+    @pytest.mark.parametrize("name", WORKING)
+    def test_a_process_has_its_cpu_time_by_line(self, checked, name):
+        (finding,) = checked.failing(name)
+        assert WORKING[name] in sources(finding)[0]
 
     @pytest.mark.parametrize(
-        "name", sorted(SCRIPTS.keys() - {*SLOWER, "working", "another_worker_loop"})
+        "name", sorted(SCRIPTS.keys() - {*SLOWER, *WORKING, "another_worker_loop"})
     )
     def test_workers_that_the_chip_does_not_wait_for_pass(self, checked, name):
         assert not checked.failing(name)

@@ -21,7 +21,6 @@ from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.phase_work import PhaseWork
 from torchgate.worker.probes.input.pools import Pools
-from torchgate.worker.probes.input.queues import Queues
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.simulate.gpu import session
 
@@ -52,6 +51,6 @@ class VirtualGpu(Eager):
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        loading = GpuWork, Loading, Queues, Pools, WithoutWorkers, FullCollections
+        loading = GpuWork, Loading, Pools, WithoutWorkers, FullCollections
         shared = super().probes(purpose, hints)
         return [*loading, *shared, MadeUpValues, GpuClock, *[PhaseWork] * (purpose is Pass.TRACE)]

@@ -15,7 +15,6 @@ from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.phase_work import PhaseWork
 from torchgate.worker.probes.input.pools import Pools
-from torchgate.worker.probes.input.queues import Queues
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
@@ -43,7 +42,7 @@ class VirtualTpu(Xla):
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
-        shared += [TpuWork, Loading, Queues, Pools, WithoutWorkers, FullCollections]
+        shared += [TpuWork, Loading, Pools, WithoutWorkers, FullCollections]
         if purpose is Pass.COUNT:
             return [
                 *shared,

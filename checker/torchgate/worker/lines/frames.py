@@ -129,6 +129,13 @@ def users_line(frame: FrameType | None, until: str = "") -> Frame | None:
     return None
 
 
+def outer_file(frame: FrameType | None) -> str:
+    """That of the innermost frame that is not torchgate's."""
+    while frame and frame.f_code.co_filename.startswith(OWN):
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else ""
+
+
 def user_stack(frame: FrameType | None, until: str = "") -> Stack:
     """`until` names a function whose callers are left out."""
     found: list[Frame] = []

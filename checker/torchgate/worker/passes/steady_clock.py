@@ -59,11 +59,12 @@ class _Run:
     def __init__(self) -> None:
         self.main = _Clock()
         self.estimate: Callable[[], float] = float
-        self.seconds, self.steps = 0.0, 0
+        # `seconds` has the first `priced` of the steps that have ended.
+        self.seconds, self.steps, self.priced = 0.0, 0, 0
 
     def elapsed(self) -> float:
-        if self.steps and is_main_thread():
-            steps, self.steps = self.steps, 0
+        if self.steps > self.priced and is_main_thread():
+            steps, self.priced = self.steps - self.priced, self.steps
             with following.Unwatched(), speed.not_the_programs():
                 self.seconds += steps * self.estimate()
         return self.seconds
@@ -83,6 +84,10 @@ def step() -> float:
 
 def step_ended() -> None:
     _run.steps += 1
+
+
+def steps_ended() -> int:
+    return _run.steps
 
 
 def advance(seconds: float) -> None:

@@ -103,14 +103,25 @@ _PIPE = _each("multiprocessing.connection:Connection.", "send", "recv", "poll")
 PUTS += _PIPE["send"], Patch("multiprocessing.queues:JoinableQueue.put")
 GETS.append(_PIPE["recv"])
 POLLS.append(_PIPE["poll"])
+_EVENTS = "threading:Event.", "multiprocessing.synchronize:Event."
+EVENT_SETS, EVENT_WAITS, EVENT_CLEARS = (
+    [Patch(each + verb) for each in _EVENTS] for verb in ("set", "wait", "clear")
+)
+AWAIT_COMMAND, RUN_IN_SHELL = Patch("subprocess:Popen.wait"), Patch("os:system")
 NEW_PIPE = Patch("multiprocessing.connection:Pipe")
 MANAGER_CALL = Patch("multiprocessing.managers:BaseProxy._callmethod")
 THREADS_SUBMIT = Patch("concurrent.futures.thread:ThreadPoolExecutor.submit")
 PROCESSES_SUBMIT = Patch("concurrent.futures.process:ProcessPoolExecutor.submit")
-RESULTS = Patch("concurrent.futures:Future.result"), Patch("multiprocessing.pool:ApplyResult.get")
+_WORKERS = "threading:Thread.", "multiprocessing.process:BaseProcess."
+RESULTS = (
+    Patch("concurrent.futures:Future.result"),
+    Patch("multiprocessing.pool:ApplyResult.get"),
+    *(Patch(each + "join") for each in _WORKERS),
+)
 ASKS_IF_DONE = (
     Patch("concurrent.futures:Future.done"),
     Patch("multiprocessing.pool:ApplyResult.ready"),
+    *(Patch(each + "is_alive") for each in _WORKERS),
 )
 POOL_MAPS = _each("multiprocessing.pool:Pool.", "imap", "imap_unordered")
 PROCESSES_MAP = Patch("concurrent.futures.process:ProcessPoolExecutor.map")

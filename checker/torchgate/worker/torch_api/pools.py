@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import zlib
 from multiprocessing.connection import Connection
 from multiprocessing.pool import Pool
+from threading import Thread
 from typing import Any
 
 # The method of a process that its child runs, whether it is forked or spawned.
@@ -27,15 +29,23 @@ def tasks(future: Any) -> int:
     return math.ceil(len(results) / chunk) if chunk and isinstance(results, list) else 1
 
 
+def target(task: Any) -> Any:
+    """For a thread's `run`, the function that it was given."""
+    thread = getattr(task, "__self__", None)
+    return (isinstance(thread, Thread) and vars(thread).get("_target")) or task
+
+
 def is_sentinel(item: object) -> bool:
     """A pool's threads end with None, and an executor's worker with its process id."""
     return item is None or (type(item) is int and item == os.getpid())
 
 
 def queue_id(queue: Any) -> int:
-    """For a queue between processes, or a pipe's end, it is the same in each process."""
+    """For a queue between processes, an event or a pipe's end, it is the same in each process."""
     if token := vars(queue).get("_token"):  # Not the id of the queue that its manager holds.
         return -int(token.id, 16)
+    if name := getattr(getattr(vars(queue).get("_flag"), "_semlock", None), "name", None):
+        return zlib.crc32(name.encode())  # An event has one unless its processes are forked.
     own = queue if isinstance(queue, Connection) else None
     ends = own, vars(queue).get("_reader"), vars(queue).get("_writer")
     return next((os.fstat(e.fileno()).st_ino for e in ends if e and not e.closed), id(queue))

@@ -12,6 +12,8 @@ from torchgate.estimate import waiting
 from torchgate.model.baseline import InputCost
 from torchgate.model.snapshot import CpuTime
 from torchgate.trace.stacks import Frame
+from torchgate.worker.probes.input.children import Children
+from torchgate.worker.probes.input.queues import Queues
 from torchgate.worker.probes.input.workers import BatchTimer, Timed, clock
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
@@ -26,19 +28,21 @@ class Loaded(NamedTuple):
 
 
 class Loading(Probe):
-    """A source is a loader's first worker, the id of a dataset or a queue, or a pool's line."""
+    """A source is a loader's first worker, the id of a dataset or a queue, or a user's line."""
 
     name = "input"
     serves_phases = True
 
     def start(self) -> None:
         self.timer = BatchTimer(os.path.join(self.observer.scratch, "batches"), self.cleanup)
+        self.timer.listener = self.take
+        self.queues = Queues(self.timer, self.cleanup)
+        self.children = Children(self.timer, self.cleanup)
         # By source: the batches so far, those of the steady steps, and its workers if it says.
         self.taken: dict[int, float] = defaultdict(int)
         self.steady: dict[int, float] = defaultdict(int)
         self.workers: dict[int, int] = {}
-        # The source of each worker's process, pool's queue and pipe's end, and each dataset's id.
-        self.parts_of: dict[int, int] = {}
+        # The id of each loader's dataset.
         self.datasets: dict[int, int] = {}
         # How many batches the main thread has awaited from other processes.
         self.read_ahead = self.awaited = 0
@@ -52,18 +56,30 @@ class Loading(Probe):
     def slowest(self, taken: Mapping[int, float], by_dataset: bool = False) -> Loaded | None:
         """Of the sources that workers prepare. With `by_dataset`, a loader's epochs are one."""
         same = self.datasets if by_dataset else {}
-        timed: dict[int, list[Timed]] = defaultdict(list)
+        every: dict[int, list[Timed]] = defaultdict(list)
         batches: dict[int, float] = defaultdict(float)
+
+        def whole(part: int) -> int:
+            source = self.timer.parts_of.get(part, part)
+            return same.get(source, source)
+
+        def add(source: int, count: float, later: tuple[int, ...]) -> None:
+            """With the earlier stages of its pipeline, which work beside it."""
+            if source not in timed or source in later or source in self.queues.optional:
+                return
+            batches[source] += count
+            needs: dict[int, float] = defaultdict(float)
+            for part, items in (need for each in timed[source] for need in each.needs):
+                needs[whole(part)] += items / len(timed[source])
+            for earlier, items in needs.items():
+                add(earlier, count * items, (*later, source))
+
         for each in self.timer.read():
-            source = self.parts_of.get(each.source, each.source)
-            timed[same.get(source, source)].append(each)
+            every[whole(each.source)].append(each)
+        timed = {source: _typical(own, self.since) for source, own in every.items()}
         for source, count in taken.items():
-            batches[same.get(source, source)] += count
-        found = (
-            self.cost(source, _typical(timed[source], self.since), count)
-            for source, count in batches.items()
-            if timed[source]
-        )
+            add(whole(source), count, ())
+        found = (self.cost(source, timed[source], count) for source, count in batches.items())
         return max(found, key=lambda each: waiting.loading_time(each.cost), default=None)
 
     def cost(self, source: int, timed: list[Timed], batches: float) -> Loaded:
@@ -89,7 +105,7 @@ class Loading(Probe):
         if workers := names.workers_of(iterator):
             ids = [each.pid for each in names.processes_of(iterator)]
             source, self.awaited = ids[0], self.awaited + 1
-            self.parts_of |= dict.fromkeys(ids, source)
+            self.timer.parts_of |= dict.fromkeys(ids, source)
         batch = take(iterator)
         self.datasets[source] = dataset
         self.workers[source] = self.workers[dataset] = workers

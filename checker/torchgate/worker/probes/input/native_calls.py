@@ -18,6 +18,7 @@ from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.probes.common.python_calls import PythonCalls, on_behalf_of
 from torchgate.worker.probes.input.device_work import DeviceWork
 from torchgate.worker.probes.input.gaps import SHORTEST, Gaps, now
+from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.probe import Probe, Step
 from torchgate.worker.process.speed import cpu_reference
 from torchgate.worker.torch_api import loaders
@@ -36,7 +37,7 @@ class NativeCalls(Probe):
     """It runs in the steps whose Python calls are counted."""
 
     name = "input"
-    needs = (PythonCalls, DeviceWork)
+    needs = (PythonCalls, DeviceWork, Loading)
 
     def start(self) -> None:
         # For each timed step: CPU seconds by line. For the set-up and the steady steps: sleeps.
@@ -69,6 +70,7 @@ class NativeCalls(Probe):
         counter.hook = never_compiled(hook)
         sleeps.listeners.append(self._slept)
         self.cleanup.callback(sleeps.listeners.remove, self._slept)
+        self.observer.probe(Loading).children.listeners.append(self._ran_command)
         self.cleanup.callback(self.returned)
 
     def begin(self, step: Step) -> None:
@@ -118,6 +120,10 @@ class NativeCalls(Probe):
         is_long = seconds > (SHORTEST_IN_TORCH if is_torchs else SHORTEST)
         if is_long and not loaders.is_waiting() and on_behalf_of(frame)[0]:
             self.gaps.append((frames.user_stack(frame), seconds))
+
+    def _ran_command(self, seconds: float) -> None:
+        if following.timer:
+            self.steps[-1][frames.user_stack(sys._getframe())] += seconds  # type: ignore[assignment]
 
     def _slept(self, seconds: float) -> None:
         if threading.get_ident() != self.thread or loaders.is_waiting():

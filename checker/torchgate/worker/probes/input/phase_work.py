@@ -61,6 +61,7 @@ class PhaseWork(Probe):
         self.timer, self.undo = Gaps(), self.cleanup.enter_context(ExitStack())
         sleeps.listeners.append(self._slept)
         self.cleanup.callback(sleeps.listeners.remove, self._slept)
+        self.loading.children.listeners.append(self._ran_command)
         gc.callbacks.append(self._collecting)
         self.cleanup.callback(gc.callbacks.remove, self._collecting)
 
@@ -165,6 +166,10 @@ class PhaseWork(Probe):
             self.before_collection = program_time()
         elif about["generation"] == 2:
             set_program_time(self.before_collection)
+
+    def _ran_command(self, seconds: float) -> None:
+        if self.depth:
+            self.spent[CPU, frames.users_line(sys._getframe())] += seconds  # type: ignore[assignment]
 
     def _slept(self, seconds: float) -> None:
         is_loaders = loaders.is_waiting() or loaders.is_preparing()

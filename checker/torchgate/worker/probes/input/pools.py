@@ -1,21 +1,31 @@
-"""Counts the results that the main thread takes from pools of threads or processes."""
+"""Counts the results that are taken from pools, and the threads and processes that are joined."""
 
 from __future__ import annotations
 
 import queue
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from multiprocessing.pool import Pool
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from torchgate.worker.lines.frames import is_main_thread, users_line
+from torchgate.worker.lines import frames
+from torchgate.worker.passes import steady_clock
 from torchgate.worker.probes.input.loading import Loading
+from torchgate.worker.probes.input.workers import starting_line
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.torch_api import patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
+
+
+class _Future(NamedTuple):
+    source: int
+    workers: int
+    # The step in which it was made.
+    step: int
 
 
 class Pools(Probe):
@@ -28,8 +38,8 @@ class Pools(Probe):
     def start(self) -> None:
         self.loading = self.observer.probe(Loading)
         self.sources: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        # Each future's source and its pool's size, and the futures that a source has outstanding.
-        self.futures: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
+        self.futures: WeakKeyDictionary[Any, _Future] = WeakKeyDictionary()
+        # The futures that each source has outstanding.
         self.in_flight: Counter[int] = Counter()
         wrap_uncompiled(self.cleanup, self._submit_to_threads, patches.THREADS_SUBMIT)
         wrap_uncompiled(self.cleanup, self._submit_to_processes, patches.PROCESSES_SUBMIT)
@@ -38,19 +48,33 @@ class Pools(Probe):
         wrap_uncompiled(self.cleanup, self._next, *patches.POOL_NEXT.values())
         wrap_uncompiled(self.cleanup, self._is_done, *patches.ASKS_IF_DONE)
         wrap_uncompiled(self.cleanup, self._map, patches.PROCESSES_MAP, *patches.POOL_MAPS.values())
+        wrap_uncompiled(self.cleanup, self._start, patches.THREAD_START, patches.PROCESS_START)
         queues = SimpleNamespace(SimpleQueue=queue.Queue, Empty=queue.Empty)
         patches.THREAD_POOL_QUEUES.replace(self.cleanup, queues)
 
     def _source(self, pool: Any) -> int:
-        return self.sources.setdefault(pool, hash(users_line(sys._getframe())))
+        if pool not in self.sources:
+            self.sources[pool] = hash(frames.users_line(sys._getframe()))
+        return self.sources[pool]
 
     def _expect(self, future: Any, pool: Any) -> Any:
         source = self._source(pool)
         if results := pools.result_queue(pool):
-            self.loading.parts_of[pools.queue_id(results)] = source
-        self.futures[future] = source, pools.size(pool)
+            self.loading.timer.parts_of[pools.queue_id(results)] = source
+        return self._add(future, source, pools.size(pool))
+
+    def _add(self, future: Any, source: int, workers: int) -> Any:
+        self.futures[future] = _Future(source, workers, steady_clock.steps_ended())
         self.in_flight[source] += 1
         return future
+
+    def _start(self, start: Callable[[Any], None], worker: Any) -> None:
+        """A thread or a process of the user's own is its own future."""
+        if frames.is_user(frames.outer_file(sys._getframe())):
+            self._add(worker, source := starting_line(), sys.maxsize)
+            if isinstance(worker, threading.Thread):
+                worker.run = self.loading.timer.timing(worker.run, source, True)  # type: ignore[method-assign]
+        start(worker)
 
     def _submit_to_threads(
         self, submit: Callable[..., Any], pool: Any, task: Any, /, *arguments: Any, **keywords: Any
@@ -69,21 +93,28 @@ class Pools(Probe):
 
     def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:
         """No more of a pool's workers work than it has been given tasks."""
-        if is_main_thread() and future in self.futures:
-            (source, size), tasks = self._forget(future), pools.tasks(future)
-            self._take(source, min(size, self.in_flight[source] + tasks), tasks)
+        if future in self.futures:
+            own, tasks = self._forget(future), pools.tasks(future)
+            if not self._was_in_background(own):
+                workers = min(own.workers, self.in_flight[own.source] + tasks)
+                self._take(own.source, workers, tasks)
         return result(future, *rest, **keywords)
+
+    def _was_in_background(self, future: _Future) -> bool:
+        """As when a phase waits for the checkpoint that its last run began to write."""
+        is_ordinary = self.observer.step.steady or self.loading.steady[future.source]
+        return not is_ordinary and future.step != steady_clock.steps_ended()
 
     def _next(self, take: Callable[..., Any], results: Any, *rest: Any, **keywords: Any) -> Any:
         """`imap` gives its pool all tasks at once."""
         result = take(results, *rest, **keywords)
-        if is_main_thread() and results in self.futures:
-            self._take(*self.futures[results], 1)
+        if results in self.futures:
+            self._take(*self.futures[results][:2], 1)
         return result
 
     def _is_done(self, is_done: Callable[[Any], bool], future: Any) -> bool:
         """A loop that asks goes on without the result."""
-        if is_main_thread() and future in self.futures:
+        if future in self.futures:
             self._forget(future)
         return is_done(future)
 
@@ -92,23 +123,23 @@ class Pools(Probe):
         chunk = arguments[2] if isinstance(pool, Pool) and arguments[2:] else 1
         if (chunk := keywords.get("chunksize", chunk)) == 1:
             return map(pool, *arguments, **keywords)
-        others, results = set(self.futures), map(pool, *arguments, **keywords)
-        for future in set(self.futures) - others:
+        others, results = set(self.futures.keyrefs()), map(pool, *arguments, **keywords)
+        for future in filter(None, (each() for each in set(self.futures.keyrefs()) - others)):
             self._forget(future)
         return self._each(results, self._source(pool), pools.size(pool), 1 / chunk)
 
     def _each(self, results: Iterator[Any], source: int, size: int, share: float) -> Iterator[Any]:
         for result in results:
-            if is_main_thread():
-                self._take(source, size, share)
+            self._take(source, size, share)
             yield result
 
-    def _forget(self, future: Any) -> tuple[int, int]:
-        source, size = self.futures.pop(future)
-        self.in_flight[source] -= 1
-        return source, size
+    def _forget(self, future: Any) -> _Future:
+        own = self.futures.pop(future)
+        self.in_flight[own.source] -= 1
+        return own
 
     def _take(self, source: int, workers: int, tasks: float) -> None:
-        most = self.loading.workers.get(source, 0) if self.loading.steady[source] else 0
+        is_steady = self.loading.steady[source] or not self.loading.timer.is_loop()
+        most = self.loading.workers.get(source, 0) if is_steady else 0
         self.loading.workers[source] = max(most, workers)
-        self.loading.take(source, tasks)
+        self.loading.timer.awaited(source, tasks)

@@ -1,37 +1,68 @@
-"""Counts the items that the main thread waits for at queues and pipes.
+"""Follows what threads and processes hand over in queues and pipes, or announce by events.
 
 A loop that asks whether there is one goes on without it, so those are not its input.
 """
 
 from __future__ import annotations
 
+import queue as queues
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from torchgate.worker.lines.frames import is_main_thread
-from torchgate.worker.probes.input.loading import Loading
-from torchgate.worker.probes.probe import Probe
+from torchgate.worker.lines import frames
+from torchgate.worker.passes import steady_clock
+from torchgate.worker.probes.input.workers import BatchTimer
 from torchgate.worker.torch_api import loaders, patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
 
+# A `get` with a timeout of at most so many seconds polls, unless the loop is seen to try again.
+POLLING_TIMEOUT = 0.01
 
-class Queues(Probe):
-    name = "input"
-    needs = (Loading,)
-    serves_phases = True
 
-    def start(self) -> None:
-        self.loading = self.observer.probe(Loading)
-        # The id of the one that the main thread has asked since it last took an item.
-        self.polled = 0
-        wrap_uncompiled(self.cleanup, self._get, *patches.GETS)
-        wrap_uncompiled(self.cleanup, self._poll, *patches.POLLS)
-        wrap_uncompiled(self.cleanup, self._pipe, patches.NEW_PIPE)
-        wrap_uncompiled(self.cleanup, self._in_manager, patches.MANAGER_CALL)
+class _Asked(threading.local):
+    """By the ids of queues and events, since this thread last took an item from each."""
+
+    def __init__(self) -> None:
+        self.polled: set[int] = set()
+        self.waited: set[int] = set()
+        # The step in which a wait first timed out.
+        self.missed: dict[int, int] = {}
+
+
+class Queues:
+    def __init__(self, timer: BatchTimer, cleanup: ExitStack) -> None:
+        self.timer, self.asked = timer, _Asked()
+        # The sources without whose item the loop has gone on to another step, or has not.
+        self.optional: set[int] = set()
+        self.required: set[int] = set()
+        wrap_uncompiled(cleanup, self._put, *patches.PUTS)
+        wrap_uncompiled(cleanup, self._get, *patches.GETS)
+        wrap_uncompiled(cleanup, self._poll, *patches.POLLS)
+        wrap_uncompiled(cleanup, self._pipe, patches.NEW_PIPE)
+        wrap_uncompiled(cleanup, self._in_manager, patches.MANAGER_CALL)
+        wrap_uncompiled(cleanup, self._set, *patches.EVENT_SETS)
+        wrap_uncompiled(cleanup, self._wait, *patches.EVENT_WAITS)
+        wrap_uncompiled(cleanup, self._clear, *patches.EVENT_CLEARS)
+
+    def _put(self, put: Callable[..., None], queue: Any, *arguments: Any, **keywords: Any) -> None:
+        if not any(map(pools.is_sentinel, arguments[:1])):
+            self.timer.item_ready(queue)
+        put(queue, *arguments, **keywords)
 
     def _get(self, get: Callable[..., Any], queue: Any, *arguments: Any, **keywords: Any) -> Any:
-        polled, item = self.polled == id(queue), get(queue, *arguments, **keywords)
-        self._take(queue, not polled and all((*arguments[:1], keywords.get("block", True))))
+        """A `get` may poll, and then empty the queue, by itself."""
+        is_awaited = id(queue) not in self.asked.polled
+        try:
+            item = get(queue, *arguments, **keywords)
+        except queues.Empty:
+            self._miss(queue)
+            raise
+        asked = dict(zip(("block", "timeout"), arguments, strict=False)) | keywords
+        is_brief = asked.get("timeout") is not None and asked["timeout"] <= POLLING_TIMEOUT
+        self._take(queue, is_awaited and asked.get("block", True) and not is_brief)
         return item
 
     def _poll(
@@ -39,29 +70,59 @@ class Queues(Probe):
     ) -> bool:
         """With a timeout it waits."""
         answer = poll(queue, *arguments, **keywords)
-        if is_main_thread() and all(each == 0 for each in (*arguments, *keywords.values())):
-            self.polled = id(queue)
+        if all(each == 0 for each in (*arguments, *keywords.values())):
+            self.asked.polled.add(id(queue))
+        elif not answer:
+            self._miss(queue)
         return answer
 
     def _in_manager(
         self, call: Callable[..., Any], proxy: Any, method: str, *rest: Any, **keywords: Any
     ) -> Any:
+        def forward(*_: Any, **__: Any) -> Any:
+            return call(proxy, method, *rest, **keywords)
+
         if method in ("put", "put_nowait"):
-            self.loading.timer.item_ready(proxy)
-        polled, answer = self.polled == id(proxy), call(proxy, method, *rest, **keywords)
+            self.timer.item_ready(proxy)
         if method == "get":
-            self._take(proxy, not polled)
-        elif method == "empty" and is_main_thread():
-            self.polled = id(proxy)
-        return answer
+            return self._get(forward, proxy, *(rest[0] if rest else ()), **dict(*rest[1:]))
+        return self._poll(forward, proxy) if method == "empty" else forward()
+
+    def _set(self, set_: Callable[[Any], None], event: Any) -> None:
+        """Python's own threads and pools use events too."""
+        if frames.is_user(frames.outer_file(sys._getframe())):
+            self.timer.item_ready(event)
+        set_(event)
+
+    def _wait(self, wait: Callable[..., bool], event: Any, *rest: Any, **keywords: Any) -> bool:
+        is_set = wait(event, *rest, **keywords)
+        if frames.is_user(frames.outer_file(sys._getframe())):
+            self.asked.waited.add(id(event)) if is_set else self._miss(event)
+        return is_set
+
+    def _clear(self, clear: Callable[[Any], None], event: Any) -> None:
+        """An event that stays set announces no further item."""
+        self._take(event, id(event) in self.asked.waited)
+        clear(event)
+
+    def _miss(self, queue: Any) -> None:
+        now = steady_clock.steps_ended()
+        if self.timer.is_loop() and self.asked.missed.setdefault(id(queue), now) != now:
+            self.optional.add(self._source(queue))
 
     def _take(self, queue: Any, is_awaited: bool) -> None:
-        if is_main_thread() and not loaders.is_waiting():
-            self.polled, own = 0, pools.queue_id(queue)
-            if is_awaited:
-                self.loading.take(self.loading.parts_of.get(own, own))
+        self.asked.polled.discard(id(queue))
+        self.asked.waited.discard(id(queue))
+        if (missed := self.asked.missed.pop(id(queue), None)) is not None:
+            is_same_step = missed == steady_clock.steps_ended()
+            (self.required if is_same_step else self.optional).add(self._source(queue))
+        if (is_awaited or self._source(queue) in self.required) and not loaders.is_waiting():
+            self.timer.awaited(pools.queue_id(queue))
+
+    def _source(self, queue: Any) -> int:
+        return self.timer.parts_of.get(own := pools.queue_id(queue), own)
 
     def _pipe(self, pipe: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         ends = pipe(*arguments, **keywords)
-        self.loading.parts_of |= dict.fromkeys(map(pools.queue_id, ends), pools.queue_id(ends[0]))
+        self.timer.parts_of |= dict.fromkeys(map(pools.queue_id, ends), pools.queue_id(ends[0]))
         return ends

@@ -20,23 +20,20 @@ from torch.utils.data import get_worker_info
 from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
 from torchgate.worker.lines.frames import is_main_thread
-from torchgate.worker.probes.common.dispatch import unobserved
 from torchgate.worker.probes.input.laps import Stopwatch
 from torchgate.worker.process import speed
-from torchgate.worker.process.spawned import WithTorchgate
 from torchgate.worker.torch_api import patches, pools
-from torchgate.worker.torch_api.patching import LikeBuiltin, wrap_uncompiled
+from torchgate.worker.torch_api.patching import wrap_uncompiled
 
 # Seconds of CPU time between two looks at the line that a worker runs.
 INTERVAL = 0.002
 # A worker records no more of a loader's batches than this, and no more items of another source.
 MAX_BATCHES, MAX_ITEMS = 64, 10_000
 MAX_LINES = 8
-# The source of a child's run, until it turns out to be a loader's worker.
-WHOLE_PROCESS = 0
+# While this is timed, a loader's batches are timed by themselves.
+_WHOLE_RUN = 0
 # It is the same in all processes.
 clock = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
-_timer: BatchTimer | None = None
 
 
 class Timed(NamedTuple):
@@ -46,6 +43,8 @@ class Timed(NamedTuple):
     laps: list[tuple[float, float]]
     sleep: float
     lines: list[tuple[Frame, float]]
+    # How many items it has waited for from each other source.
+    needs: list[tuple[int, float]]
     # The same batch has the same name in each round. It is empty where threads decide the order.
     name: str = ""
     ended: float = 0
@@ -59,23 +58,40 @@ class BatchTimer:
     """All processes append to one file."""
 
     def __init__(self, path: str, cleanup: ExitStack) -> None:
-        global _timer
         self.path, self.local, self.written = path, threading.local(), Counter[object]()
         self.watch, self.is_child = Stopwatch(), False
+        # The source of each worker's process, pool's queue and pipe's end.
+        self.parts_of: dict[int, int] = {}
+        # It gets the source and the number of the items that the loop waits for.
+        self.listener: Callable[[int, float], None] = lambda source, items: None
         # It stays open, since a thread that waits for the sandbox to open a file seems idle.
-        _timer, self.file = self, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self.file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         cleanup.callback(os.close, self.file)
         # A pool's task may end later, when another file has that number.
         cleanup.callback(setattr, self, "file", -1)
         wrap_uncompiled(cleanup, self._fetch, *patches.FETCHES.values())
-        wrap_uncompiled(cleanup, self._put, *patches.PUTS)
-        wrap_uncompiled(cleanup, self._start, patches.PROCESS_START)
         sleeps.listeners.append(self._slept)
         cleanup.callback(sleeps.listeners.remove, self._slept)
 
     def read(self) -> list[Timed]:
         with open(self.path) as file:
             return [Timed(*json.loads(line)) for line in file if line.endswith("\n")]
+
+    def is_loop(self) -> bool:
+        return is_main_thread() and not self.is_child
+
+    def awaited(self, source: int, items: float = 1) -> None:
+        if self.is_loop():
+            self.listener(self.parts_of.get(source, source), items)
+        elif "needs" in vars(self.local):
+            self.local.needs[source] += items
+
+    def add_cpu_time(self, seconds: float) -> None:
+        """That of a command that this thread has waited for."""
+        if "lines" in vars(self.local):
+            speed.set_program_time(speed.program_time() + seconds)
+            self.local.looked += seconds
+            self._charge(sys._getframe(), seconds)
 
     def measure(self, fetch: Callable[[], Any], source: int) -> tuple[Any, Timed]:
         """Lines are sampled in a process's main thread, unless the program uses the signal."""
@@ -92,26 +108,30 @@ class BatchTimer:
             batch = fetch()
         return batch, self._timed(source)
 
-    def timing(self, task: Callable[..., Any], source: int) -> Callable[..., Any]:
-        """For a pool's task. A thread's lines cannot be sampled, so its first line has its time."""
-        code = getattr(task, "__code__", None)
+    def timing(
+        self, task: Callable[..., Any], source: int, is_whole: bool = False
+    ) -> Callable[..., Any]:
+        """For a pool's task, or the whole run of a thread or process that hands over no items.
+
+        A thread's lines cannot be sampled, so its first line has its time.
+        """
+        code = getattr(pools.target(task), "__code__", None)
 
         def run(*arguments: Any, **keywords: Any) -> Any:
-            result, timed = self.measure(partial(task, *arguments, **keywords), source)
+            own = partial(task, *arguments, **keywords)
+            result, timed = self.measure(own, _WHOLE_RUN if is_whole else source)
             if code and frames.is_user(code.co_filename):
-                timed.lines.append(
-                    ((code.co_filename, code.co_firstlineno, code.co_name), timed.cpu)
-                )
-            self._write(timed)
+                first = code.co_filename, code.co_firstlineno, code.co_name
+                timed.lines.append((first, timed.cpu))
+            if not (is_whole and self.local.marks):
+                self._write(timed._replace(source=source))
             return result
 
         return run
 
     def _fetch(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
-        worker = get_worker_info()
-        if worker and vars(self.local).get("timed") == WHOLE_PROCESS:
-            self.local.timed = None
-        if is_main_thread() != bool(worker) or vars(self.local).get("timed") is not None:
+        worker, timed = get_worker_info(), vars(self.local).get("timed")
+        if is_main_thread() != bool(worker) or timed not in (None, _WHOLE_RUN):
             return fetch(fetcher, indices)
         source = os.getpid() if worker else id(fetcher.dataset)
         indices = self.watch.with_laps(fetcher, indices)
@@ -120,38 +140,27 @@ class BatchTimer:
         self._write(timed._replace(name=f"{worker.id}.{number}" if worker else ""))
         return batch
 
-    def _start(self, start: Callable[[Any], None], process: Any) -> None:
-        run = partial(_in_child, self.path, frames.project(), process)
-        setattr(process, pools.BOOTSTRAP, WithTorchgate(run))
-        try:
-            start(process)
-        finally:
-            delattr(process, pools.BOOTSTRAP)
-
     def item_ready(self, queue: Any) -> None:
         """It has taken all of its thread's time since the one before it in the same queue."""
-        if get_worker_info() or (is_main_thread() and not self.is_child):
+        if is_main_thread() and (get_worker_info() or not self.is_child):
             return
         if "lines" not in vars(own := self.local):
             return self._restart()
         self._charge(sys._getframe(), speed.program_time() - own.looked)
         self.watch.lap()
         source, own.looked = pools.queue_id(queue), self.watch.began
-        laps, sleep, lines = own.marks.get(source, (0, 0, Counter()))
+        laps, sleep, lines, needs = own.marks.get(source, (0, 0, Counter(), Counter()))
         # The signal's handler may add a line at any moment.
-        own.marks[source] = now = len(self.watch.laps), own.sleep, Counter(dict(own.lines))
+        now = Counter(dict(own.lines))
+        own.marks[source] = len(self.watch.laps), own.sleep, now, own.needs.copy()
         lap = sum(seconds for seconds, _ in self.watch.laps[laps:]), self.watch.laps[-1][1]
-        longest = (now[2] - lines).most_common(MAX_LINES)
-        self._write(Timed(source, threading.get_native_id(), [lap], own.sleep - sleep, longest))
-
-    def _put(self, put: Callable[..., None], queue: Any, *arguments: Any, **keywords: Any) -> None:
-        if not any(map(pools.is_sentinel, arguments[:1])):
-            self.item_ready(queue)
-        put(queue, *arguments, **keywords)
+        since = own.sleep - sleep, (now - lines).most_common(MAX_LINES)
+        worker = threading.get_native_id()
+        self._write(Timed(source, worker, [lap], *since, [*(own.needs - needs).items()]))
 
     def _restart(self) -> None:
         own = self.local
-        own.lines, own.sleep, own.marks = Counter(), 0.0, {}
+        own.lines, own.sleep, own.needs, own.marks = Counter(), 0.0, Counter(), {}
         self.watch.start()
         own.looked = self.watch.began
 
@@ -175,7 +184,9 @@ class BatchTimer:
     def _timed(self, source: int) -> Timed:
         self.watch.lap()
         worker, lines = threading.get_native_id(), self.local.lines.most_common(MAX_LINES)
-        return Timed(source, worker, self.watch.laps, self.local.sleep, lines)
+        return Timed(
+            source, worker, self.watch.laps, self.local.sleep, lines, [*self.local.needs.items()]
+        )
 
     def _write(self, timed: Timed) -> None:
         self.written[timed.source, timed.worker] += 1
@@ -184,28 +195,6 @@ class BatchTimer:
                 os.write(self.file, f"{json.dumps(timed._replace(ended=clock()))}\n".encode())
 
 
-def _in_child(
-    path: str, project: tuple[str, ...], process: Any, *arguments: Any, **keywords: Any
-) -> Any:
-    """A process that was spawned, and not forked, has no timer yet."""
-    if (timer := _timer) is None:
-        frames.set_project(*project)
-        timer = BatchTimer(path, ExitStack())
-        patches.SLEEP.replace_imported_too(ExitStack(), LikeBuiltin(_sleep, patches.SLEEP))
-    timer.is_child = True
-    sys.setprofile(None)
-    sys.addaudithook(_audit)
-    run = partial(getattr(type(process), pools.BOOTSTRAP), process, *arguments, **keywords)
-    with unobserved():  # A forked one has the main thread's dispatch mode.
-        return timer.measure(run, WHOLE_PROCESS)[0]
-
-
-def _audit(event: str, _: object) -> None:
-    """A timer outlives `exec`, but its signal's handler does not."""
-    if event == "os.exec":
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-def _sleep(seconds: float, sleep: Callable[[float], None] = time.sleep) -> None:
-    sleep(seconds)
-    sleeps.asked_for(seconds)
+def starting_line() -> int:
+    """The source of the threads or processes that the user's current line starts."""
+    return hash(("start", frames.users_line(sys._getframe())))
