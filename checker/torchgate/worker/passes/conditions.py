@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from torchgate.model.workload import Workload
-from torchgate.worker.passes import steady_clock, turns
 from torchgate.worker.process import checkout
 from torchgate.worker.simulate import (
     fake_group,
     fast_kernels,
     loggers,
     shapes_only,
+    steady_clock,
+    turns,
     virtual,
     xla_replica,
 )

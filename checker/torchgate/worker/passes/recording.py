@@ -23,7 +23,7 @@ from torchgate.worker.errors import UserError
 from torchgate.worker.lines import executed, following, rank_tests
 from torchgate.worker.lines.comparisons import compares_a_counter
 from torchgate.worker.lines.remainders import conditions_in
-from torchgate.worker.passes import conditions, steady_clock, timing, turns
+from torchgate.worker.passes import conditions, timing
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.phases.search import Search
 from torchgate.worker.passes.phases.tracer import Stop
@@ -32,7 +32,7 @@ from torchgate.worker.probes.common.dynamo import DynamoSignals
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.common.step_clock import StepClock
 from torchgate.worker.process import checkout, environment
-from torchgate.worker.simulate import absent_ranks, fixes, notes
+from torchgate.worker.simulate import absent_ranks, fixes, notes, steady_clock, turns
 from torchgate.worker.torch_api import names
 
 MAX_STEPS_AHEAD = 1000

@@ -28,7 +28,6 @@ from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Frame
 from torchgate.trace.trace import Segment
 from torchgate.worker.lines import frames, loop_statements
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.phases import host_times
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
@@ -41,6 +40,7 @@ from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.input.phase_work import PhaseWork
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.xla.xla_counters import CounterSource
+from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import patches
 
 LEARNING_STEPS = 3

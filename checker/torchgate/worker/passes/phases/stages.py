@@ -17,11 +17,11 @@ from dataclasses import dataclass
 
 from torchgate.model.phases import FEW_BYTES, FEW_OPS, assumed_length
 from torchgate.worker.lines import frames
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.phases.meter import Pace
 from torchgate.worker.passes.phases.thresholds import CLOCK, NEVER, Threshold
 from torchgate.worker.passes.phases.tracer import Tracer
 from torchgate.worker.probes.input.phase_work import CPU, Spent, total
+from torchgate.worker.simulate import steady_clock
 
 # The last steps are left alone, since the program may wrap up in them.
 MARGIN = 5

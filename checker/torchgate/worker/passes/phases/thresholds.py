@@ -17,9 +17,9 @@ from typing import NamedTuple
 from torchgate.worker.lines import frames
 from torchgate.worker.lines.comparisons import Comparison, Values
 from torchgate.worker.lines.operands import Operand, Scope
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.passes.phases.nest import Loop, Nest
 from torchgate.worker.passes.phases.triggers import Trigger, Triggers
+from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import loaders
 
 NEVER = 1 << 40

@@ -15,12 +15,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from torchgate.worker.lines import frames, sleeps
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.probes.common.dispatch import unobserved
 from torchgate.worker.probes.common.python_calls import on_behalf_of
 from torchgate.worker.probes.input.queues import Queues
 from torchgate.worker.probes.input.workers import BatchTimer, starting_line
 from torchgate.worker.process.spawned import WithTorchgate
+from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import loaders, patches, pools
 from torchgate.worker.torch_api.patching import LikeBuiltin, wrap_uncompiled
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from torchgate.worker.lines import frames
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.workers import starting_line
 from torchgate.worker.probes.probe import Probe
+from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
 

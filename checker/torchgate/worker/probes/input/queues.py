@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from torchgate.worker.lines import frames
-from torchgate.worker.passes import steady_clock
 from torchgate.worker.probes.input.workers import BatchTimer
+from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import loaders, patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from torchgate.worker.lines import following, frames, sleeps
 from torchgate.worker.lines.frames import is_main_thread
-from torchgate.worker.passes import turns
 from torchgate.worker.process import speed
+from torchgate.worker.simulate import turns
 from torchgate.worker.torch_api import loaders, patches
 from torchgate.worker.torch_api.patching import LikeBuiltin
 
