@@ -40,8 +40,11 @@ def fill_in_place(rows, full, empty):
         full.set()
 
 def try_to_get(ready):
-    with contextlib.suppress(queue.Empty):
-        return ready.get(timeout=0.005)
+    while True:
+        try:
+            return ready.get_nowait()
+        except queue.Empty:
+            pass
 
 def beside(target, *arguments):
     threading.Thread(target=target, args=arguments, daemon=True).start()
@@ -77,7 +80,12 @@ SLOWER = {
     ),
     "tried_again": (
         PRODUCER.format("queue", "Queue(2)", "threading.Thread"),
-        "while not try_to_get(ready): pass",
+        "try_to_get(ready)",
+        0.06,
+    ),
+    "busy_wait": (
+        PRODUCER.format("queue", "Queue(2)", "threading.Thread"),
+        "while ready.empty(): time.sleep(1e-4)\n        ready.get()",
         0.06,
     ),
     "joinable": (
@@ -207,6 +215,7 @@ SCRIPTS["polled"] = LOOP.format(IN_BACKGROUND, "if not ready.empty(): ready.get(
 SCRIPTS["not_awaited"] = LOOP.format(
     IN_BACKGROUND, "with contextlib.suppress(queue.Empty): ready.get_nowait()"
 )
+SCRIPTS["drained"] = LOOP.format(IN_BACKGROUND, "while not ready.empty(): ready.get()")
 SCRIPTS["two_polled"] = LOOP.format(
     f"{IN_BACKGROUND}; other = queue.Queue()",
     "if not ready.empty() and other.empty(): ready.get()",

@@ -16,7 +16,7 @@ _STORING_METHODS = ("append", "extend", "add", "update", "insert", "setdefault",
 
 
 @cache
-def _enclosing(file: str, line: int) -> tuple[ast.AST, ...]:
+def enclosing(file: str, line: int) -> tuple[ast.AST, ...]:
     """The module and the statements that hold a line, outermost first."""
     nodes = [
         node
@@ -41,7 +41,7 @@ def _statements(file: str) -> list[ast.AST]:
 
 
 def _statement_and_scope(frame: Frame) -> tuple[ast.AST, list[ast.stmt]]:
-    nodes = _enclosing(*frame[:2])
+    nodes = enclosing(*frame[:2])
     scope = next(node for node in reversed(nodes) if isinstance(node, _SCOPES))
     return nodes[-1], _body(scope)
 
@@ -150,7 +150,7 @@ def branch_around(frame: Frame) -> list[Frame]:
 
 
 def _header_around(frame: Frame, kinds: tuple[type[ast.stmt], ...]) -> list[Frame]:
-    for node in reversed(_enclosing(*frame[:2])):
+    for node in reversed(enclosing(*frame[:2])):
         if isinstance(node, _SCOPES):
             break
         if isinstance(node, kinds) and node.lineno != frame[1]:

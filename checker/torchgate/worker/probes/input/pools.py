@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import busy_waits, frames
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.workers import starting_line
 from torchgate.worker.probes.probe import Probe
@@ -114,7 +114,7 @@ class Pools(Probe):
 
     def _is_done(self, is_done: Callable[[Any], bool], future: Any) -> bool:
         """A loop that asks goes on without the result."""
-        if future in self.futures:
+        if future in self.futures and not busy_waits.is_in_one(sys._getframe()):
             self._forget(future)
         return is_done(future)
 

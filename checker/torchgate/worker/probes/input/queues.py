@@ -12,13 +12,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from torchgate.worker.lines import frames
+from torchgate.worker.lines import busy_waits, frames
 from torchgate.worker.probes.input.workers import BatchTimer
 from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import loaders, patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
 
-# A `get` with a timeout of at most so many seconds polls, unless the loop is seen to try again.
+# A `get` with a timeout of at most so many seconds polls.
 POLLING_TIMEOUT = 0.01
 
 
@@ -35,9 +35,8 @@ class _Asked(threading.local):
 class Queues:
     def __init__(self, timer: BatchTimer, cleanup: ExitStack) -> None:
         self.timer, self.asked = timer, _Asked()
-        # The sources without whose item the loop has gone on to another step, or has not.
+        # The sources without whose item the loop has gone on to another step.
         self.optional: set[int] = set()
-        self.required: set[int] = set()
         wrap_uncompiled(cleanup, self._put, *patches.PUTS)
         wrap_uncompiled(cleanup, self._get, *patches.GETS)
         wrap_uncompiled(cleanup, self._poll, *patches.POLLS)
@@ -62,7 +61,8 @@ class Queues:
             raise
         asked = dict(zip(("block", "timeout"), arguments, strict=False)) | keywords
         is_brief = asked.get("timeout") is not None and asked["timeout"] <= POLLING_TIMEOUT
-        self._take(queue, is_awaited and asked.get("block", True) and not is_brief)
+        polls = is_brief or not asked.get("block", True)
+        self._take(queue, is_awaited and (not polls or busy_waits.is_in_one(sys._getframe())))
         return item
 
     def _poll(
@@ -70,9 +70,10 @@ class Queues:
     ) -> bool:
         """With a timeout it waits."""
         answer = poll(queue, *arguments, **keywords)
-        if all(each == 0 for each in (*arguments, *keywords.values())):
+        polls = all(each == 0 for each in (*arguments, *keywords.values()))
+        if polls and not busy_waits.is_in_one(sys._getframe()):
             self.asked.polled.add(id(queue))
-        elif not answer:
+        elif not (polls or answer):
             self._miss(queue)
         return answer
 
@@ -113,10 +114,9 @@ class Queues:
     def _take(self, queue: Any, is_awaited: bool) -> None:
         self.asked.polled.discard(id(queue))
         self.asked.waited.discard(id(queue))
-        if (missed := self.asked.missed.pop(id(queue), None)) is not None:
-            is_same_step = missed == steady_clock.steps_ended()
-            (self.required if is_same_step else self.optional).add(self._source(queue))
-        if (is_awaited or self._source(queue) in self.required) and not loaders.is_waiting():
+        if self.asked.missed.pop(id(queue), now := steady_clock.steps_ended()) != now:
+            self.optional.add(self._source(queue))
+        if is_awaited and not loaders.is_waiting():
             self.timer.awaited(pools.queue_id(queue))
 
     def _source(self, queue: Any) -> int:
