@@ -56,6 +56,8 @@ class Hints:
     python_calls: Number = 0
     # The workload's function that counts a batch's samples.
     samples: str = ""
+    # The reference loop's least CPU time in the earlier rounds of the input.
+    reference: float = 0
 
 
 @dataclass(frozen=True)

@@ -213,9 +213,8 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
     rounds, outcome = new.rounds, deciding(result, baseline, settings)
     has_noise = new.without_phases().waits and _cpu(new) > TOLERANCE.allowance(new.total)
     assert result.input
-    fastest = min((each.reference for each in result.input.parts.values()), default=math.inf)
     # A slow spell would hide a later slowdown from a baseline, and feign one in a check.
-    enough = MAX_ROUNDS if new.cost.reference > NOISE * fastest else ROUNDS
+    enough = MAX_ROUNDS if new.cost.reference > NOISE * result.input.least_reference else ROUNDS
     if store and has_noise and not (outcome and outcome.state == "same") and rounds < enough:
         return True
     if outcome is None or outcome.is_moved_to_chip:

@@ -169,7 +169,8 @@ def with_another_input(
     steady = with_steps_of(result, workload)
     steady = replace(steady, unlimited_memory=True, rank=result.slowest_rank)
     starts = _Starts(launcher, result.target, options, scratch, Listener())
-    return host_work.with_round(result, found) if (found := starts.input(steady)) else result
+    found = starts.input(steady, result.input.least_reference)
+    return host_work.with_round(result, found) if found else result
 
 
 @dataclass
@@ -220,9 +221,10 @@ class _Starts:
             again.result, phases=results.with_phases(result, trace, workload).phases
         ), own
 
-    def input(self, workload: Workload) -> Input | None:
+    def input(self, workload: Workload, reference: float) -> Input | None:
+        hints = Hints(counted=True, reference=reference)
         with suppress(_Ended):
-            return self.start(workload, Pass.COUNT, Hints(counted=True), "no")[0].result.input
+            return self.start(workload, Pass.COUNT, hints, "no")[0].result.input
         return None
 
     def _steps(self, workload: Workload, in_place: bool) -> tuple[Recording, Trace]:

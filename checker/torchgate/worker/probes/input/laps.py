@@ -14,6 +14,7 @@ from typing import Any
 
 from torch.utils.data import Subset
 
+from torchgate.worker.probes.input.quiet_core import QuietCore
 from torchgate.worker.process.speed import cpu_reference, not_the_programs, program_time
 
 MAX_LAPS = 16
@@ -24,7 +25,8 @@ PREEMPTED = 1.05
 
 
 class Stopwatch(threading.local):
-    def __init__(self) -> None:
+    def __init__(self, core: QuietCore) -> None:
+        self.core = core
         self.reference, self.since_reference = 0.0, math.inf
         self.start()
 
@@ -38,10 +40,12 @@ class Stopwatch(threading.local):
         self.began += seconds
         self.since_reference += seconds
         slowdown = PREEMPTED if _preemptions() > self.preemptions else 1
+        after = before
         if self.since_reference > INTERVAL:
             with not_the_programs():
-                self.reference, self.since_reference = cpu_reference(), 0
-        self.laps.append((seconds, slowdown * ((before or self.reference) + self.reference) / 2))
+                after = cpu_reference()
+                self.reference, self.since_reference = self.core.wait(after), 0
+        self.laps.append((seconds, slowdown * ((before or after) + after) / 2))
         self.preemptions = _preemptions()
 
     def with_laps(self, fetcher: Any, indices: Any) -> Any:

@@ -34,7 +34,8 @@ class Loading(Probe):
     serves_phases = True
 
     def start(self) -> None:
-        self.timer = BatchTimer(os.path.join(self.observer.scratch, "batches"), self.cleanup)
+        path = os.path.join(self.observer.scratch, "batches")
+        self.timer = BatchTimer(path, self.cleanup, self.observer.hints.reference)
         self.timer.listener = self.take
         self.queues = Queues(self.timer, self.cleanup)
         self.children = Children(self.timer, self.cleanup)

@@ -86,6 +86,7 @@ class NativeCalls(Probe):
     def end(self, step: Step) -> None:
         if step.steady:
             self.references.append(cpu_reference())
+            self.observer.probe(Loading).timer.watch.core.wait(self.references[-1])
 
     def _after_traced(self) -> None:
         if threading.get_ident() == self.thread:

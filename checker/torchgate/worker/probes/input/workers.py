@@ -21,6 +21,7 @@ from torchgate.trace.stacks import Frame
 from torchgate.worker.lines import frames, sleeps
 from torchgate.worker.lines.frames import is_main_thread
 from torchgate.worker.probes.input.laps import Stopwatch
+from torchgate.worker.probes.input.quiet_core import QuietCore
 from torchgate.worker.process import speed
 from torchgate.worker.torch_api import patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
@@ -57,9 +58,9 @@ class Timed(NamedTuple):
 class BatchTimer:
     """All processes append to one file."""
 
-    def __init__(self, path: str, cleanup: ExitStack) -> None:
+    def __init__(self, path: str, cleanup: ExitStack, fastest: float = 0) -> None:
         self.path, self.local, self.written = path, threading.local(), Counter[object]()
-        self.watch, self.is_child = Stopwatch(), False
+        self.watch, self.is_child = Stopwatch(QuietCore(fastest)), False
         # The source of each worker's process, pool's queue and pipe's end.
         self.parts_of: dict[int, int] = {}
         # It gets the source and the number of the items that the loop waits for.
