@@ -48,8 +48,10 @@ class Stopwatch(threading.local):
         self.laps.append((seconds, slowdown * ((before or after) + after) / 2))
         self.preemptions = _preemptions()
 
-    def with_laps(self, fetcher: Any, indices: Any) -> Any:
-        """Only where torch's own code goes through the indices."""
+    def prepare(self, fetcher: Any, indices: Any) -> Any:
+        """Before a batch. It has laps only where torch's own code goes through the indices."""
+        with not_the_programs():
+            self.reference = self.core.wait(cpu_reference())
         dataset = fetcher.dataset
         is_torchs = type(dataset) is Subset or not hasattr(type(dataset), "__getitems__")
         if not (fetcher.auto_collation and is_torchs and type(indices) is list):

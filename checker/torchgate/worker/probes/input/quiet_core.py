@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from torchgate.worker.process.speed import cpu_reference
 
-# A core is quiet if the reference loop takes at most so many times its least time, so often in a row.
+# On a quiet core the reference loop takes at most so many times its least time, so often in a row.
 QUIET, READINGS = 1.25, 3
 # The seconds that one process may wait in all.
 PATIENCE = 1.0

@@ -79,7 +79,7 @@ class WithoutWorkers(Probe):
             # A collection would also visit all that has been recorded.
             undo.enter_context(collecting_paused())
             timer = self.observer.probe(Loading).timer
-            indices = timer.watch.with_laps(fetcher, indices)
+            indices = timer.watch.prepare(fetcher, indices)
             batch, timed = timer.measure(partial(fetch, fetcher, indices), source)
             if self.listener:
                 self.listener(timed)

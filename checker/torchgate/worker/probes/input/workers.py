@@ -135,7 +135,7 @@ class BatchTimer:
         if is_main_thread() != bool(worker) or timed not in (None, _WHOLE_RUN):
             return fetch(fetcher, indices)
         source = os.getpid() if worker else id(fetcher.dataset)
-        indices = self.watch.with_laps(fetcher, indices)
+        indices = self.watch.prepare(fetcher, indices)
         batch, timed = self.measure(partial(fetch, fetcher, indices), source)
         number = self.written[source, timed.worker]
         self._write(timed._replace(name=f"{worker.id}.{number}" if worker else ""))
