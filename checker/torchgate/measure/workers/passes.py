@@ -221,7 +221,7 @@ class _Starts:
             again.result, phases=results.with_phases(result, trace, workload).phases
         ), own
 
-    def input(self, workload: Workload, reference: float) -> Input | None:
+    def input(self, workload: Workload, reference: float = 0) -> Input | None:
         hints = Hints(counted=True, reference=reference)
         with suppress(_Ended):
             return self.start(workload, Pass.COUNT, hints, "no")[0].result.input
