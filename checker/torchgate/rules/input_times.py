@@ -2,11 +2,11 @@
 
 input-bound fails if the chip's wait adds over 5% and 0.5 ms to a step. The base is used if there is
 one. A rise is measured up to five times, or twelve while it is in doubt or the machine is unsteady,
-with both sides in turns, and each sample keeps its least time. CPU time may rise by 10% first, or
-double on another machine class than the baseline's. The rise must also show beside the reference
-loop. Otherwise it is inconclusive. In phases, CPU time may double. While the chip waits as long as
-before, a shorter step is no improvement. A step that takes work over from the host may grow, if the
-job gets faster.
+with both sides in turns and on a quiet core, and each sample keeps its least time. CPU time may
+rise by 10% first, or double on another machine class than the baseline's. The rise must also show
+beside the reference loop. Otherwise it is inconclusive. In phases, CPU time may double. While the
+chip waits as long as before, a shorter step is no improvement. A step that takes work over from the
+host may grow, if the job gets faster.
 """
 
 from __future__ import annotations

@@ -15,13 +15,9 @@ from torchgate.worker.probes.cuda.step_clock import GpuClock
 from torchgate.worker.probes.eager.host_reads import ListReads
 from torchgate.worker.probes.eager.inductor import VirtualInductor
 from torchgate.worker.probes.input.device_work import GpuWork
-from torchgate.worker.probes.input.full_collections import FullCollections
-from torchgate.worker.probes.input.host_work import HostWork
-from torchgate.worker.probes.input.loading import Loading
+from torchgate.worker.probes.input.host_work import IN_EVERY_PASS, HostWork
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.phase_work import PhaseWork
-from torchgate.worker.probes.input.pools import Pools
-from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.simulate.gpu import session
 
 
@@ -51,6 +47,5 @@ class VirtualGpu(Eager):
         return [VirtualInductor]
 
     def probes(self, purpose: Pass, hints: Hints) -> Probes:
-        loading = GpuWork, Loading, Pools, WithoutWorkers, FullCollections
-        shared = super().probes(purpose, hints)
-        return [*loading, *shared, MadeUpValues, GpuClock, *[PhaseWork] * (purpose is Pass.TRACE)]
+        shared, phases = super().probes(purpose, hints), [PhaseWork] * (purpose is Pass.TRACE)
+        return [GpuWork, *IN_EVERY_PASS, *shared, MadeUpValues, GpuClock, *phases]

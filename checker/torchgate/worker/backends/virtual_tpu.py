@@ -9,13 +9,9 @@ from torchgate.model.messages import Hints, Pass
 from torchgate.model.targets import VIRTUAL
 from torchgate.worker.backends.xla import Xla
 from torchgate.worker.probes.input.device_work import TpuWork
-from torchgate.worker.probes.input.full_collections import FullCollections
-from torchgate.worker.probes.input.host_work import HostWork
-from torchgate.worker.probes.input.loading import Loading
+from torchgate.worker.probes.input.host_work import IN_EVERY_PASS, HostWork
 from torchgate.worker.probes.input.native_calls import NativeCalls
 from torchgate.worker.probes.input.phase_work import PhaseWork
-from torchgate.worker.probes.input.pools import Pools
-from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.probes.tpu.costs import Aliases, ProgramCosts
 from torchgate.worker.probes.tpu.executions import Executions
@@ -42,7 +38,7 @@ class VirtualTpu(Xla):
 
     def probes(self, purpose: Pass, hints: Hints) -> Sequence[type[Probe]]:
         shared = [each for each in super().probes(purpose, hints) if each is not CompiledCosts]
-        shared += [TpuWork, Loading, Pools, WithoutWorkers, FullCollections]
+        shared += [TpuWork, *IN_EVERY_PASS]
         if purpose is Pass.COUNT:
             return [
                 *shared,

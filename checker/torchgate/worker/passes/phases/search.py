@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import resource
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from torchgate.analysis import phases as analysis
@@ -19,10 +17,9 @@ from torchgate.model.phases import (
     FEW_BYTES,
     FEW_OPS,
     MIN_PERIOD,
-    assumed_length,
     with_ordinary_steps,
 )
-from torchgate.model.snapshot import HostTime, Location, Phase, Phases, Stage
+from torchgate.model.snapshot import HostTime, Location, Phases, Stage
 from torchgate.model.workload import Workload
 from torchgate.trace.lines import LineCosts
 from torchgate.trace.stacks import Frame
@@ -31,11 +28,11 @@ from torchgate.worker.lines import frames, loop_statements
 from torchgate.worker.passes.observer import Observer
 from torchgate.worker.passes.phases import host_times
 from torchgate.worker.passes.phases.meter import MAX_CHECKPOINT, Meter, Pace
+from torchgate.worker.passes.phases.periods import COMPILING_RUNS, Periods, location, test_of
 from torchgate.worker.passes.phases.stages import Stages
 from torchgate.worker.passes.phases.stretch import Line, Stretch
-from torchgate.worker.passes.phases.thresholds import Threshold
 from torchgate.worker.passes.phases.tracer import Tracer
-from torchgate.worker.passes.phases.triggers import Epoch, Remainder, Trigger
+from torchgate.worker.passes.phases.triggers import Epoch, Remainder
 from torchgate.worker.probes.common.recorder import Recorder
 from torchgate.worker.probes.input.phase_work import PhaseWork
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
@@ -51,8 +48,6 @@ MAX_UNREACHED = 20
 RUNNING_ON, BACKSTOP = 0.05, 0.25
 # The share for sampling later steps.
 SAMPLING = 0.25
-# A phase's first run compiles its graphs, and its second may compile them for any shape.
-COMPILING_RUNS = 3
 
 
 class Search:
@@ -74,13 +69,10 @@ class Search:
             self._compiles,
             observer.find(PhaseWork),
         )
-        self.frames_compiled = self.ran_for = 0
+        self.frames_compiled, self.periods = 0, Periods(self.tracer)
         patches.RECOMPILE_LIMIT.wrap(self.tracer.cleanup, self._compiling)
-        self.stages: Stages | None = None
         cleanup.push(self.tracer.cleanup)
         self.triggers = self.tracer.triggers
-        # The lines of each step from which it learnt.
-        self.learnt: dict[int, set[Line]] = {}
         self.stack: list[Frame] = []
         self.left = RUNNING_ON * workload.phase_budget
         self.python_calls: Number = 0
@@ -99,7 +91,7 @@ class Search:
     def is_clean(self) -> bool:
         """Whether a search that began with the loop's first steps could have found no more."""
         is_missed = any(not e.is_tried and e.period >= MIN_PERIOD for e in self.triggers.known)
-        is_early = is_missed or len(self.learnt) < LEARNING_STEPS
+        is_early = is_missed or len(self.periods.learnt) < LEARNING_STEPS
         return not (self.error or self.tracer.raised or (is_early and not self.tracer.is_spent))
 
     def wants_step(self) -> bool:
@@ -131,7 +123,8 @@ class Search:
         thresholds, budget = self.tracer.thresholds, SAMPLING * self.workload.phase_budget
         thresholds.seconds_per_step = lambda: steady_clock.step() or seconds
         by_step = dict(enumerate(costs, self.workload.warmup))
-        self.stages = stages = Stages(self.tracer, self._one_step, by_step, self.pace, budget)
+        stages = Stages(self.tracer, self._one_step, by_step, self.pace, budget)
+        self.periods.stages = stages
         # Later steps are sampled as late as can be, since the program may not survive a jump.
         sampling = stages.search()
         while self.triggers.arm_next(with_epoch=False):
@@ -153,23 +146,23 @@ class Search:
         for stretch, error in tracer.raised.items():
             stretch.partial = stretch.partial or f"it raised {error.splitlines()[0][:200]}"
         costly = (e for e in tracer.stretches.values() if _is_notable(e) or e in tracer.raised)
-        periods = {each: self._period(each) for each in costly}
+        periods = {each: self.periods.period(each) for each in costly}
         periodic = [each for each, period in periods.items() if period >= MIN_PERIOD]
         found = sorted(periodic, key=lambda each: -each.seconds / periods[each])[:MAX_PHASES]
         found.sort(key=lambda each: (periods[each], each.start))
         untried = [each.period for each in self.triggers.known if not each.fired]
         # A loop that ended before its ordinary steps were known may have any phase.
-        untried += [MIN_PERIOD] * (len(self.learnt) < LEARNING_STEPS)
+        untried += [MIN_PERIOD] * (len(self.periods.learnt) < LEARNING_STEPS)
         phases = Phases(
-            tuple(self._phase(each, periods[each]) for each in found),
-            self.ran_for or tracer.step,
+            tuple(self.periods.phase(each, periods[each]) for each in found),
+            self.periods.ran_for or tracer.step,
             min((each for each in untried if each >= MIN_PERIOD), default=0),
-            (*self._unreached(), *self._irregular(periods))[:MAX_UNREACHED],
+            (*self._unreached(), *self.periods.irregular(periods))[:MAX_UNREACHED],
         )
-        samples = self.stages.found if self.stages else []
-        if self.stages:
-            waiting, when = self.stages.waiting(), tracer.thresholds.when
-            unseen = 0 if self.stages.is_done else max(self.stages.reached, tracer.step) + 1
+        samples = stages.found if (stages := self.periods.stages) else []
+        if stages:
+            waiting, when = stages.waiting(), tracer.thresholds.when
+            unseen = 0 if stages.is_done else max(stages.reached, tracer.step) + 1
             nest = tracer.thresholds.nest
             unseen *= bool(tracer.thresholds.known)
             if nest.epochs > 1 and not self.triggers.epochs:
@@ -177,13 +170,15 @@ class Search:
             phases = replace(
                 phases,
                 stages=tuple(
-                    Stage(each.start, dict(each.live), _test_of(each.threshold)) for each in samples
+                    Stage(each.start, dict(each.live), test_of(each.threshold)) for each in samples
                 ),
-                length=self.stages.length(),
+                length=stages.length(),
                 unseen=when(waiting[0]) if waiting else unseen,
             )
         steps = range(self.workload.warmup + self.workload.steps + MAX_PHASES)
-        busy = [n for n in steps if any(self._is_due(each, periods[each], n) for each in found)]
+        busy = [
+            n for n in steps if any(self.periods.is_due(each, periods[each], n) for each in found)
+        ]
         phases = replace(phases, host=self._host_times(phases.length, busy))
         self.trace.phases = [*(each.runs for each in found), *([each.run] for each in samples)]
         return phases, tuple(busy)
@@ -195,10 +190,13 @@ class Search:
         ordinary, found = with_ordinary_steps(self.workload, busy), []
         steady = range(ordinary.warmup, ordinary.warmup + ordinary.steps)
         for stretch in (each for each in self.tracer.stretches.values() if each.spent):
-            period = self._period(stretch)
-            if period >= MIN_PERIOD and not any(self._is_due(stretch, period, n) for n in steady):
-                found.append(host_times.of_phase(host, stretch, period, _location(stretch.start)))
-        found += host_times.of_stages(host, self.stages.host if self.stages else {}, length)
+            period = self.periods.period(stretch)
+            if period >= MIN_PERIOD and not any(
+                self.periods.is_due(stretch, period, n) for n in steady
+            ):
+                found.append(host_times.of_phase(host, stretch, period, location(stretch.start)))
+        stages = self.periods.stages
+        found += host_times.of_stages(host, stages.host if stages else {}, length)
         return tuple(
             each for each in found if host_times.matters(each.cpu + each.sleep, each.share)
         )
@@ -215,8 +213,8 @@ class Search:
         self._follow_loaders(True)
         steps = range(self.tracer.step, self.tracer.step + LEARNING_STEPS)
         for step in steps:
-            self.learnt[step] = yield from self._one_step()
-        ordinary = self.learnt[steps[-2]] & self.learnt[steps[-1]]
+            self.periods.learnt[step] = yield from self._one_step()
+        ordinary = self.periods.learnt[steps[-2]] & self.periods.learnt[steps[-1]]
         self.stack = self.tracer.finish_learning(ordinary, steps)
         self._follow_loaders(False)
 
@@ -241,7 +239,7 @@ class Search:
     def _fire_again(self) -> Iterator[bool]:
         """Only later runs of a phase show whether it compiles each time, or takes the host long."""
         for stretch in list(self.tracer.stretches.values()):
-            trigger = self._trigger(stretch)
+            trigger = self.periods.trigger(stretch)
             for _ in range(COMPILING_RUNS - 1 if isinstance(trigger, Remainder) else 0):
                 runs, is_cheap = (
                     [*stretch.compiles.values()],
@@ -281,87 +279,12 @@ class Search:
             known = (each for each in self.tracer.stretches.values() if each.trigger)
             self.triggers.is_holding = any(self.pace.uncounted(e.cost) > self.left for e in known)
             yield from self._one_step()
-        self.ran_for = self.tracer.step
+        self.periods.ran_for = self.tracer.step
         self.left += SAMPLING * self.workload.phase_budget
 
     def _may_repeat(self, stretch: Stretch) -> bool:
         self.left -= self.pace.uncounted(stretch.cost)
         return self.left >= 0
-
-    def _trigger(self, stretch: Stretch) -> Trigger | None:
-        """Return the stretch's trigger, or None if the stretch also ran when that had not fired."""
-        if (own := stretch.trigger) is None or own.period == math.inf:
-            return None
-        if isinstance(own, Threshold):
-            return own
-        alike = [e for e in self.triggers.known if e.period == own.period or _share_a_test(e, own)]
-        rare = {stretch.start[:2]} - self.tracer.ordinary
-        early = [step for step, lines in self.learnt.items() if rare & lines]
-        fired = {step for each in alike for step in each.fired}
-        fired |= {n for n in range(max(self.learnt) + 1) if any(e.is_due(n) for e in alike)}
-        # A loop may do in its first step what it later does rarely.
-        steps = [step for step in (*early, *stretch.steps) if step > 1]
-        follows = all(fired.intersection(range(n - own.delay, n + 1)) for n in steps)
-        return own if follows else None
-
-    def _period(self, stretch: Stretch) -> float:
-        """Return 0 for a stretch that has no trigger and did not come at even intervals."""
-        if self.stages and self._runs_once(stretch):
-            return self.stages.length() or assumed_length(self.stages.reached)
-        if not stretch.steps or (stretch.is_ahead and not self._trigger(stretch)):
-            return 0
-        if trigger := self._trigger(stretch):
-            return round(trigger.period, 2)
-        steps = sorted({n for n in stretch.steps if n <= (self.ran_for or n)})
-        gaps = [b - a for a, b in pairwise(steps)]
-        if not gaps or max(gaps) - min(gaps) > 1:
-            return 0
-        # Two runs are enough if the first came one interval after the loop's start.
-        is_confirmed = gaps[1:] or abs(steps[0] - gaps[0]) <= 1
-        has_stopped = (self.ran_for or self.tracer.step) - steps[-1] > max(gaps) + 1
-        return round(sum(gaps) / len(gaps)) if is_confirmed and not has_stopped else 0
-
-    def _runs_once(self, stretch: Stretch) -> bool:
-        """Whether a threshold set it off that stays where it is, and starts no stage."""
-        own = stretch.trigger
-        if not (isinstance(own, Threshold) and own.period == math.inf and self.stages):
-            return False
-        starts_a_stage = any(
-            each.start == self.tracer.thresholds.when(own) or each.threshold is own
-            for each in self.stages.found
-        )
-        return own in self.stages.crossed and not starts_a_stage and len(set(stretch.steps)) == 1
-
-    def _is_due(self, stretch: Stretch, period: float, step: int) -> bool:
-        if self._runs_once(stretch):
-            return not stretch.is_ahead and step in stretch.steps
-        if trigger := self._trigger(stretch):
-            return trigger.is_due(step - (stretch.steps[0] - trigger.fired[0]))
-        return (step - stretch.steps[0]) % period == 0
-
-    def _phase(self, stretch: Stretch, period: float) -> Phase:
-        trigger = stretch.trigger if self._runs_once(stretch) else self._trigger(stretch)
-        runs = [*stretch.compiles.values()]
-        compiles = min(runs[COMPILING_RUNS - 1 :], default=0)
-        return Phase(
-            _location(stretch.start),
-            int(period) if period == int(period) else period,
-            dict(stretch.live) | ({"compiles": compiles} if compiles else {}),
-            0 if trigger else sorted(set(stretch.steps))[1] + 1,
-            stretch.partial,
-            condition=_test_of(trigger),
-        )
-
-    def _irregular(self, periods: Mapping[Stretch, float]) -> Iterator[Location]:
-        """The user's work that came rarely, and at no fixed period."""
-        starting = [e.threshold for e in self.stages.found if e.threshold] if self.stages else []
-        for stretch, period in periods.items():
-            is_rare = 0 < len(set(stretch.steps)) * MIN_PERIOD <= self.tracer.step
-            is_rare &= stretch.trigger not in starting and bool(
-                stretch.trigger or not stretch.is_ahead
-            )
-            if is_rare and not period and frames.is_user(stretch.start[0]):
-                yield frames.location(stretch.start, "ran at no fixed period:")
 
     def _unreached(self) -> Iterator[Location]:
         """A function has returned before its step ends, so its conditions locate its loop."""
@@ -384,22 +307,3 @@ def _is_notable(stretch: Stretch) -> bool:
     cost = stretch.cost
     is_small = cost["ops"] <= FEW_OPS and cost["bytes_moved"] <= FEW_BYTES
     return bool(cost["flops"] or cost["host_syncs"] or stretch.is_over_budget or not is_small)
-
-
-def _share_a_test(one: Trigger, other: Trigger) -> bool:
-    """As in `step % 10 == 0 or step % 25 == 0`."""
-    own = [each.condition for each in (one, other) if isinstance(each, Remainder)]
-    return len(own) == 2 and (own[0].file, own[0].lines) == (own[1].file, own[1].lines)
-
-
-def _test_of(trigger: Trigger | None) -> Location | None:
-    if isinstance(trigger, Remainder | Threshold):
-        test = trigger.condition if isinstance(trigger, Remainder) else trigger.comparison
-        return _location((test.file, test.line, ""))
-    return None
-
-
-def _location(frame: Frame) -> Location:
-    if frames.is_user(frame[0]):
-        return frames.location(frame)
-    return replace(frames.library_location(frame), note="")

@@ -19,14 +19,17 @@ from torchgate.trace.entries import HOST_WORK, Tally
 from torchgate.trace.stacks import Frame, Stack, details
 from torchgate.worker.lines import frames, made_loaders
 from torchgate.worker.probes.common.recorder import Recorder
+from torchgate.worker.probes.input.full_collections import FullCollections
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.native_calls import NativeCalls
+from torchgate.worker.probes.input.pools import Pools
 from torchgate.worker.probes.input.without_workers import WithoutWorkers
 from torchgate.worker.probes.probe import Probe
 from torchgate.worker.simulate import virtual
 from torchgate.worker.torch_api import patches
 
 MAX_LINES = 5
+IN_EVERY_PASS = Loading, Pools, WithoutWorkers, FullCollections
 
 
 class HostWork(Probe):
