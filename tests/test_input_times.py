@@ -92,11 +92,10 @@ def test_a_slowdown_fails_though_the_machine_was_slow_in_most_rounds():
     assert told(judge(stored(job(0.4)), own)) == [("regression", "input-bound")]
 
 
-@pytest.mark.parametrize(("reference", "rounds"), [(1e-4, 5), (1.7e-4, 12)])
-@pytest.mark.parametrize("old", [None, job(0.22)], ids=["a baseline", "a failure"])
-def test_rounds_go_on_while_a_batch_has_only_met_a_slow_machine(old, reference, rounds):
-    so_far = (measured(*[[(0.4, 1e-4), (0.4, reference)]] * n) for n in range(1, 20))
-    baseline = old and stored(old)
+@pytest.mark.parametrize(("old", "rounds"), [(None, 12), (0.8, 1), (0.65, 12), (0.45, 5), (0.3, 2)])
+def test_a_narrow_failure_has_as_many_rounds_as_a_baseline(old, rounds):
+    so_far = (measured(*[[(0.8, 1e-4)]] * n) for n in range(1, 20))
+    baseline = old and stored(job(old))
     enough = next(e for e in so_far if not wants_round(e, baseline, Settings(), store=not old))
     assert enough.input.rounds == rounds
 

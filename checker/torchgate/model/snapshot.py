@@ -247,10 +247,6 @@ class Input:
     loader: Annotated[Location | None, doc("Where the slowest loader was made.")] = None
     periodic_lines: tuple[Location, ...] = ()
 
-    @property
-    def least_reference(self) -> float:
-        return min((each.reference for each in self.parts.values()), default=self.cost.reference)
-
 
 @dataclass(frozen=True)
 class Failure:

@@ -1,12 +1,12 @@
 """Compares a step with its input on two sides, and says when to measure the input again.
 
 input-bound fails if the chip's wait adds over 5% and 0.5 ms to a step. The base is used if there is
-one. A rise is measured up to five times, or twelve while it is in doubt or the machine is unsteady,
-with both sides in turns and on a quiet core, and each sample keeps its least time. CPU time may
-rise by 10% first, or double on another machine class than the baseline's. The rise must also show
-beside the reference loop. Otherwise it is inconclusive. In phases, CPU time may double. While the
-chip waits as long as before, a shorter step is no improvement. A step that takes work over from the
-host may grow, if the job gets faster.
+one. A baseline or a rise is measured twelve times, and a rise of over half at most five, with both
+sides in turns and on a quiet core. Each sample keeps its least time. CPU time may rise by 10%
+first, or double on another machine class than the baseline's. The rise must also show beside the
+reference loop. Otherwise it is inconclusive. In phases, CPU time may double. While the chip waits
+as long as before, a shorter step is no improvement. A step that takes work over from the host may
+grow, if the job gets faster.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ TOLERANCE = Tolerance(0.05, LEAST_INPUT / 2)
 NOISE, UNCONFIRMED_NOISE, OTHER_MACHINE = 1.1, 1.5, 2.0
 # The same in phases and later stages, which no further round measures.
 PERIODIC_NOISE = 2.0
-# A baseline and a failure have equally many, since more rounds find a shorter time.
+# A baseline and a narrow failure both have the most, since more rounds find a shorter time.
 ROUNDS, MAX_ROUNDS = 5, 12
 
 
@@ -212,15 +212,15 @@ def wants_round(result: Result, baseline: Baseline | None, settings: Settings, s
         return False
     rounds, outcome = new.rounds, deciding(result, baseline, settings)
     has_noise = new.without_phases().waits and _cpu(new) > TOLERANCE.allowance(new.total)
-    assert result.input
-    # A slow spell would hide a later slowdown from a baseline, and feign one in a check.
-    enough = MAX_ROUNDS if new.cost.reference > NOISE * result.input.least_reference else ROUNDS
-    if store and has_noise and not (outcome and outcome.state == "same") and rounds < enough:
+    if store and has_noise and not (outcome and outcome.state == "same") and rounds < MAX_ROUNDS:
         return True
     if outcome is None or outcome.is_moved_to_chip:
         return False
     if outcome.state in ("same", "faster"):
         has_grown = new.step > outcome.old.step
         return has_grown and rounds < 2 and _is_moved(outcome.old, new, 1, TOLERANCE)
-    is_plain = _waits_longer(outcome.old, new, OTHER_MACHINE * max(outcome.machine, 1), TOLERANCE)
-    return rounds < (2 if is_plain else enough if outcome.state == "slower" else MAX_ROUNDS)
+    is_plain, is_clear = (
+        _waits_longer(outcome.old, new, noise * max(outcome.machine, 1), TOLERANCE)
+        for noise in (OTHER_MACHINE, UNCONFIRMED_NOISE)
+    )
+    return rounds < (2 if is_plain else ROUNDS if is_clear else MAX_ROUNDS)

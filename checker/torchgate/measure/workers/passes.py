@@ -169,7 +169,8 @@ def with_another_input(
     steady = with_steps_of(result, workload)
     steady = replace(steady, unlimited_memory=True, rank=result.slowest_rank)
     starts = _Starts(launcher, result.target, options, scratch, Listener())
-    found = starts.input(steady, result.input.least_reference)
+    fastest = min((each.reference for each in result.input.parts.values()), default=0)
+    found = starts.input(steady, fastest)
     return host_work.with_round(result, found) if found else result
 
 
