@@ -6,7 +6,7 @@ from paired_scripts import ON_A_GPU, Checked
 
 START = f"""{ON_A_GPU}
 import contextlib, copy, multiprocessing, multiprocessing.pool, pickle, subprocess, sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 
 def load(number=0):
     time.sleep(0.06 if NEW else 0.001)
@@ -42,9 +42,15 @@ def fill_in_place(rows, full, empty):
 def try_to_get(ready):
     while True:
         try:
-            return ready.get_nowait()
+            return ready.get(timeout=0.005)
         except queue.Empty:
-            pass
+            assert threading.active_count() > 1
+
+class Reading(queue.Queue):
+    def __init__(self):
+        super().__init__(2)
+        self._token = self._reader = threading.Thread(target=fill, args=[self], daemon=True)
+        self._reader.start()
 
 def beside(target, *arguments):
     threading.Thread(target=target, args=arguments, daemon=True).start()
@@ -88,6 +94,17 @@ SLOWER = {
         "while ready.empty(): time.sleep(1e-4)\n        ready.get()",
         0.06,
     ),
+    "starved": (
+        "ready = Reading()",
+        "if ready.empty(): print('starved')\n        print(ready.qsize())\n        ready.get(timeout=60)",
+        0.06,
+    ),
+    "simple_queue": (
+        "ready = queue.SimpleQueue(); beside(lambda: [ready.put(load()) for _ in range(14)])",
+        "ready.get()",
+        0.06,
+    ),
+    "waited_for": ("pool = ThreadPoolExecutor(1)", "wait([pool.submit(load)])", 0.06),
     "joinable": (
         PRODUCER.format("multiprocessing", "JoinableQueue(2)", "multiprocessing.Process"),
         "ready.get()",
@@ -216,6 +233,29 @@ SCRIPTS["not_awaited"] = LOOP.format(
     IN_BACKGROUND, "with contextlib.suppress(queue.Empty): ready.get_nowait()"
 )
 SCRIPTS["drained"] = LOOP.format(IN_BACKGROUND, "while not ready.empty(): ready.get()")
+SCRIPTS["counted"] = LOOP.format(
+    PRODUCER.format("queue", "Queue(2)", "threading.Thread"),
+    "size = ready.qsize()\n        for _ in range(size): ready.get()",
+)
+SCRIPTS["called_back"] = LOOP.format(
+    "pool = ThreadPoolExecutor(1); shared = multiprocessing.Manager().dict()",
+    "pool.submit(load).add_done_callback(lambda own: own.result()); shared.get('key', 'default')",
+)
+SCRIPTS["result_at_once"] = LOOP.format(
+    "pool = ThreadPoolExecutor(1)",
+    "with contextlib.suppress(TimeoutError): pool.submit(load).result(timeout=0)",
+)
+SCRIPTS["skipped"] = """
+pool, step = ThreadPoolExecutor(1), 0
+job = pool.submit(load)
+while (step := step + 1) < 14:
+    learn(draw(1 << 16))
+    update()
+    if not job.done():
+        continue
+    job.result()
+    job = pool.submit(load)
+"""
 SCRIPTS["two_polled"] = LOOP.format(
     f"{IN_BACKGROUND}; other = queue.Queue()",
     "if not ready.empty() and other.empty(): ready.get()",

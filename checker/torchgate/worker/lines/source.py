@@ -65,7 +65,7 @@ def describe(frame: Frame) -> Source:
     return Source(frames.location(frame), found)
 
 
-def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+def names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
     found = (each for each in ast.walk(node) if isinstance(each, ast.Name))
     return {name.id for name in found if isinstance(name.ctx, context)}
 
@@ -77,11 +77,11 @@ def _is_simple(node: ast.AST) -> bool:
 def set_at(frame: Frame) -> list[Frame]:
     """The latest assignments to the variables that a line reads, nearest first."""
     statement, scope = _statement_and_scope(frame)
-    wanted = _names(statement, ast.Load) if _is_simple(statement) else set()
+    wanted = names(statement, ast.Load) if _is_simple(statement) else set()
     found = []
     for node in reversed(scope):
         if node.lineno < frame[1] and node is not statement and _is_simple(node):
-            assigned = _names(node, ast.Store) & wanted
+            assigned = names(node, ast.Store) & wanted
             if assigned:
                 wanted -= assigned
                 found.append((frame[0], node.lineno, frame[2]))
@@ -91,11 +91,11 @@ def set_at(frame: Frame) -> list[Frame]:
 def stored_at(frame: Frame) -> list[Frame]:
     """Later lines that put this line's result into a container or an attribute."""
     statement, scope = _statement_and_scope(frame)
-    made = _names(statement, ast.Store) if _is_simple(statement) else set()
+    made = names(statement, ast.Store) if _is_simple(statement) else set()
     return [
         (frame[0], node.lineno, frame[2])
         for node in scope
-        if node.lineno > frame[1] and any(made & _names(v, ast.Load) for v in _stored(node))
+        if node.lineno > frame[1] and any(made & names(v, ast.Load) for v in _stored(node))
     ]
 
 
@@ -118,12 +118,12 @@ def decides(frame: Frame) -> bool | None:
         return True
     reached = _filled(statement)
     for node in 2 * scope:  # A loop can lead back to an earlier line.
-        if _is_simple(node) and reached & _names(node, ast.Load):
+        if _is_simple(node) and reached & names(node, ast.Load):
             reached |= _filled(node)
-    if any(reached & _names(test, ast.Load) for test in tests):
+    if any(reached & names(test, ast.Load) for test in tests):
         return True
     returns = (node for node in scope if isinstance(node, ast.Return))
-    return None if any(n is statement or reached & _names(n, ast.Load) for n in returns) else False
+    return None if any(n is statement or reached & names(n, ast.Load) for n in returns) else False
 
 
 def _conditions(node: ast.AST) -> list[ast.expr]:
@@ -135,10 +135,10 @@ def _conditions(node: ast.AST) -> list[ast.expr]:
 def _filled(node: ast.AST) -> set[str]:
     """The variables that a statement assigns, or whose contents it changes."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and _stored(node):
-        return _names(node.value.func, ast.Load)
+        return names(node.value.func, ast.Load)
     containers = (each for each in ast.walk(node) if isinstance(each, ast.Subscript))
     stores = [each.value for each in containers if isinstance(each.ctx, ast.Store)]
-    return _names(node, ast.Store).union(*(_names(each, ast.Load) for each in stores))
+    return names(node, ast.Store).union(*(names(each, ast.Load) for each in stores))
 
 
 def loop_around(frame: Frame) -> list[Frame]:

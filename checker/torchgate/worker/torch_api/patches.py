@@ -102,7 +102,11 @@ PUTS, GETS, POLLS = ([Patch(e + verb) for e in _QUEUES] for verb in ("put", "get
 _PIPE = _each("multiprocessing.connection:Connection.", "send", "recv", "poll")
 PUTS += _PIPE["send"], Patch("multiprocessing.queues:JoinableQueue.put")
 GETS.append(_PIPE["recv"])
-POLLS.append(_PIPE["poll"])
+POLLS += _PIPE["poll"], *(Patch(each + "qsize") for each in _QUEUES[:2])
+_IN_C = "queue:SimpleQueue."
+PUTS += NativeClassPatch(_IN_C + "put"), NativeClassPatch(_IN_C + "put_nowait")
+GETS.append(NativeClassPatch(_IN_C + "get"))
+POLLS += NativeClassPatch(_IN_C + "empty"), NativeClassPatch(_IN_C + "qsize")
 _EVENTS = "threading:Event.", "multiprocessing.synchronize:Event."
 EVENT_SETS, EVENT_WAITS, EVENT_CLEARS = (
     [Patch(each + verb) for each in _EVENTS] for verb in ("set", "wait", "clear")
@@ -127,8 +131,8 @@ POOL_MAPS = _each("multiprocessing.pool:Pool.", "imap", "imap_unordered")
 PROCESSES_MAP = Patch("concurrent.futures.process:ProcessPoolExecutor.map")
 POOL_FUTURES = _each("multiprocessing.pool:", "ApplyResult.__init__", "IMapIterator.__init__")
 POOL_NEXT = _each("multiprocessing.pool:IMapIterator.", "next", "__next__")
-# A `ThreadPool` has queues that are written in C, whose methods cannot be replaced.
-THREAD_POOL_QUEUES = Patch("multiprocessing.pool:queue")
+ADD_CALLBACK = Patch("concurrent.futures:Future.add_done_callback")
+AWAIT_FUTURES = Patch("concurrent.futures:wait")
 
 # torch.compile: its calls, its recompiles, and the graph breaks that skip a whole frame.
 COMPILE = Patch("torch:compile")

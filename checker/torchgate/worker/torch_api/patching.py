@@ -106,9 +106,9 @@ class Patch(Name):
             nonlocal active
             active = False
             if vars(owner).get(name) is wrapper:
-                delattr(owner, name) if inherited else setattr(owner, name, original)
+                delattr(owner, name) if inherited else self._set(owner, name, original)
 
-        setattr(owner, name, wrapper)
+        self._set(owner, name, wrapper)
 
     def wrap_on_import(self, cleanup: ExitStack, around: Around) -> None:
         after_import(cleanup, self.module, lambda _: self.wrap(cleanup, around))
@@ -134,8 +134,8 @@ class Patch(Name):
         """Without a `cleanup`, for the rest of the process."""
         original, owner, name = self.get(), self._owner(), self.attributes[-1]
         if cleanup:
-            cleanup.callback(setattr, owner, name, original)
-        setattr(owner, name, value)
+            cleanup.callback(self._set, owner, name, original)
+        self._set(owner, name, value)
 
     def replace_imported_too(self, cleanup: ExitStack, value: object) -> None:
         """Also in each module that has imported it by name."""
@@ -146,6 +146,9 @@ class Patch(Name):
                 if (own := object.__getattribute__(module, "__dict__")).get(name) is original:
                     own[name] = value
                     cleanup.callback(own.__setitem__, name, original)
+
+    def _set(self, owner: Any, name: str, value: object) -> None:
+        setattr(owner, name, value)
 
     def _owner(self) -> Any:
         return reduce(getattr, self.attributes[:-1], Name(self.module).get())
@@ -170,11 +173,8 @@ class LikeBuiltin(staticmethod):  # type: ignore[type-arg]
 class NativeClassPatch(Patch):
     """For a method of a class that is written in C, and refuses `setattr`."""
 
-    def replace(self, cleanup: ExitStack | None, value: object) -> None:
-        owner, name = self._owner(), self.attributes[-1]
+    def _set(self, owner: Any, name: str, value: object) -> None:
         (namespace,) = gc.get_referents(vars(owner))
-        if cleanup:
-            cleanup.callback(self.replace, None, namespace[name])
         namespace[name] = value
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 

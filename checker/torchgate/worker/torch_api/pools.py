@@ -6,7 +6,9 @@ import math
 import os
 import zlib
 from multiprocessing.connection import Connection
+from multiprocessing.managers import BaseProxy
 from multiprocessing.pool import Pool
+from multiprocessing.synchronize import Event
 from threading import Thread
 from typing import Any
 
@@ -42,10 +44,10 @@ def is_sentinel(item: object) -> bool:
 
 def queue_id(queue: Any) -> int:
     """For a queue between processes, an event or a pipe's end, it is the same in each process."""
-    if token := vars(queue).get("_token"):  # Not the id of the queue that its manager holds.
-        return -int(token.id, 16)
-    if name := getattr(getattr(vars(queue).get("_flag"), "_semlock", None), "name", None):
+    if isinstance(queue, BaseProxy):  # Not the id of the queue that its manager holds.
+        return -int(vars(queue)["_token"].id, 16)
+    if isinstance(queue, Event) and (name := vars(queue)["_flag"]._semlock.name):
         return zlib.crc32(name.encode())  # An event has one unless its processes are forked.
-    own = queue if isinstance(queue, Connection) else None
-    ends = own, vars(queue).get("_reader"), vars(queue).get("_writer")
-    return next((os.fstat(e.fileno()).st_ino for e in ends if e and not e.closed), id(queue))
+    ends = queue, *map(getattr(queue, "__dict__", {}).get, ("_reader", "_writer"))
+    is_open = (each for each in ends if isinstance(each, Connection) and not each.closed)
+    return next((os.fstat(each.fileno()).st_ino for each in is_open), id(queue))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import queue
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from multiprocessing.pool import Pool
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from torchgate.worker.lines import busy_waits, frames
+from torchgate.trace.stacks import Stack
+from torchgate.worker.lines import frames, polls
 from torchgate.worker.probes.input.loading import Loading
 from torchgate.worker.probes.input.workers import starting_line
 from torchgate.worker.probes.probe import Probe
@@ -26,6 +25,8 @@ class _Future(NamedTuple):
     workers: int
     # The step in which it was made.
     step: int
+    # Where the program last asked whether it is done.
+    poll: Stack | None = None
 
 
 class Pools(Probe):
@@ -49,8 +50,8 @@ class Pools(Probe):
         wrap_uncompiled(self.cleanup, self._is_done, *patches.ASKS_IF_DONE)
         wrap_uncompiled(self.cleanup, self._map, patches.PROCESSES_MAP, *patches.POOL_MAPS.values())
         wrap_uncompiled(self.cleanup, self._start, patches.THREAD_START, patches.PROCESS_START)
-        queues = SimpleNamespace(SimpleQueue=queue.Queue, Empty=queue.Empty)
-        patches.THREAD_POOL_QUEUES.replace(self.cleanup, queues)
+        wrap_uncompiled(self.cleanup, self._add_callback, patches.ADD_CALLBACK)
+        wrap_uncompiled(self.cleanup, self._wait, patches.AWAIT_FUTURES)
 
     def _source(self, pool: Any) -> int:
         if pool not in self.sources:
@@ -92,13 +93,27 @@ class Pools(Probe):
         self._expect(future, pool)
 
     def _result(self, result: Callable[..., Any], future: Any, *rest: Any, **keywords: Any) -> Any:
-        """No more of a pool's workers work than it has been given tasks."""
-        if future in self.futures:
-            own, tasks = self._forget(future), pools.tasks(future)
-            if not self._was_in_background(own):
-                workers = min(own.workers, self.in_flight[own.source] + tasks)
-                self._take(own.source, workers, tasks)
+        self._awaited(future, any(map(polls.is_brief, (*rest, *keywords.values()))))
         return result(future, *rest, **keywords)
+
+    def _wait(
+        self, wait: Callable[..., Any], fs: Any, timeout: Any = None, *a: Any, **k: Any
+    ) -> Any:
+        found = wait(fs, timeout, *a, **k)
+        for future in found.done:
+            self._awaited(future, polls.is_brief(timeout))
+        return found
+
+    def _awaited(self, future: Any, is_brief: bool) -> None:
+        """No more of a pool's workers work than it has been given tasks."""
+        if future not in self.futures:
+            return
+        own, tasks = self._forget(future), pools.tasks(future)
+        stack = frames.user_stack(sys._getframe())
+        is_optional = is_brief and not polls.is_repeated(stack)
+        is_optional |= own.poll is not None and polls.guards(own.poll, stack)
+        if not (is_optional or self._was_in_background(own)):
+            self._take(own.source, min(own.workers, self.in_flight[own.source] + tasks), tasks)
 
     def _was_in_background(self, future: _Future) -> bool:
         """As when a phase waits for the checkpoint that its last run began to write."""
@@ -113,10 +128,15 @@ class Pools(Probe):
         return result
 
     def _is_done(self, is_done: Callable[[Any], bool], future: Any) -> bool:
-        """A loop that asks goes on without the result."""
-        if future in self.futures and not busy_waits.is_in_one(sys._getframe()):
-            self._forget(future)
+        if own := self.futures.get(future):
+            self.futures[future] = own._replace(poll=frames.user_stack(sys._getframe()))
         return is_done(future)
+
+    def _add_callback(self, add: Callable[..., None], future: Any, *a: Any, **k: Any) -> None:
+        """It runs in this thread if the task is done, but nothing has waited for that."""
+        if future in self.futures:
+            self._forget(future)
+        add(future, *a, **k)
 
     def _map(self, map: Callable[..., Any], pool: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """With chunks it returns a generator, and the steady steps may lie within one chunk."""

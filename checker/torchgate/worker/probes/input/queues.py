@@ -12,21 +12,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from torchgate.worker.lines import busy_waits, frames
+from torchgate.trace.stacks import Stack
+from torchgate.worker.lines import frames, polls
 from torchgate.worker.probes.input.workers import BatchTimer
 from torchgate.worker.simulate import steady_clock
 from torchgate.worker.torch_api import loaders, patches, pools
 from torchgate.worker.torch_api.patching import wrap_uncompiled
 
-# A `get` with a timeout of at most so many seconds polls.
-POLLING_TIMEOUT = 0.01
-
 
 class _Asked(threading.local):
-    """By the ids of queues and events, since this thread last took an item from each."""
+    """What this thread has done, by the ids of queues and events."""
 
     def __init__(self) -> None:
-        self.polled: set[int] = set()
+        # Where it last polled, and what it has waited for since it last took an item.
+        self.polled: dict[int, Stack] = {}
         self.waited: set[int] = set()
         # The step in which a wait first timed out.
         self.missed: dict[int, int] = {}
@@ -53,16 +52,17 @@ class Queues:
 
     def _get(self, get: Callable[..., Any], queue: Any, *arguments: Any, **keywords: Any) -> Any:
         """A `get` may poll, and then empty the queue, by itself."""
-        is_awaited = id(queue) not in self.asked.polled
+        poll = self.asked.polled.get(id(queue))
         try:
             item = get(queue, *arguments, **keywords)
         except queues.Empty:
             self._miss(queue)
             raise
         asked = dict(zip(("block", "timeout"), arguments, strict=False)) | keywords
-        is_brief = asked.get("timeout") is not None and asked["timeout"] <= POLLING_TIMEOUT
-        polls = is_brief or not asked.get("block", True)
-        self._take(queue, is_awaited and (not polls or busy_waits.is_in_one(sys._getframe())))
+        if polls.is_brief(asked.get("timeout")) or not asked.get("block", True):
+            self._take(queue, polls.is_repeated(_stack()))
+        else:
+            self._take(queue, poll is None or not polls.guards(poll, _stack()))
         return item
 
     def _poll(
@@ -70,10 +70,9 @@ class Queues:
     ) -> bool:
         """With a timeout it waits."""
         answer = poll(queue, *arguments, **keywords)
-        polls = all(each == 0 for each in (*arguments, *keywords.values()))
-        if polls and not busy_waits.is_in_one(sys._getframe()):
-            self.asked.polled.add(id(queue))
-        elif not (polls or answer):
+        if all(map(polls.is_brief, (*arguments, *keywords.values()))):
+            self.asked.polled[id(queue)] = _stack()
+        elif not answer:
             self._miss(queue)
         return answer
 
@@ -83,11 +82,13 @@ class Queues:
         def forward(*_: Any, **__: Any) -> Any:
             return call(proxy, method, *rest, **keywords)
 
+        if not hasattr(type(proxy), "qsize"):
+            return forward()
         if method in ("put", "put_nowait"):
             self.timer.item_ready(proxy)
         if method == "get":
             return self._get(forward, proxy, *(rest[0] if rest else ()), **dict(*rest[1:]))
-        return self._poll(forward, proxy) if method == "empty" else forward()
+        return self._poll(forward, proxy) if method in ("empty", "qsize") else forward()
 
     def _set(self, set_: Callable[[Any], None], event: Any) -> None:
         """Python's own threads and pools use events too."""
@@ -112,7 +113,6 @@ class Queues:
             self.optional.add(self._source(queue))
 
     def _take(self, queue: Any, is_awaited: bool) -> None:
-        self.asked.polled.discard(id(queue))
         self.asked.waited.discard(id(queue))
         if self.asked.missed.pop(id(queue), now := steady_clock.steps_ended()) != now:
             self.optional.add(self._source(queue))
@@ -126,3 +126,7 @@ class Queues:
         ends = pipe(*arguments, **keywords)
         self.timer.parts_of |= dict.fromkeys(map(pools.queue_id, ends), pools.queue_id(ends[0]))
         return ends
+
+
+def _stack() -> Stack:
+    return frames.user_stack(sys._getframe())
