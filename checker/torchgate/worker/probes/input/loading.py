@@ -61,7 +61,7 @@ class Loading(Probe):
         batches: dict[int, float] = defaultdict(float)
 
         def whole(part: int) -> int:
-            source = self.timer.parts_of.get(part, part)
+            source = self.timer.source_of(part)
             return same.get(source, source)
 
         def add(source: int, count: float, later: tuple[int, ...]) -> None:

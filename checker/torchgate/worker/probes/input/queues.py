@@ -120,7 +120,7 @@ class Queues:
             self.timer.awaited(pools.queue_id(queue))
 
     def _source(self, queue: Any) -> int:
-        return self.timer.parts_of.get(own := pools.queue_id(queue), own)
+        return self.timer.source_of(pools.queue_id(queue))
 
     def _pipe(self, pipe: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         ends = pipe(*arguments, **keywords)

@@ -78,12 +78,15 @@ class BatchTimer:
         with open(self.path) as file:
             return [Timed(*json.loads(line)) for line in file if line.endswith("\n")]
 
+    def source_of(self, part: int) -> int:
+        return self.parts_of.get(part, part)
+
     def is_loop(self) -> bool:
         return is_main_thread() and not self.is_child
 
     def awaited(self, source: int, items: float = 1) -> None:
         if self.is_loop():
-            self.listener(self.parts_of.get(source, source), items)
+            self.listener(self.source_of(source), items)
         elif "needs" in vars(self.local):
             self.local.needs[source] += items
 
